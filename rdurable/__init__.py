@@ -1,0 +1,1 @@
+"""Durable workflows for Python that need nothing but Redis."""

@@ -1,0 +1,1 @@
+"""The pytest plugin. Pytest imports it in every project, so it must load quickly."""
