@@ -1,0 +1,1 @@
+"""Values, errors, limits and settings. Nothing here talks to Redis or imports the rest of rdurable."""

@@ -1,0 +1,162 @@
+"""An engine's settings, from its arguments and `RDURABLE_*` variables."""
+
+import re
+from difflib import get_close_matches
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import BeforeValidator, ByteSize, Field, TypeAdapter, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from .durations import expiry_ms, to_ms
+from .limits import MAX_NAME, check_text
+
+_PREFIX = "RDURABLE_"
+_SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "redis+cluster")
+_HOST = re.compile(r"(?:\[[^\]]+\]|[^:\[\]\s]*)(?::([0-9]{0,5}))?")
+_REDIS_MAX_VALUE = 512 * 2**20
+
+
+def _count(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it must be a number, not True or False")
+    if isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,3}(,[0-9]{3})+\s*", value):
+        return value.replace(",", "")
+    return value
+
+
+def _size(value: Any) -> int:
+    try:
+        if isinstance(value := _count(value), str) and "," in value:
+            raise ValueError  # ByteSize would read "1,5MiB" as 1 byte
+        return int(TypeAdapter(ByteSize).validate_python(value))
+    except ValueError:
+        raise ValueError('it must be a number of bytes, or a size like "4MiB"') from None
+
+
+_Duration = Annotated[int, BeforeValidator(lambda value: to_ms(value, ""))]
+_Expiry = Annotated[int | None, BeforeValidator(lambda value: expiry_ms(value, ""))]
+_Count = Annotated[int, Field(ge=0), BeforeValidator(_count)]
+_Positive = Annotated[int, Field(ge=1), BeforeValidator(_count)]
+_Size = Annotated[int, Field(ge=1, le=_REDIS_MAX_VALUE), BeforeValidator(_size)]
+
+
+def _written(default: str) -> Any:
+    """A default as a user would write it, which validation turns into the field's type."""
+    return Field(default=default)
+
+
+class Settings(BaseSettings):
+    """Validated settings. Durations are milliseconds, and None stands for "forever"."""
+
+    model_config = SettingsConfigDict(
+        env_prefix=_PREFIX, env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+    )
+
+    url: str = "redis://localhost:6379"
+    namespace: str = "default"
+    event_buffer_ttl: _Expiry = _written("forever")
+    retention: _Expiry = _written("7d")
+    dedupe_window: _Expiry = _written("7d")
+    request_timeout: _Duration = _written("10s")
+    lease: _Duration = _written("10s")
+    keep_warm: _Duration = _written("60s")
+    max_warm_runs: _Count = 2_000
+    max_passes: _Positive = 10_000
+    max_journal_entries: _Positive = 200_000
+    max_payload_bytes: _Size = _written("4MiB")
+    max_retries: _Count = 10
+    max_crashes: _Positive = 5
+    wait_for_replicas: _Count = 0
+    public_url: str | None = None
+
+    @field_validator("url")
+    @classmethod
+    def _check_url(cls, url: str) -> str:
+        # No message quotes the URL: when it is malformed, any part of it may be the password.
+        scheme, separator, rest = url.strip().partition("://")
+        scheme = scheme.lower()
+        if not separator or scheme not in _SCHEMES:
+            raise ValueError(f"it must start with one of {', '.join(f'{s}://' for s in _SCHEMES)}")
+        url = f"{scheme}://{rest}"
+        if not _well_formed(url):
+            raise ValueError(
+                "it has a bad host, port or path. In a password, write / ? # [ ] as %2F %3F %23 %5B %5D"
+            )
+        return url
+
+    @field_validator("namespace")
+    @classmethod
+    def _check_namespace(cls, namespace: str) -> str:
+        return check_text(namespace, "the namespace", MAX_NAME)
+
+    @field_validator("request_timeout", "lease")
+    @classmethod
+    def _check_positive(cls, ms: int) -> int:
+        if not ms:
+            raise ValueError('it must be longer than 0, like "10s"')
+        return ms
+
+    @field_validator("public_url")
+    @classmethod
+    def _check_public_url(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        if not re.fullmatch(r"(?i)https?://[^\s/?#]+[^\s?#]*", url := url.strip()):
+            raise ValueError('it must be like "https://example.com/base", with no query or fragment')
+        return url.rstrip("/")
+
+    def __repr_args__(self) -> list[tuple[str | None, Any]]:
+        return [
+            (name, redact(value) if value and name in ("url", "public_url") else value)
+            for name, value in super().__repr_args__()
+        ]
+
+
+def _well_formed(url: str) -> bool:
+    scheme, _, rest = url.partition("://")
+    try:
+        if scheme == "unix":
+            parts = urlsplit(url)
+            return bool(parts.path) and not parts.netloc.rpartition("@")[2]
+        authority, path = re.split(r"(?=[/?#])|$", rest, maxsplit=1)
+        user, _, hosts = authority.rpartition("@")
+        urlsplit(f"//{user}@host")
+    except ValueError:
+        return False
+    # An unescaped / or # in the password ends the authority early and strands the @ after it.
+    if "#" in path or "@" in re.sub(r"=[^&]*", "", path):
+        return False
+    matches = [_HOST.fullmatch(host) for host in hosts.split(",")]
+    return all(match and int(match[1] or 0) < 2**16 for match in matches)
+
+
+def load_settings(**given: Any) -> Settings:
+    """Read the settings: arguments first, then the environment, then the defaults."""
+    for name in given:
+        if name not in Settings.model_fields:
+            nearest = get_close_matches(name.lower(), Settings.model_fields, n=1, cutoff=0)[0]
+            raise TypeError(f"unknown setting {name!r}. Did you mean {nearest!r}?")
+    given = {k: v for k, v in given.items() if v is not None or k not in ("url", "namespace")}
+    try:
+        return Settings(**given)
+    except ValidationError as exc:
+        error = exc.errors(include_input=False)[0]
+    name = str(error["loc"][0])
+    source = "" if name in given else f" (from {_PREFIX}{name.upper()})"
+    problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if given.get(name, ...) is None and name in ("event_buffer_ttl", "retention", "dedupe_window"):
+        problem = 'it cannot be None. Write "forever" to switch it off'
+    raise ValueError(f"bad setting {name}{source}: {problem.rstrip('.')}.")
+
+
+def redact(url: str) -> str:
+    """Give `url` with its passwords starred out, even if they were not percent-encoded."""
+    url = re.sub(r"(?i)([?&]\w*password=)[^&]*", r"\1***", url)
+    scheme, rest = re.split(r"(?<=://)", url, maxsplit=1) if re.match(r"\s*[\w+]+://", url) else ("", url)
+    user, at, host = rest.rpartition("@")
+    if not at or rest.startswith("/"):  # a socket's path may hold an @
+        return url
+    # With no colon, redis-cli takes all of it as the password.
+    name, colon, _ = user.partition(":")
+    return f"{scheme}{name + colon if colon else ''}***@{host}"
