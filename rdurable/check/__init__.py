@@ -1,0 +1,1 @@
+"""Checks that workflow code is safe to replay, for `rdurable check`."""
