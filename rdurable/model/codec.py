@@ -42,7 +42,7 @@ def encode(value: Any, what: str, max_bytes: int, type: Any = None) -> str:
         ):
             data = to_json(value)
         else:
-            data = _dump(value, max_bytes, kind if type is None and isinstance(value, BaseModel) else type)
+            data = _dump(value, max_bytes, type)
         if len(data) > max_bytes:
             raise _TooLargeError
     except _TooLargeError:
@@ -104,15 +104,20 @@ def _canonical(value: Any) -> str:
 def _dump(value: Any, max_bytes: int, type: Any) -> bytes:
     audit = _Audit(max_bytes)
     audit.visit(value)
+    # The reader may have a type even if the writer has none, so the value's own models count too.
+    by_alias = not audit.classes or all(
+        _shape(cls).by_alias for cls in audit.classes if hasattr(cls, "__pydantic_fields__")
+    )
     if type is None:
-        data = to_json(value, by_alias=True, round_trip=True)
+        data = to_json(value, by_alias=by_alias, round_trip=True)
     else:
-        adapter, by_alias = _shape(type)
+        shape = _shape(type)
+        by_alias = by_alias and shape.by_alias
         # Without warnings, a value of another type (a dict for a model) is written as what it is.
-        data = adapter.serializer.to_json(value, by_alias=by_alias, round_trip=True, warnings=False)
+        data = shape.adapter.serializer.to_json(value, by_alias=by_alias, round_trip=True, warnings=False)
     if audit.secret and _SECRET_MASK in data:  # a custom serializer may have revealed it on purpose
         raise _UnfitError(audit.secret)
-    if (audit.objects or type is not None) and len(data) <= max_bytes:
+    if (audit.classes or type is not None) and len(data) <= max_bytes:
         from_json(data, allow_inf_nan=False)  # the audit did not see what custom serializers wrote
     return data
 
@@ -132,12 +137,12 @@ class _UnfitError(Exception):
 class _Audit:
     """Finds what pydantic would silently change (NaN to null, a secret to stars) or use up (a file)."""
 
-    __slots__ = ("objects", "parents", "room", "secret")
+    __slots__ = ("classes", "parents", "room", "secret")
 
     def __init__(self, max_bytes: int) -> None:
         self.room = max_bytes  # less a lower bound of the size so far, to stop early on a huge value
         self.parents: list[int] = []
-        self.objects = False
+        self.classes: set[type] = set()  # those met that are not plain JSON
         self.secret = ""
 
     def visit(self, value: Any) -> None:
@@ -157,10 +162,11 @@ class _Audit:
             if not (value.is_finite() if isinstance(value, Decimal) else math.isfinite(value)):
                 raise _UnfitError(f"it holds {value}, which JSON has no number for. Use None or text.")
         elif isinstance(value, int):
+            self.room -= value.bit_length() // 4
             if abs(value) >= _INT_BOUND:
                 raise _UnfitError(f"it holds an integer of over {MAX_DIGITS:,} digits. Pass it as hex text.")
         elif value is not None:
-            self.objects = True
+            self.classes.add(kind)
             self._visit_object(value)
 
     def _visit_object(self, value: Any) -> None:

@@ -51,7 +51,7 @@ def to_ms(value: object, what: str) -> int:
     if isinstance(value, str):
         return _parse(value, what)
     if isinstance(value, timedelta):
-        return _in_range(-1 if value.days < 0 else -(-value // _MS), what)
+        return _in_range(-1 if value.days < 0 else _ceil_ms(value), what)
     if isinstance(value, int | float) and not isinstance(value, bool):
         if isinstance(value, int) and value == 0:
             return 0
@@ -94,6 +94,10 @@ def _parse(original: str, what: str) -> int:
     return _in_range(math.ceil(total), what)
 
 
+def _ceil_ms(delta: timedelta) -> int:
+    return delta // _MS + bool(delta % _MS)
+
+
 def _in_range(ms: int, what: str) -> int:
     if ms < 0:
         raise _invalid("it is negative", what, "Use 0 or more.")
@@ -122,7 +126,7 @@ def moment_ms(value: object, what: str) -> int:
                 f"invalid moment: {value.isoformat()} has no time zone{_for(what)}. "
                 "Pass tzinfo=, or use datetime.now(UTC)."
             )
-        ms = max(0, -((_EPOCH - value) // _MS))
+        ms = max(0, _ceil_ms(value - _EPOCH))
     elif isinstance(value, int) and not isinstance(value, bool):
         if value < 0:
             raise ValueError(f"invalid moment: it is negative{_for(what)}. Pass epoch milliseconds.")

@@ -10,7 +10,9 @@ from .durations import Duration, format_duration, to_ms
 _MAX_MESSAGE = 8_000
 _MAX_TRACEBACK = 32_000
 _MAX_DETAILS = 64_000
+# Within what the codec accepts, so that a record can always be stored.
 _MAX_DETAILS_NESTING = 50
+_MAX_DETAILS_DIGITS = 4_000
 
 
 class RDurableError(Exception):
@@ -227,8 +229,10 @@ def _text(render: Callable[[Any], str], value: Any, limit: int, keep_end: bool =
 def _details(details: Any) -> Any:
     try:
         data = json.dumps(details, allow_nan=False, ensure_ascii=False, default=repr).encode()
-        if len(data) <= _MAX_DETAILS and _depth(plain := json.loads(data)) <= _MAX_DETAILS_NESTING:
-            return plain
+        if len(data) <= _MAX_DETAILS:
+            plain = json.loads(data, parse_int=lambda n: int(n) if len(n) <= _MAX_DETAILS_DIGITS else n)
+            if _depth(plain) <= _MAX_DETAILS_NESTING:
+                return plain
     except Exception:
         pass
     return _text(repr, details, _MAX_MESSAGE)

@@ -14,6 +14,7 @@ from .limits import MAX_NAME, check_text
 _PREFIX = "RDURABLE_"
 _SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "redis+cluster")
 _HOST = re.compile(r"(?:\[[^\]]+\]|[^:\[\]\s]*)(?::([0-9]{0,5}))?")
+_SIZE = re.compile(r"[0-9]+(\.[0-9]+)? *[a-zA-Z]*")
 _REDIS_MAX_VALUE = 512 * 2**20
 
 
@@ -27,8 +28,8 @@ def _count(value: Any) -> Any:
 
 def _size(value: Any) -> int:
     try:
-        if isinstance(value := _count(value), str) and "," in value:
-            raise ValueError  # ByteSize would read "1,5MiB" as 1 byte
+        if isinstance(value := _count(value), str) and not _SIZE.fullmatch(value := value.strip()):
+            raise ValueError  # ByteSize ignores what follows a match, and would read "1,5MiB" as 1 byte
         return int(TypeAdapter(ByteSize).validate_python(value))
     except ValueError:
         raise ValueError('it must be a number of bytes, or a size like "4MiB"') from None
