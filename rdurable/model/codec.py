@@ -216,6 +216,8 @@ class _Audit:
             elif (kind is int and item.bit_length() < 64) or item is None or kind is bool:
                 continue
             self.visit(item)
+            if self.room < 0:
+                raise _TooLargeError
         self.parents.pop()
 
 

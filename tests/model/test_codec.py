@@ -276,3 +276,9 @@ def test_fields_match_by_deep_equality():
 
 def test_stored_digests_do_not_change():
     assert fields('{"a":1}') == {"40f89e395b66422f": "cea3878a334b240469d159ff840b6434"}
+
+
+@pytest.mark.parametrize("item", ["a" * 1000, b"a" * 1000, 10**1000], ids=["str", "bytes", "int"])
+def test_checking_stops_once_the_size_limit_is_passed(item):
+    with pytest.raises(LimitExceededError):
+        dump([item] * 1000 + [float("nan")])
