@@ -1,0 +1,224 @@
+"""Turns a URL into a bare connection to the primary that holds a namespace.
+
+Nothing here retries or caches. After any error the caller closes its connection and asks for
+another, which finds the primary afresh.
+"""
+
+import asyncio
+import random
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
+
+import redis
+import redis.asyncio
+from redis.asyncio.connection import AbstractConnection as AsyncConnection
+from redis.backoff import NoBackoff
+from redis.cluster import ClusterNode, NodesManager
+from redis.connection import URL_QUERY_ARGUMENT_PARSERS, AbstractConnection, parse_url
+from redis.crc import key_slot
+from redis.exceptions import RedisClusterException
+from redis.retry import Retry
+
+_SCHEMES = "redis rediss unix redis+sentinel rediss+sentinel redis+cluster rediss+cluster".split()
+_TLS_OPTIONS = (
+    "ssl_ca_certs ssl_ca_path ssl_cert_reqs ssl_certfile ssl_check_hostname ssl_ciphers "
+    "ssl_keyfile ssl_min_version ssl_password"
+).split()
+# A URL shared with other programs may tune redis-py's pool, timeouts or protocol. Those are ours to set.
+_IGNORED_OPTIONS = {name for name in URL_QUERY_ARGUMENT_PARSERS if name != "db" and "ssl" not in name}
+_PLAIN: dict[str, Any] = {"protocol": 2, "decode_responses": True, "driver_info": None}
+_ESCAPE = "In a password, write / ? # [ and ] as %2F %3F %23 %5B and %5D."
+
+_Address = tuple[str, int]
+
+
+@dataclass(frozen=True, repr=False)
+class _Target:
+    transport: str  # redis, rediss or unix
+    topology: str  # sentinel, cluster or empty
+    nodes: list[_Address]
+    service: str
+    options: dict[str, Any]
+    sentinel_login: dict[str, Any]
+
+
+def check_url(url: str) -> None:
+    """Raise ValueError if the URL is malformed. The message quotes none of it."""
+    _parse(url)
+
+
+def connect(url: str, key: str, timeout: float) -> AbstractConnection:
+    """Connect to the primary that holds `key`. Each later read or write has `timeout` seconds."""
+    target = _parse(url)
+    options = _locate(target, key, timeout)
+    connection: AbstractConnection = _class(redis, target)(**options, socket_timeout=timeout)
+    with ExitStack() as on_error:
+        on_error.callback(connection.disconnect)
+        connection.connect()  # type: ignore[no-untyped-call]
+        if target.topology == "sentinel":
+            connection.send_command("HELLO", 2)  # type: ignore[no-untyped-call]
+            _require_primary(connection.read_response())
+        on_error.pop_all()
+    return connection
+
+
+async def connect_async(url: str, key: str, timeout: float) -> AsyncConnection:
+    """Connect to the primary that holds `key`. Later reads and writes have no timeout of their own."""
+    target = _parse(url)
+    if target.topology:
+        options = await asyncio.to_thread(_locate, target, key, timeout)
+    else:
+        options = _locate(target, key, timeout)
+    connection: AsyncConnection = _class(redis.asyncio, target)(**options, socket_timeout=None)
+    try:
+        # A frozen server accepts the socket and then never answers the handshake.
+        async with asyncio.timeout(timeout):
+            await connection.connect()
+            if target.topology == "sentinel":
+                await connection.send_command("HELLO", 2)
+                _require_primary(await connection.read_response())
+    except BaseException as error:
+        await connection.disconnect(nowait=True)
+        if isinstance(error, TimeoutError):
+            raise redis.TimeoutError("Timeout connecting to server") from None
+        raise
+    return connection
+
+
+def _class(package: Any, target: _Target) -> Any:
+    names = {"redis": "Connection", "rediss": "SSLConnection", "unix": "UnixDomainSocketConnection"}
+    return getattr(package, names[target.transport])
+
+
+def _require_primary(hello: Any) -> None:
+    # HELLO tells the role and, unlike ROLE or INFO, needs no ACL permission.
+    if hello[hello.index("role") + 1] != "master":
+        raise redis.ConnectionError("The node that Sentinel named is a replica: a failover is under way.")
+
+
+def _locate(target: _Target, key: str, timeout: float) -> dict[str, Any]:
+    """The arguments for a connection to the primary. Blocks only for Sentinel and Cluster."""
+    options = {**target.options, **_PLAIN, "socket_connect_timeout": timeout}
+    if target.transport == "unix":
+        return options
+    # Frozen nodes must leave time to ask the others and then to connect.
+    share = timeout / (len(target.nodes) + 1)
+    lookup = {**options, "socket_connect_timeout": share, "socket_timeout": share}
+    if target.topology == "sentinel":
+        host, port = _ask_sentinels(target, lookup)
+    elif target.topology == "cluster":
+        host, port = _ask_cluster(target, key, lookup)
+    else:
+        host, port = target.nodes[0]
+    return {**options, "host": host, "port": port, "socket_keepalive": True}
+
+
+def _ask_sentinels(target: _Target, options: dict[str, Any]) -> _Address:
+    options |= {"db": 0, "ssl": target.transport == "rediss", "retry": Retry(NoBackoff(), 0)}
+    # Shuffled, so that one sentinel with a stale view cannot mislead every attempt.
+    nodes = random.sample(target.nodes, len(target.nodes))
+    sentinels: Any = redis.Sentinel(nodes, sentinel_kwargs=options | target.sentinel_login)
+    problems: list[redis.RedisError] = []
+    # Sentinel.discover_master would report a wrong password as a missing primary.
+    for sentinel in sentinels.sentinels:
+        try:
+            with sentinel:
+                state = sentinel.sentinel_masters().get(target.service)
+        except redis.RedisError as error:
+            problems.append(error)
+            continue
+        if state and sentinels.check_master_state(state, target.service):
+            return state["ip"], state["port"]
+        problems.append(redis.ConnectionError("The primary is down." if state else "No such service."))
+    if all(isinstance(problem, redis.AuthenticationError) for problem in problems):
+        raise redis.AuthenticationError(
+            f"Sentinel refused the login. Set ?sentinel_password= and, if needed, sentinel_username=: "
+            f"{problems[0]}"
+        )
+    reasons = " ".join(dict.fromkeys(map(str, problems)))
+    raise redis.ConnectionError(f"No sentinel names a primary for {target.service!r}: {reasons}")
+
+
+def _ask_cluster(target: _Target, key: str, options: dict[str, Any]) -> _Address:
+    # This is RedisCluster's slot map without the client, which would also fetch COMMAND from one
+    # primary and so fail while that one, perhaps not ours, is down.
+    seeds = [ClusterNode(host, port) for host, port in target.nodes]  # type: ignore[no-untyped-call]
+    try:
+        manager = NodesManager(seeds, from_url=True, connection_class=_class(redis, target), **options)
+        with closing(manager):
+            node = manager.get_node_from_slot(key_slot(key.encode()))
+    except RedisClusterException as error:
+        if isinstance(error.__cause__, redis.AuthenticationError):
+            raise error.__cause__ from None
+        raise redis.ConnectionError(str(error)) from error
+    except IndexError:
+        raise redis.ConnectionError("The Redis Cluster has no slots assigned yet.") from None
+    return node.host, node.port
+
+
+def _invalid(problem: str) -> ValueError:
+    # A password with an unescaped character can end up in any part of the URL, so no part is quoted.
+    return ValueError(f"invalid Redis URL: {problem}")
+
+
+def _parse(url: str) -> _Target:
+    scheme, separator, rest = url.strip().partition("://")
+    if not separator or scheme.lower() not in _SCHEMES:
+        raise _invalid(f"it must start with one of {', '.join(f'{name}://' for name in _SCHEMES)}.")
+    transport, _, topology = scheme.lower().partition("+")
+    if "#" in rest:
+        raise _invalid(f"it cannot contain #. {_ESCAPE}")
+    rest, _, query = rest.partition("?")
+    authority, _, path = rest.partition("/")
+    login, _, hosts = authority.rpartition("@")
+    try:
+        options: dict[str, Any] = parse_url(f"redis://{login}@?{query}")  # type: ignore[no-untyped-call]
+    except ValueError:
+        raise _invalid(f"the login or the value of an option cannot be read. {_ESCAPE}") from None
+    _check_options(query, options, transport, topology)
+    options = {name: value for name, value in options.items() if name not in _IGNORED_OPTIONS}
+    sentinel_login = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
+
+    if transport == "unix":
+        if hosts or not path:
+            raise _invalid(f"a socket needs an absolute path, as in unix:///run/redis.sock. {_ESCAPE}")
+        return _Target(transport, topology, [], "", {**options, "path": unquote(f"/{path}")}, {})
+
+    nodes = [_address(host, 26379 if topology == "sentinel" else 6379) for host in hosts.split(",")]
+    if len(nodes) > 1 and not topology:
+        raise _invalid("several hosts need redis+sentinel:// or redis+cluster://.")
+    service = ""
+    if topology == "sentinel":
+        service, _, path = path.partition("/")
+        if not service or "@" in service:
+            raise _invalid(f"name the service, as in redis+sentinel://host:26379/mymaster. {_ESCAPE}")
+    if db := path.strip("/"):
+        if not db.isdecimal():
+            raise _invalid(f"the database must be a number, as in redis://host:6379/0. {_ESCAPE}")
+        options.setdefault("db", int(db))
+    if topology == "cluster" and options.pop("db", 0):
+        raise _invalid("a Cluster has only database 0. Use a namespace to keep data apart.")
+    return _Target(transport, topology, nodes, unquote(service), options, sentinel_login)
+
+
+def _check_options(query: str, options: dict[str, Any], transport: str, topology: str) -> None:
+    known = ["client_name", "db", "password", "username"]
+    known += _TLS_OPTIONS if transport == "rediss" else []
+    known += ["sentinel_password", "sentinel_username"] if topology == "sentinel" else []
+    if parse_qs(query, keep_blank_values=True).keys() - {*known, "decode_responses", *_IGNORED_OPTIONS}:
+        tls = "" if transport == "rediss" else " TLS options need rediss://."
+        raise _invalid(f"unknown option. This scheme takes {', '.join(known)}.{tls} {_ESCAPE}")
+    if options.get("ssl_cert_reqs") not in (None, "none", "optional", "required"):
+        raise _invalid("ssl_cert_reqs must be none, optional or required.")
+
+
+def _address(text: str, default_port: int) -> _Address:
+    try:
+        parts = urlsplit(f"//{text.strip()}")
+        host = unquote(parts.hostname or "localhost")
+        host.encode("idna")  # The socket module does this too, and raises no OSError for "a..b".
+        return host, default_port if parts.port is None else parts.port
+    except ValueError:
+        raise _invalid(f"write each address as host:port, with a port up to 65535. {_ESCAPE}") from None

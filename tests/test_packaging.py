@@ -1,0 +1,59 @@
+"""The package works outside the checkout, however it was installed."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def run(*command, **options):
+    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def build(kind, directory):
+    run(sys.executable, "-m", "build", "--no-isolation", f"--{kind}", "--outdir", directory, ROOT)
+    (artifact,) = directory.iterdir()
+    return artifact
+
+
+def commit_working_tree(directory):
+    """A repository of the files as they are now, committed or not."""
+    hidden = shutil.ignore_patterns(".*", "__pycache__", "dist")
+    shutil.copytree(ROOT, directory, ignore=hidden)
+    shutil.copy(ROOT / ".gitignore", directory)
+    git = ("git", "-c", "user.name=test", "-c", "user.email=test@localhost")
+    # Neither the user's configuration nor the variables of a git hook may reach this repository.
+    env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+    for command in (["init"], ["add", "."], ["commit", "--message", "Snapshot"]):
+        run(*git, *command, cwd=directory, env=env)
+    return f"git+{directory.as_uri()}"
+
+
+def scripts(directory):
+    return {path.relative_to(directory): path.read_bytes() for path in directory.rglob("*.lua")}
+
+
+@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
+def test_demo_runs_after_installing(kind, tmp_path):
+    source = commit_working_tree(tmp_path / "repo") if kind == "git" else build(kind, tmp_path / "dist")
+    site, elsewhere = tmp_path / "site", tmp_path / "elsewhere"
+    offline = ("--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir", "--no-compile")
+    run(sys.executable, "-m", "pip", "install", *offline, "--target", site, source)
+
+    assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"bin", "rdurable"}
+    assert (site / "rdurable" / "py.typed").exists()
+    assert scripts(site / "rdurable" / "lua") == scripts(ROOT / "lua") != {}
+
+    elsewhere.mkdir()
+    outside = {"cwd": elsewhere, "env": {**os.environ, "PYTHONPATH": str(site)}}
+    imported = run(sys.executable, "-c", "import rdurable; print(rdurable.__file__)", **outside)
+    assert Path(imported.strip()).is_relative_to(site)
+    assert "completed" in run(site / "bin" / "rdurable", "demo", **outside).lower()
+    assert not any(elsewhere.iterdir())
