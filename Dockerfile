@@ -1,0 +1,11 @@
+FROM python:3.13-slim
+
+COPY pyproject.toml README.md /src/
+COPY lua /src/lua
+COPY rdurable /src/rdurable
+RUN pip install --no-cache-dir '/src[web,uvloop]' && useradd --create-home rdurable
+
+USER rdurable
+WORKDIR /home/rdurable
+COPY examples examples
+CMD ["rdurable", "worker", "examples/checkout.py"]

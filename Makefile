@@ -1,0 +1,77 @@
+# Each target does its own set-up. ARGS goes to the command: make pytest ARGS="-k signal"
+
+VENV ?= .venv
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+PYTHONS ?= 3.11 3.12 3.13 3.14
+SERVERS ?= redis8 valkey
+
+BIN := $(VENV)/bin
+export PATH := $(PATH):$(CURDIR)/.tools/redis/bin
+
+.PHONY: demo test lint pytest chaos bench test-servers test-pythons servers pythons redis-server luacheck chromium
+.NOTPARALLEL:
+
+demo: $(VENV)/.core redis-server
+	$(BIN)/rdurable demo
+
+test: lint pytest
+
+lint: $(VENV)/.test luacheck
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	if command -v luacheck >/dev/null; then luacheck --quiet lua; fi
+	$(BIN)/lint-imports
+
+pytest: $(VENV)/.test redis-server chromium
+	$(BIN)/pytest -n 3 $(ARGS)
+
+chaos: $(VENV)/.test redis-server
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: $(VENV)/.test redis-server
+	$(BIN)/python -m bench $(ARGS)
+
+# The tests start the first redis-server on PATH.
+test-servers: servers
+	set -e; for server in $(SERVERS); do \
+		.tools/$$server/bin/redis-server --version; \
+		PATH="$(CURDIR)/.tools/$$server/bin:$$PATH" $(MAKE) pytest; \
+	done
+
+test-pythons: pythons
+	set -e; for version in $(PYTHONS); do $(MAKE) pytest VENV=.tools/venv$$version; done
+
+# Set-up
+
+$(BIN)/python:
+	$(or $(PYTHON),$(error rdurable needs Python 3.11 or later on PATH)) -m venv $(VENV)
+
+$(VENV)/.core: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(VENV)/.test: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[test]'
+	@touch $@ $(VENV)/.core
+
+redis-server luacheck chromium:
+	@.ci/install $@
+
+servers: $(SERVERS:%=.tools/%/bin/redis-server)
+
+.tools/redis8/bin/redis-server:
+	@.ci/install conda-forge .tools/redis8 redis-server=8
+
+.tools/valkey/bin/redis-server:
+	@.ci/install conda-forge .tools/valkey valkey-server
+	ln -sf valkey-server $@
+
+pythons: $(PYTHONS:%=.tools/python%/bin/python)
+	set -e; for version in $(PYTHONS); do \
+		$(MAKE) .tools/venv$$version/.test VENV=.tools/venv$$version PYTHON=.tools/python$$version/bin/python; \
+	done
+
+.tools/python%/bin/python:
+	@.ci/install conda-forge .tools/python$* python=$*

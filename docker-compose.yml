@@ -1,0 +1,48 @@
+# Redis, an example worker, and the dashboard at http://localhost:8000:
+#
+#   export RDURABLE_TOKEN=$(openssl rand -hex 16)
+#   docker compose up
+
+x-rdurable: &rdurable
+  build: .
+  init: true
+  restart: unless-stopped
+  depends_on:
+    redis:
+      condition: service_healthy
+
+services:
+  redis:
+    image: redis:8
+    command: redis-server --appendonly yes --appendfsync always --maxmemory-policy noeviction
+    restart: unless-stopped
+    ports:
+      - 127.0.0.1:6379:6379
+    volumes:
+      - redis-data:/data
+    healthcheck:
+      # redis-cli exits with 0 on the LOADING error too.
+      test: redis-cli ping | grep -q PONG
+      interval: 2s
+      timeout: 2s
+      retries: 30
+
+  worker:
+    <<: *rdurable
+    command: rdurable worker examples/checkout.py
+    environment:
+      RDURABLE_URL: redis://redis:6379
+    # Time for steps in flight to finish.
+    stop_grace_period: 1m
+
+  dashboard:
+    <<: *rdurable
+    command: rdurable serve --host 0.0.0.0 --port 8000
+    environment:
+      RDURABLE_URL: redis://redis:6379
+      RDURABLE_TOKEN: ${RDURABLE_TOKEN:?set it to a secret, which the dashboard and the HTTP API will ask for}
+    ports:
+      - 127.0.0.1:8000:8000
+
+volumes:
+  redis-data:
