@@ -1,0 +1,1 @@
+"""Benchmarks of rdurable: beside its peers (`compare`) and as it grows (`growth`)."""
