@@ -28,7 +28,9 @@ _TLS_OPTIONS = (
 ).split()
 # A URL shared with other programs may tune redis-py's pool, timeouts or protocol. Those are ours to set.
 _IGNORED_OPTIONS = {name for name in URL_QUERY_ARGUMENT_PARSERS if name != "db" and "ssl" not in name}
-_PLAIN: dict[str, Any] = {"protocol": 2, "decode_responses": True, "driver_info": None}
+# redis-py's greeting (CLIENT SETINFO) stays on: without a first reply it takes TLS 1.3 session tickets
+# for unread data and fails with "Connection not ready".
+_PLAIN: dict[str, Any] = {"protocol": 2, "decode_responses": True}
 _ESCAPE = "In a password, write / ? # [ and ] as %2F %3F %23 %5B and %5D."
 
 _Address = tuple[str, int]
@@ -75,7 +77,7 @@ async def connect_async(url: str, key: str, timeout: float) -> AsyncConnection:
     try:
         # A frozen server accepts the socket and then never answers the handshake.
         async with asyncio.timeout(timeout):
-            await connection.connect()
+            await connection.connect()  # type: ignore[no-untyped-call]
             if target.topology == "sentinel":
                 await connection.send_command("HELLO", 2)
                 _require_primary(await connection.read_response())

@@ -103,10 +103,9 @@ def test_async_read_outlasts_the_timeout(redis_url):
 
 
 def test_frozen_and_dead_servers(ask):
-    with Server("--requirepass", "pw") as server:
-        url = f"redis://:pw@127.0.0.1:{server.port}"
+    with Server() as server:
         with server.frozen(), pytest.raises(redis.TimeoutError):
-            ask(url, "PING", timeout=0.1)
+            ask(server.url, "PING", timeout=0.1)
         server.kill()
         for scheme in ("redis://{}", "redis+cluster://{}", "redis+sentinel://{}/main"):
             with pytest.raises(redis.ConnectionError, match=str(server.port)):
