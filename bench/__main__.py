@@ -89,8 +89,9 @@ def _conditions(options: argparse.Namespace, sizes: Sizes, results: Results) -> 
         software += [install.RESTATE_SERVER, install.RESTATE_SDK]
     if "dbos" in measured:
         software += [install.DBOS, f"PostgreSQL {version(install.postgres_bin() / 'postgres', 2)}"]
+    taken = sorted({len(values) for values in results.rounds.values()}) or [0]
     return (
-        f"Rounds: {options.rounds}, each with {sizes.samples} samples per latency. "
+        f"Rounds per figure: {' or '.join(map(str, taken))}, each with {sizes.samples} samples per latency. "
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB; {'; '.join(software)}."
     )

@@ -10,6 +10,7 @@ import json
 import subprocess
 import sys
 from argparse import Namespace
+from collections import defaultdict
 from dataclasses import asdict
 from functools import partial
 from typing import NamedTuple
@@ -62,21 +63,24 @@ def measure(options: Namespace, sizes: Sizes, results: Results) -> None:
     ]
     if ("rdurable", "parked") in chosen and "floor" in options.engines:
         chosen = list(dict.fromkeys([("floor", "warm"), *chosen]))  # Its target needs the floor.
-    stages = []
-    for engines, python, server in (
-        (("floor", "rdurable"), lambda: sys.executable, partial(servers.redis, fsync=options.fsync)),
-        (("restate",), install.peer_python, servers.restate),
-        (("dbos",), install.peer_python, servers.postgres),
-    ):
-        if jobs := [job for job in chosen if job[0] in engines]:
-            stages.append((server, python(), jobs))
+    redis = partial(servers.redis, fsync=options.fsync)
+    places = {"floor": redis, "rdurable": redis, "restate": servers.restate, "dbos": servers.postgres}
+    grouped = defaultdict(list)
+    for engine, name in chosen:
+        # What earlier workloads left in Redis would blur its growth, so that one gets a new server.
+        grouped[places[engine], name == "parked-memory"].append((engine, name))
+    stages = [
+        (server, sys.executable if server is redis else install.peer_python(), jobs)
+        for (server, _), jobs in grouped.items()
+    ]
     for _ in range(options.rounds):
         for server, interpreter, jobs in stages:
             with server(options.data_dir) as address:
                 for engine, name in jobs:
                     command = [interpreter, "-m", "bench.client", engine, name, address]
                     command.append(json.dumps(asdict(sizes)))
-                    with process(command, stdout=subprocess.PIPE) as client:
+                    # In its own session, it is interrupted once, by this process.
+                    with process(command, stdout=subprocess.PIPE, start_new_session=True) as client:
                         output, _ = client.communicate()
                     if client.returncode == 0 and output:
                         results.add(f"{engine}.{name}", json.loads(output))

@@ -2,6 +2,7 @@
 
 Each item has servers of its own. Where a small and a large case are compared, each has its own
 Redis and the rounds alternate between them, so that a drifting machine affects both alike.
+Crowd, waiters, buffered, replay and fan-out give medians of rounds; the rest are measured once.
 Everything is created through the public API. Automatic AOF rewrites are off, because one set
 off by filling a server would run on into the measurement.
 """
@@ -25,6 +26,8 @@ from bench.engines.rdurable import EVENT, Client, Counter, increment
 from bench.results import Results
 from bench.rig import Setup, new_key
 from bench.workloads import IDLE, Figures, Sizes, expect, percentiles, repeat, signal_latency
+
+Measure = Callable[[Client, Sizes], Awaitable[Figures]]
 
 FILL_LANES = 512
 TIMEOUT = 120  # Seconds for one measurement. Filling a server gets as long as its size needs.
@@ -53,14 +56,15 @@ class Lab:
         async with asyncio.timeout(TIMEOUT + size / 500), Client.open(setup) as rig:
             yield rig
 
-    async def alternate(
-        self, setups: dict[str, Setup], **measures: Callable[[Client, Sizes], Awaitable[Figures]]
-    ) -> None:
+    async def once(self, case: str, setup: Setup, **measures: Measure) -> None:
+        async with self.rig(setup) as rig:
+            for name, measure in measures.items():
+                self.results.add(f"{case}.{name}", await measure(rig, self.sizes))
+
+    async def alternate(self, setups: dict[str, Setup], **measures: Measure) -> None:
         for _ in range(self.options.rounds):
             for case, setup in setups.items():
-                async with self.rig(setup) as rig:
-                    for name, measure in measures.items():
-                        self.results.add(f"{case}.{name}", await measure(rig, self.sizes))
+                await self.once(case, setup, **measures)
             setups = dict(reversed(setups.items()))
 
 
@@ -139,6 +143,7 @@ async def replay(lab: Lab) -> None:
             handle = await rig.start("steps", count)
             await handle.result()
             exported = await handle.export()
+        await asyncio.to_thread(rdurable.testing.replay, witness, exported)  # Warm-up.
         for _ in range(lab.options.rounds):
             reached.clear()
             began = time.monotonic()
@@ -157,7 +162,7 @@ async def load(lab: Lab) -> None:
         ended = await workloads.keep_busy(rig, sampling.done, lanes)
         return await sampling | {"rate": len(ended) / (time.monotonic() - began)}
 
-    await lab.alternate({"load": lab.server()}, light=partial(loaded, 8), full=partial(loaded, 64))
+    await lab.once("load", lab.server(), light=partial(loaded, 8), full=partial(loaded, 64))
 
 
 async def sync(lab: Lab) -> None:
@@ -171,7 +176,7 @@ async def sync(lab: Lab) -> None:
 
         return await signal_latency(rig, sizes, send=partial(asyncio.to_thread, send))
 
-    await lab.alternate({"sync": lab.server()}, blocking=blocking, awaited=signal_latency)
+    await lab.once("sync", lab.server(), blocking=blocking, awaited=signal_latency)
 
 
 async def delay(lab: Lab) -> None:
@@ -186,10 +191,9 @@ async def delay(lab: Lab) -> None:
             samples.append(time.monotonic_ns() - began)
         return percentiles(samples)
 
-    for _ in range(lab.options.rounds):
-        async with asyncio.timeout(TIMEOUT), floor.Client.open(setup) as rig:
-            lab.results.add("delay.floor", await signal_latency(rig, lab.sizes))
-    await lab.alternate({"delay": setup}, ping=ping, warm=signal_latency, throughput=workloads.throughput)
+    async with asyncio.timeout(TIMEOUT), floor.Client.open(setup) as rig:
+        lab.results.add("delay.floor", await signal_latency(rig, lab.sizes))
+    await lab.once("delay", setup, ping=ping, warm=signal_latency, throughput=workloads.throughput)
 
 
 async def idle(lab: Lab) -> None:
@@ -215,7 +219,7 @@ async def redis_cpu(lab: Lab) -> None:
         seconds = sum(after[name] - before[name] for name in ("used_cpu_user", "used_cpu_sys"))
         return {"us": seconds / runs * 1e6, "ceiling": runs / seconds}
 
-    await lab.alternate({"redis": lab.server()}, cpu=cost)
+    await lab.once("redis", lab.server(), cpu=cost)
 
 
 async def fan_out(lab: Lab) -> None:

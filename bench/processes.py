@@ -39,8 +39,9 @@ def process(
 
 def unwind_on_signals() -> None:
     """Treat termination like Ctrl-C, so that every `finally` stops its process."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
 
 
 def free_port() -> int:

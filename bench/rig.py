@@ -86,6 +86,6 @@ class Rig:
         await self.signal(token)
         return sent
 
-    async def stored_bytes(self) -> int | None:
-        """The size of the server's data, if the server can tell."""
-        return None
+    async def stored_bytes(self) -> int:
+        """The server's memory, less its buffers."""
+        raise NotImplementedError

@@ -167,19 +167,21 @@ async def sleep_lateness(rig: Rig, sizes: Sizes) -> Figures:
 
 
 async def memory(rig: Rig, sizes: Sizes) -> Figures:
-    """Growth of the worker's resident set, and of Redis's data, per waiting run.
+    """Growth of the worker's resident set, and for parked runs of Redis's data, per waiting run.
 
     The baseline is taken with a fifth as many runs already waiting, so pools and buffers have
     their size, and the counted runs find no freed memory to move into.
     """
+
+    async def kilobytes() -> Figures:
+        store = {"store": await rig.stored_bytes() / 1000} if rig.setup.parked else {}
+        return {"worker": rig.worker.memory_info().rss / 1000} | store
+
     count = sizes.parked_runs if rig.setup.parked else sizes.warm_runs
     await fill(rig, max(count // 5, 2 * IN_FLIGHT))
-    resident, stored = rig.worker.memory_info().rss, await rig.stored_bytes()
+    before = await kilobytes()
     await fill(rig, count)
-    figures = {"worker": (rig.worker.memory_info().rss - resident) / count / 1000}
-    if stored is not None and (now := await rig.stored_bytes()) is not None:
-        figures["store"] = (now - stored) / count / 1000
-    return figures
+    return {name: (after - before[name]) / count for name, after in (await kilobytes()).items()}
 
 
 @dataclass(frozen=True)

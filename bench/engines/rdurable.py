@@ -150,5 +150,6 @@ class Client(Rig):
         await self.engine.signal(token)
 
     async def stored_bytes(self) -> int:
+        await asyncio.sleep(2)  # Redis resizes and recounts its clients' buffers about once a second.
         info = await self.redis.info("memory")
         return int(info["used_memory"] - info["mem_clients_normal"] - info["mem_aof_buffer"])
