@@ -3,6 +3,9 @@
 The workflows are handlers of a plain service, Restate's cheapest durable invocation, and a run
 awaited to its end is a single request. Parked means an inactivity timeout of 1 ms, after which
 Restate suspends the invocation.
+
+Under full load the SDK's server now and then logs "HTTP/2 flood detected". That guard is left
+as it ships, and its warning stays visible.
 """
 
 import logging
