@@ -1,0 +1,14 @@
+std = "lua51"
+max_line_length = 130
+read_globals = { "redis", "cjson", "KEYS", "ARGV" }
+
+-- The files are joined into one script, so the locals of prelude.lua are in scope in all the others.
+local shared = {
+  globals = {
+    "ops", "commands", "begin", "fire", "work", "clock", "timers", "runs", "workers", "owners", "ready",
+    "journal", "waits", "signals", "hooks", "events", "registry", "children", "limits", "lifecycle",
+  },
+  read_globals = { "FORMAT", "P", "call", "encode", "decode", "config", "refuse", "pair", "unpair" },
+}
+files["lua/lib"], files["lua/ops"], files["lua/main.lua"] = shared, shared, shared
+files["lua/prelude.lua"] = { ignore = { "211" } }

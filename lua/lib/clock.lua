@@ -1,0 +1,25 @@
+-- The one clock: Redis's TIME, read once a batch, plus the namespace's test offset.
+--
+-- clock.now    whole milliseconds      clock.exact  with the fraction, so that no timer fires early
+-- clock.real   without the offset, for leases
+local last, used
+
+function clock.start(offset, stamp)
+  local time = call('TIME')
+  local real = time[1] * 1000 + time[2] / 1000
+  clock.exact = real + (offset or 0)
+  clock.now, clock.real = math.floor(clock.exact), math.floor(real)
+  last = math.max(tonumber(stamp or 0), math.floor(clock.exact * 1000))
+end
+
+-- A number near the time in microseconds that never repeats or goes back. It is text because cjson
+-- keeps only 14 digits; all have 16, so they compare as text too.
+function clock.stamp()
+  last = last + 1
+  used = string.format('%d', last)
+  return used
+end
+
+function clock.flush()
+  if used then call('HSET', KEYS[1], 'stamp', used) end
+end

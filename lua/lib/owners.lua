@@ -1,0 +1,79 @@
+-- A run's owner: claiming, telling it what happened, and letting go.
+--
+-- owned:<worker>  set of run ids
+-- Messages  ["snapshot", record, input, entries or false]   ["entry", id, token, seq, entry]
+--           ["record", id, token, seq, record]              ["drop", id, token]
+local INLINE_ENTRIES, INLINE_BYTES = 500, 256 * 1024
+
+local function tell(r, item)
+  if workers.get(r.owner) then workers.tell(r.owner, item) end
+end
+
+-- A suspect's trial ends when it makes progress or stops executing.
+function owners.end_trial(r)
+  local w = r.owner and workers.get(r.owner)
+  if w and w.trial == r.id then
+    w.trial, w.changed = '', true
+    ready.stir()
+  end
+  r.trial = nil
+end
+
+-- A busy run is executing, or has been sent something to execute; it takes one of its owner's places.
+function owners.set_busy(r, busy)
+  if (r.busy or false) == busy then return end
+  r.busy = busy or nil
+  local w = workers.get(r.owner)
+  if w then w.places, w.changed = w.places + (busy and -1 or 1), true end
+  if not busy then
+    if r.trial then owners.end_trial(r) end
+    ready.stir()
+  end
+end
+
+-- A long journal is left for the worker to read in pages.
+function owners.snapshot(r)
+  local entries = '[]'
+  if r.entries > INLINE_ENTRIES or r.bytes > INLINE_BYTES then
+    entries = 'false'
+  elseif r.entries > 0 then
+    entries = '[' .. table.concat(call('HVALS', journal.key(r)), ',') .. ']'
+    work.left = work.left - r.entries / 50
+  end
+  local input = encode(call('HGET', P .. 'data:' .. r.id, 'input'))
+  tell(r, '["snapshot",' .. encode(r) .. ',' .. input .. ',' .. entries .. ']')
+end
+
+function owners.claim(r, w)
+  r.owner, r.token, r.commits, r.passes = w.id, clock.stamp(), 0, r.passes + 1
+  call('SADD', P .. 'owned:' .. w.id, r.id)
+  owners.set_busy(r, true)
+  owners.snapshot(r)
+end
+
+-- Passes on the change numbered r.seq: to the owner if there is one, else by making the run ready.
+function owners.wake(r, kind, json)
+  if r.owner then
+    tell(r, '["' .. kind .. '",' .. encode(r.id) .. ',"' .. r.token .. '",' .. r.seq .. ',' .. json .. ']')
+    owners.set_busy(r, true)
+  else
+    ready.add(r)
+  end
+end
+
+-- For a change to the record itself: a pause, a resume or a cancellation.
+function owners.wake_for_record(r)
+  r.seq = r.seq + 1
+  runs.touch(r)
+  owners.wake(r, 'record', encode(r))
+end
+
+function owners.release(r)
+  if r.holds then limits.release_all(r) end
+  if not r.owner then return end
+  owners.set_busy(r, false)
+  call('SREM', P .. 'owned:' .. r.owner, r.id)
+  tell(r, '["drop",' .. encode(r.id) .. ',"' .. r.token .. '"]')
+  r.owner, r.token, r.commits = nil, nil, nil
+  runs.touch(r)
+end

@@ -1,0 +1,119 @@
+-- Run records. A batch reads each once, changes it in place and writes it back at the end, when its
+-- status is derived and its indexes and watchers are brought up to date.
+--
+-- run:<id>                  the record, as JSON
+-- data:<id>                 hash: input, output, error, and `=<key>` for each published value
+-- runs:<status>:<workflow>  sorted set by creation stamp      names  set of workflows that have runs
+local cache, dirty, order, changed = {}, {}, {}, {}
+
+runs.STATUSES = { 'pending', 'running', 'suspended', 'paused', 'completed', 'failed', 'cancelled' }
+
+function runs.get(id)
+  local r = cache[id]
+  if r == nil then
+    local text = call('GET', P .. 'run:' .. id)
+    r = text and decode(text)
+    cache[id] = r
+  end
+  return r
+end
+
+function runs.need(id)
+  return runs.get(id) or refuse('RunNotFoundError', 'there is no run "' .. id
+    .. '". Check the id and the namespace; an ended run is removed after its retention.')
+end
+
+function runs.need_live(id)
+  local r = runs.need(id)
+  if r.ended then refuse('RunClosedError', 'run "' .. id .. '" has already ended (' .. r.ended .. ').') end
+  return r
+end
+
+local function mark(r)
+  if not dirty[r] then
+    dirty[r] = true
+    order[#order + 1] = r
+  end
+end
+
+function runs.touch(r)
+  changed[r] = true
+  mark(r)
+end
+
+function runs.add(r)
+  cache[r.id] = r
+  runs.touch(r)
+end
+
+function runs.index(status, workflow)
+  return P .. 'runs:' .. status .. ':' .. workflow
+end
+
+function runs.remove(r)
+  cache[r.id] = false
+  call('DEL', P .. 'run:' .. r.id)
+  if r.status then call('ZREM', runs.index(r.status, r.workflow), r.id) end
+  local indexes = {}
+  for i, status in ipairs(runs.STATUSES) do indexes[i] = runs.index(status, r.workflow) end
+  if call('EXISTS', unpack(indexes)) == 0 then call('SREM', P .. 'names', r.workflow) end
+end
+
+-- The output or the error of an ended run.
+function runs.outcome(r)
+  return call('HGET', P .. 'data:' .. r.id, r.ended == 'completed' and 'output' or 'error')
+end
+
+-- Has the client told once, when the run ends or, with `any`, when it next changes.
+function runs.watch(r, client, any)
+  local watchers, count = r.watchers or {}, 0
+  if watchers[client] == 'any' or watchers[client] and not any then return end
+  for _ in pairs(watchers) do count = count + 1 end
+  if count % 16 == 15 then
+    for other in pairs(watchers) do
+      if not workers.listening(other) then watchers[other] = nil end
+    end
+  end
+  watchers[client] = any and 'any' or 'end'
+  r.watchers = watchers
+  mark(r)
+end
+
+local function tell_watchers(r)
+  local message = encode({ r.id, r.ended, r.ended and runs.outcome(r) })
+  for client, mode in pairs(r.watchers) do
+    if r.ended or mode == 'any' then
+      workers.tell(client, message)
+      r.watchers[client] = nil
+    end
+  end
+  if not next(r.watchers) then r.watchers = nil end
+end
+
+function runs.status(r)
+  return r.ended or r.paused and 'paused' or r.busy and 'running'
+    or (r.queue or r.start_at) and 'pending' or 'suspended'
+end
+
+function runs.flush()
+  local named = {}
+  for _, r in ipairs(order) do
+    if changed[r] then
+      r.updated = clock.now
+      if r.watchers then tell_watchers(r) end
+    end
+    if cache[r.id] == r then
+      local status = runs.status(r)
+      if status ~= r.status then
+        if r.status then
+          call('ZREM', runs.index(r.status, r.workflow), r.id)
+        elseif not named[r.workflow] and not r.hidden then
+          named[r.workflow] = call('SADD', P .. 'names', r.workflow)
+        end
+        call('ZADD', runs.index(status, r.workflow), r.stamp, r.id)
+        r.status = status
+      end
+      call('SET', P .. 'run:' .. r.id, encode(r))
+    end
+  end
+end

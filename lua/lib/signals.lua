@@ -1,0 +1,127 @@
+-- The handshake: sending settles the longest waiter or buffers; waiting takes from the buffer or
+-- registers. Both happen inside one script, so no wake falls between them.
+--
+-- signals:<token>  list of `<stamp>|<expiry or nothing>|<payload>`, oldest first
+-- perishable       hash: stamp -> payload of a signal with an expiry, whose list item stays small
+--                  so that the expiry can name it
+-- tokens           set of public tokens with a buffer      reserved:<id>  the same, for a run's own
+local function index(token)
+  if token:sub(1, 1) == 's' then return P .. 'tokens' end
+  return token:sub(1, 1) == 'r' and P .. 'reserved:' .. unpair(token:sub(3))
+end
+
+function signals.reserved(id, purpose)
+  return 'r|' .. pair(id, purpose)
+end
+
+-- The stored form of a token that a user gave.
+function signals.public(token)
+  return hooks.token(token) or 's|' .. token
+end
+
+local function emptied(token)
+  local key = index(token)
+  if key and call('EXISTS', P .. 'signals:' .. token) == 0 then call('SREM', key, token) end
+end
+
+-- A signal that is given back goes in by its stamp, and so can only follow others that were given back.
+local function insert(key, item)
+  local last = call('LINDEX', key, -1)
+  if not last or last:sub(1, 16) < item:sub(1, 16) then return call('RPUSH', key, item) end
+  local older = {}
+  while call('LINDEX', key, 0):sub(1, 16) < item:sub(1, 16) do older[#older + 1] = call('LPOP', key) end
+  local length = call('LPUSH', key, item)
+  for i = #older, 1, -1 do length = call('LPUSH', key, older[i]) end
+  return length
+end
+
+local function buffer(token, payload, origin, returning)
+  local key, item = P .. 'signals:' .. token, origin.stamp .. '|' .. (origin.expires or '') .. '|'
+  if origin.expires then
+    call('HSET', P .. 'perishable', origin.stamp, payload)
+    timers.expire('s|' .. item .. token, origin.expires)
+  else
+    item = item .. payload
+  end
+  local length = returning and insert(key, item) or call('RPUSH', key, item)
+  if length == 1 and index(token) then call('SADD', index(token), token) end
+end
+
+function fire.s(argument)
+  local item, token = argument:match('^(%d+|%d+|)(.*)$')
+  call('LREM', P .. 'signals:' .. token, 1, item)
+  call('HDEL', P .. 'perishable', item:sub(1, 16))
+  emptied(token)
+end
+
+-- Removes and returns the oldest buffered payload, and its origin. The third result is true if the
+-- allowance went on expired signals first.
+function signals.take(token)
+  repeat
+    local item = call('LPOP', P .. 'signals:' .. token)
+    if not item then return end
+    emptied(token)
+    local bar = item:find('|', 18, true)
+    local origin, payload = { stamp = item:sub(1, 16), expires = tonumber(item:sub(18, bar - 1)) }, item:sub(bar + 1)
+    if not origin.expires then return payload, origin end
+    payload = call('HGET', P .. 'perishable', origin.stamp)
+    call('HDEL', P .. 'perishable', origin.stamp)
+    timers.keep('s|' .. item .. token)
+    if origin.expires > clock.now then return payload, origin end
+    work.left = work.left - 1
+  until work.left <= 0
+  return nil, nil, true
+end
+
+-- Returns the id of the run that the signal reached, if any. An origin with a stamp is a give-back.
+function signals.send(token, payload, origin)
+  origin = origin or {}
+  local returning = origin.stamp ~= nil
+  if origin.expires and origin.expires <= clock.now and returning then return end
+  origin.stamp = origin.stamp or clock.stamp()
+  local r, e, unfinished = waits.next(token, clock.exact)
+  if e and call('EXISTS', P .. 'signals:' .. token) == 0 then
+    waits.settle(r, e, 'COMPLETED', payload, origin)
+    return r.id
+  end
+  buffer(token, payload, origin, returning)
+  if e or unfinished then timers.job('m|' .. token) end
+end
+
+function signals.wait(r, e)
+  local payload, origin, unfinished = signals.take(e.token)
+  if payload then return waits.settle(r, e, 'COMPLETED', payload, origin) end
+  waits.open(r, e)
+  if unfinished then timers.job('m|' .. e.token) end
+end
+
+-- Finishes a handshake that a crowd of overdue waiters or expired signals held up.
+function fire.m(token)
+  while work.left > 0 do
+    local r, e, unfinished = waits.next(token, clock.exact)
+    local payload, origin
+    if e then payload, origin, unfinished = signals.take(token) end
+    if payload then
+      waits.settle(r, e, 'COMPLETED', payload, origin)
+      work.left = work.left - 1
+    elseif not unfinished then
+      return
+    end
+  end
+  timers.job('m|' .. token)
+end
+
+-- A public send. Returns the delivery's status and the run that it reached.
+function signals.deliver(token, payload, id, ttl)
+  if timers.seen('s|' .. token, id) then return { 'duplicate' } end
+  local stored = signals.public(token)
+  timers.remember('s|' .. token, id)
+  local reached = signals.send(stored, payload, { expires = ttl and clock.now + ttl or nil })
+  return { reached and 'delivered' or 'buffered', reached }
+end
+
+-- Empties a token's buffer. Expiries that were set for it find nothing but their payload to remove.
+function signals.drop(token)
+  call('UNLINK', P .. 'signals:' .. token)
+  emptied(token)
+end
