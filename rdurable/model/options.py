@@ -1,0 +1,143 @@
+"""The small value objects that configure a workflow, a run or a step."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+from .durations import Duration, Moment, moment_ms, to_ms
+from .errors import LimitExceededError
+from .limits import MAX_NAME, MAX_PRIORITY, MAX_TAG, MAX_TAGS, check_text
+
+_RATE = re.compile(r"\s*([0-9][0-9,_]*)\s*/\s*(.+)")
+
+
+def check_count(value: object, what: str, least: int) -> int:
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise TypeError(f"{what} must be a whole number, not {value!r}.")
+    if not least <= value <= 10**9:
+        raise ValueError(f"{what} must be from {least} to 1,000,000,000, not {value}.")
+    return value
+
+
+def present(**values: Any) -> dict[str, Any]:
+    """Leave out what is None, since Lua would read JSON's null as true."""
+    return {key: value for key, value in values.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Bounds on a run: time since its creation, children started, and levels of descendants."""
+
+    wall: Duration | None = None
+    children: int | None = None
+    depth: int | None = None
+    _spec: dict[str, int] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        spec = present(
+            wall=None if self.wall is None else to_ms(self.wall, "wall"),
+            max_children=None if self.children is None else check_count(self.children, "children", 0),
+            depth=None if self.depth is None else check_count(self.depth, "depth", 0),
+        )
+        object.__setattr__(self, "_spec", spec)
+
+
+@dataclass(frozen=True)
+class Limit:
+    """How many attempts may run at once, or begin per period, across all workers."""
+
+    name: str
+    concurrency: int | None = None
+    rate: str | None = None
+    _spec: dict[str, int] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        check_text(self.name, "a limit's name", MAX_NAME)
+        spec = {}
+        if self.concurrency is not None:
+            spec["concurrency"] = check_count(self.concurrency, "concurrency", 1)
+        if self.rate is not None:
+            match = _RATE.fullmatch(self.rate) if isinstance(self.rate, str) else None
+            if not match:
+                raise ValueError(f'invalid rate: {self.rate!r}. Write a count and a period, like "100/1m".')
+            count, period = match.groups()
+            spec["count"] = check_count(int(count.replace(",", "")), "a rate's count", 1)
+            spec["period"] = to_ms(f"1{period}" if period[0].isalpha() else period, "rate")
+            if not spec["period"]:
+                raise ValueError(f"invalid rate: {self.rate!r}. The period must be longer than 0.")
+        if not spec:
+            raise ValueError(f'Limit("{self.name}") limits nothing. Give it concurrency=, rate= or both.')
+        object.__setattr__(self, "_spec", spec)
+
+
+@dataclass(frozen=True)
+class Debounce:
+    """Start one run, with the last payload, once an event has been quiet for `wait`."""
+
+    wait: Duration
+    _spec: dict[str, int] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_spec", {"wait": to_ms(self.wait, "Debounce")})
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Start one run with a list of payloads: `size` of them, or those that came in `wait`."""
+
+    size: int
+    wait: Duration
+    _spec: dict[str, int] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        spec = {"size": check_count(self.size, "a batch's size", 1), "wait": to_ms(self.wait, "Batch")}
+        object.__setattr__(self, "_spec", spec)
+
+
+class StartOptions(TypedDict, total=False):
+    start_at: Moment | None
+    delay: Duration | None
+    tags: Iterable[str] | None
+    priority: int
+    budget: Budget | None
+
+
+def budget_spec(budget: Budget | None) -> dict[str, int]:
+    if budget is not None and not isinstance(budget, Budget):
+        raise TypeError(f'budget must be a Budget, like Budget(wall="1h"), not {type(budget).__name__}.')
+    return budget._spec if budget else {}
+
+
+def start_spec(
+    run_id: str,
+    workflow: str,
+    *,
+    start_at: Moment | None = None,
+    delay: Duration | None = None,
+    tags: Iterable[str] | None = None,
+    priority: int = 0,
+    budget: Budget | None = None,
+) -> dict[str, Any]:
+    """Check a start's options, and give the beginnings of the run's record."""
+    spec: dict[str, Any] = {"id": run_id, "workflow": workflow, **budget_spec(budget)}
+    if start_at is not None and delay is not None:
+        raise ValueError("give start_at or delay, not both.")
+    if start_at is not None:
+        spec["start_at"] = moment_ms(start_at, "start_at")
+    if delay is not None:
+        spec["delay"] = to_ms(delay, "delay")
+    if tags:
+        if isinstance(tags, dict):
+            raise TypeError('tags are a list of text, like ["customer:42"], not a dict.')
+        unique = dict.fromkeys([tags] if isinstance(tags, str) else tags)
+        if len(unique) > MAX_TAGS:
+            raise LimitExceededError(
+                f"a run may have {MAX_TAGS} tags, not {len(unique):,}. Put data in its input."
+            )
+        spec["tags"] = [check_text(tag, "a tag", MAX_TAG) for tag in unique]
+    if priority:
+        if type(priority) is not int or abs(priority) > MAX_PRIORITY:
+            raise ValueError(f"priority must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
+        spec["priority"] = priority
+    return spec

@@ -1,0 +1,181 @@
+"""What callers read back: runs, their waits, journal entries and statistics."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal, TypeAlias
+
+# A run's record and a journal entry as Lua stores them.
+Record: TypeAlias = dict[str, Any]
+Entry: TypeAlias = dict[str, Any]
+
+FINAL = frozenset({"COMPLETED", "FAILED", "TIMED_OUT"})
+VOID = frozenset({"CANCELLED", "CUT"})
+
+
+class RunStatus(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    SUSPENDED = "suspended"
+    PAUSED = "paused"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+ENDED = frozenset({RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.CANCELLED})
+
+
+class EntryStatus(StrEnum):
+    RUNNING = "RUNNING"
+    COMPLETED = "COMPLETED"
+    RETRYING = "RETRYING"
+    FAILED = "FAILED"
+    SLEEPING = "SLEEPING"
+    WAITING_EVENT = "WAITING_EVENT"
+    WAITING_APPROVAL = "WAITING_APPROVAL"
+    WAITING_CHILD = "WAITING_CHILD"
+    TIMED_OUT = "TIMED_OUT"
+    CANCELLED = "CANCELLED"
+
+
+class WaitReason(StrEnum):
+    TIMER = "timer"
+    EVENT = "event"
+    CHILDREN = "children"
+    BUDGET_PAUSE = "budget-pause"
+    LIMIT = "limit"
+    CODE_ERROR = "code-error"
+    MANUAL_PAUSE = "manual-pause"
+
+
+@dataclass(frozen=True, slots=True)
+class ErrorInfo:
+    """An exception as it was recorded."""
+
+    error_type: str
+    message: str
+    traceback: str = ""
+    details: Any = None
+
+    def __str__(self) -> str:
+        return f"{self.error_type}: {self.message}" if self.message else self.error_type
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """One thing that a run is waiting for."""
+
+    name: str
+    kind: str
+    reason: WaitReason
+    label: str | None = None
+    wake_at: datetime | None = None
+    children: tuple[str, ...] = ()
+    answer_with: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RunInfo:
+    """A run as it stands. `version` is None until a worker has begun the generation."""
+
+    id: str
+    workflow: str
+    version: int | None
+    generation: int
+    status: RunStatus
+    waits: list[Wait]
+    summary: str
+    input: Any
+    output: Any
+    error: ErrorInfo | None
+    parent: str | None
+    tags: list[str]
+    passes: int
+    worker: str | None
+    created_at: datetime
+    updated_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class RunPage:
+    """Runs, newest first. Pass `cursor` back for the next page; it is None on the last."""
+
+    runs: list[RunInfo]
+    cursor: str | None
+
+    def __iter__(self) -> Iterator[RunInfo]:
+        return iter(self.runs)
+
+
+@dataclass(frozen=True, slots=True)
+class JournalEntry:
+    name: str
+    kind: str
+    status: EntryStatus
+    attempts: int
+    output: Any
+    error: ErrorInfo | None
+    wake_at: datetime | None
+    started_at: datetime
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
+class LogLine:
+    at: datetime
+    level: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """What became of a signal. `run_id` is the run that it reached, if it was delivered."""
+
+    status: Literal["delivered", "buffered", "duplicate"]
+    run_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    approved: bool
+    by: str | None
+    note: str | None
+    at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class StepInfo:
+    """The attempt that a step body is making."""
+
+    run_id: str
+    name: str
+    attempt: int
+    idempotency_key: str
+    deps: Any
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerInfo:
+    id: str
+    workflows: list[str]
+    concurrency: int
+    running: int
+    warm: int
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """A namespace in numbers. `queue_age_ms` is how long the run at the head of a queue has been ready."""
+
+    by_status: dict[RunStatus, int]
+    by_workflow: dict[str, dict[RunStatus, int]]
+    queue_depth: int
+    queue_age_ms: int
+    timers: int
+    buffered_tokens: int
+    buffered_event_names: int
+    workers: list[WorkerInfo]
+    memory_bytes: int
+    max_memory_bytes: int | None

@@ -1,0 +1,95 @@
+"""A client's connections on one event loop, each made when first needed."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from ..model.errors import StoreUnavailableError
+from ..model.settings import Settings
+from .inbox import Inbox
+from .lane import Lane
+from .link import Link
+
+# A notice can be lost with no sign of it, so those who wait look again now and then.
+_LOOK_AGAIN = 30
+
+
+class Store:
+    """`admit` brings work in, which a full Redis refuses; `steer` writes all else; `read` only reads."""
+
+    def __init__(self, settings: Settings) -> None:
+        timeout = settings.request_timeout / 1000
+        self.id = secrets.token_hex(12)
+        self.admit = Lane(Link(settings, admits=True, writes=True), timeout)
+        self.steer = Lane(Link(settings, admits=False, writes=True), timeout)
+        self.read = Lane(Link(settings, admits=False, writes=False), timeout)
+        self._inbox = Inbox(settings, [f"inbox:{self.id}"], self._on_message, self._wake_all)
+        self._waiting: dict[str, set[asyncio.Future[list[Any]]]] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._closed = False
+
+    async def until(
+        self,
+        key: str,
+        look: Callable[[], Awaitable[Any]],
+        timeout: float | None = None,
+        *,
+        pushed: bool = False,
+    ) -> Any:
+        """Give the first true value of `look`, which is called again at each notice about `key`.
+
+        `look` has Redis send that notice to `self.id`. With `pushed`, a notice that carries an outcome
+        is the value. Only the first look fails for an outage, and only later ones time out.
+        """
+        await self._inbox.listening()
+        loop = asyncio.get_running_loop()
+        deadline = None if timeout is None else loop.time() + timeout
+        first = True
+        while True:
+            notice: asyncio.Future[list[Any]] = loop.create_future()
+            notices = self._waiting.setdefault(key, set())
+            notices.add(notice)
+            try:
+                if first and (found := await look()):
+                    return found
+                if self._timer is None:
+                    self._timer = loop.call_later(_LOOK_AGAIN, self._wake_all)
+                async with asyncio.timeout_at(deadline):
+                    if not first and (found := await look()):
+                        return found
+                    first = False
+                    message = await notice
+                if pushed and len(message) > 1:
+                    return message
+            except StoreUnavailableError:
+                if first or self._closed:
+                    raise
+                await asyncio.sleep(0.1)
+            finally:
+                notices.discard(notice)
+                if not notices:
+                    self._waiting.pop(key, None)
+
+    def _on_message(self, message: list[Any]) -> None:
+        for item in message[1]:
+            for notice in self._waiting.get(item[0], ()):
+                if not notice.done():
+                    notice.set_result(item)
+
+    def _wake_all(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+        self._on_message([0, [[key] for key in self._waiting]])
+
+    async def close(self) -> None:
+        self._closed = True
+        for notices in self._waiting.values():
+            for notice in notices:
+                if not notice.done():
+                    notice.set_exception(StoreUnavailableError("the engine was closed during this wait."))
+                    notice.exception()  # its owner may be failing in a look instead, and never see it
+        self._wake_all()
+        for part in (self._inbox, self.admit, self.steer, self.read):
+            await part.close()

@@ -1,0 +1,129 @@
+"""Group commit: what is submitted while one batch is in flight goes out as the next."""
+
+import asyncio
+import contextvars
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from pydantic_core import to_json
+
+from ..model.errors import RDurableError, StoreUnavailableError
+from .link import Link, unwrap
+
+# These keep a script to a few milliseconds. A single larger operation still goes, alone or last.
+MAX_OPS = 100
+MAX_BYTES = 32 * 1024
+
+
+class Operation(Protocol):
+    deadline: float | None
+
+    def build(self) -> bytes | None:
+        """Give the operation as JSON at the moment it is sent, or None to send nothing."""
+
+    def done(self, value: Any, error: RDurableError | None) -> None: ...
+
+
+class _Call:
+    __slots__ = ("deadline", "future", "text")
+
+    def __init__(self, text: bytes, deadline: float | None) -> None:
+        self.text = text
+        self.deadline = deadline
+        self.future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+
+    def build(self) -> bytes | None:
+        return None if self.future.done() else self.text
+
+    def done(self, value: Any, error: RDurableError | None) -> None:
+        if self.future.done():
+            return
+        if error:
+            self.future.set_exception(type(error)(*error.args))  # a batch's callers share no traceback
+        else:
+            self.future.set_result(value)
+
+
+class Lane:
+    """Sends operations over one link, in order. With no `timeout` it waits out any outage."""
+
+    def __init__(
+        self, link: Link, timeout: float | None, on_timer: Callable[[float], None] | None = None
+    ) -> None:
+        self._link = link
+        self._timeout = timeout
+        self._on_timer = on_timer
+        self._queue: deque[Operation] = deque()
+        self._idle: asyncio.Future[None] | None = None
+        self._task: asyncio.Task[None] | None = None
+
+    def call(self, *op: Any) -> asyncio.Future[Any]:
+        """Give a future of the operation's value. Write False, not None, for an absent argument."""
+        call = _Call(to_json(op), self._timeout and time.monotonic() + self._timeout)
+        self.put(call)
+        return call.future
+
+    def put(self, operation: Operation) -> None:
+        self._queue.append(operation)
+        if self._task is None:
+            self._task = asyncio.create_task(self._run(), name="rdurable lane", context=contextvars.Context())
+        elif self._idle and not self._idle.done():
+            self._idle.set_result(None)
+
+    async def _run(self) -> None:
+        batch: list[Operation] = []
+        try:
+            while True:
+                if not self._queue:
+                    self._idle = asyncio.get_running_loop().create_future()
+                    await self._idle
+                batch, texts, size = [], [], 0
+                while self._queue and len(batch) < MAX_OPS and size < MAX_BYTES:
+                    operation = self._queue.popleft()
+                    if text := operation.build():
+                        batch.append(operation)
+                        texts.append(text)
+                        size += len(text)
+                if batch:
+                    await self._send(batch, texts)
+                    batch = []
+        finally:
+            self._task = None
+            self._fail(
+                [*batch, *self._queue], StoreUnavailableError("the engine was closed before Redis answered.")
+            )
+            self._queue.clear()
+            await self._link.close()
+
+    async def _send(self, batch: list[Operation], texts: list[bytes]) -> None:
+        try:
+            # By the newest caller's deadline, so that none fails early.
+            delay, results = await self._link.send(texts, batch[-1].deadline)
+        except RDurableError as error:
+            self._fail(batch, error)
+            if isinstance(error, StoreUnavailableError):
+                now = time.monotonic() + 0.6
+                while self._queue and (self._queue[0].deadline or now) < now:
+                    self._queue.popleft().done(None, error)
+            return
+        if delay is not False and self._on_timer:
+            self._on_timer(self._link.sent_at + delay / 1000)
+        for operation, result in zip(batch, results, strict=True):
+            try:
+                value = unwrap(result)
+            except RDurableError as error:
+                operation.done(None, error)
+            else:
+                operation.done(value, None)
+
+    @staticmethod
+    def _fail(operations: list[Operation], error: RDurableError) -> None:
+        for operation in operations:
+            operation.done(None, error)
+
+    async def close(self) -> None:
+        if task := self._task:
+            task.cancel()
+            await asyncio.wait([task])

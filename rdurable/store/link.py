@@ -1,0 +1,166 @@
+"""Gets one batch to Redis and its reply back, through reconnects and failovers."""
+
+import asyncio
+import logging
+import random
+import time
+from typing import Any
+
+import hiredis
+import redis
+from pydantic_core import from_json, to_json
+
+from ..model import errors
+from ..model.settings import Settings, redact
+from .connect import connect, connect_async
+from .script import Sender, script
+
+log = logging.getLogger("rdurable.store")
+
+FAULTS = (redis.RedisError, OSError)  # TimeoutError is an OSError
+
+
+def unavailable(settings: Settings, problem: BaseException | None) -> errors.StoreUnavailableError:
+    cause = str(problem or "").rstrip(".") or "no answer in time"
+    fix = "the login and its ACL rules" if _denied(problem) else "that it is running and the URL is right"
+    return errors.StoreUnavailableError(f"cannot use Redis at {redact(settings.url)}: {cause}. Check {fix}.")
+
+
+def patience(settings: Settings) -> float:
+    """Seconds of silence after which a connection is replaced; a request has time for three."""
+    return settings.request_timeout / 3000
+
+
+def pause(failures: int) -> float:
+    """Seconds to wait before another try. The first is at once, as idle connections get closed."""
+    return random.uniform(0.5, 1) * min(0.5, 0.01 * 2 ** min(failures, 10)) if failures else 0
+
+
+def unwrap(result: list[Any]) -> Any:
+    """Give an operation's value, or raise the error that Lua refused it with."""
+    if len(result) == 1:
+        return result[0]
+    raise getattr(errors, result[0])(result[1])
+
+
+def _denied(problem: BaseException | None) -> bool:
+    return isinstance(problem, redis.AuthenticationError | redis.exceptions.NoPermissionError)
+
+
+def _raise_if_final(problem: BaseException, settings: Settings) -> None:
+    text = str(problem)
+    if text.startswith("RDFORMAT"):
+        _, found, known = text.split()[:3]
+        raise errors.StoreFormatError(
+            f"namespace {settings.namespace!r} holds format {found}, and this release reads up to {known}. "
+            "Upgrade rdurable. Nothing was changed."
+        ) from None
+    if isinstance(problem, redis.ResponseError) and "user_script" in text:
+        # It failed partway, so running it again could apply a write twice.
+        raise errors.RDurableError(f"Redis could not run rdurable's script: {text}") from None
+
+
+class Link:
+    """A connection with one batch in flight. Resending is safe, since Redis keeps the last reply."""
+
+    def __init__(self, settings: Settings, *, admits: bool, writes: bool, worker: str | None = None) -> None:
+        self._settings = settings
+        self._admits = admits
+        self._replicas = settings.wait_for_replicas if writes else 0
+        self._sender = Sender(settings, writes, worker)
+        self._connection: Any = None
+        self.sent_at = 0.0
+        self.problem: BaseException | None = None  # why the last try failed
+
+    async def send(self, ops: list[bytes], deadline: float | None) -> list[Any]:
+        """Try until `deadline` on the monotonic clock, or for ever. Gives the script's decoded reply."""
+        frame = self._sender.frame(ops)
+        failures = 0
+        while True:
+            limit = patience(self._settings)
+            try:
+                async with asyncio.timeout(min(limit, deadline - time.monotonic()) if deadline else limit):
+                    reply = await self._try(frame, failures > 0)
+                if failures > 1 and not deadline:
+                    log.warning("Redis is back")
+                return reply
+            except FAULTS as problem:
+                _raise_if_final(problem, self._settings)
+                self.problem = problem
+                await self.close()
+                wait = pause(failures)
+                if deadline and (_denied(problem) or time.monotonic() + wait + 0.01 >= deadline):
+                    raise unavailable(self._settings, problem) from None
+                failures += 1
+                if not deadline and failures % 100 == 2:
+                    log.warning("%s Trying again.", unavailable(self._settings, problem))
+                await asyncio.sleep(wait)
+
+    async def _try(self, frame: tuple[Any, ...], resent: bool) -> list[Any]:
+        if self._connection is None:
+            self._connection = await connect_async(self._settings.url, frame[1], patience(self._settings))
+        try:
+            reply = await self._run(self._admits, frame)
+        except redis.exceptions.OutOfMemoryError:
+            # An earlier try may have been the one that filled it. An empty batch finds its reply.
+            reply = await self._run(False, (*frame[:-1], b"[]")) if resent else [False, []]
+            if not reply[1]:
+                raise errors.StoreFullError(
+                    "Redis is out of memory and takes no new work. Runs in flight go on. Raise maxmemory, "
+                    "delete ended runs or shorten their retention, then send this again."
+                ) from None
+        if self._replicas:
+            copies = await self._command("WAIT", self._replicas, max(1, int(patience(self._settings) * 800)))
+            if copies < self._replicas:
+                raise redis.RedisError(
+                    f"{copies} of {self._replicas} replicas have the write (wait_for_replicas)"
+                )
+        return reply
+
+    async def _run(self, admits: bool, frame: tuple[Any, ...]) -> list[Any]:
+        self.sent_at = time.monotonic()
+        try:
+            text = await self._command("EVALSHA", script(admits).sha, *frame)
+        except redis.exceptions.NoScriptError:
+            await self._command("SCRIPT", "LOAD", script(admits).source)
+            text = await self._command("EVALSHA", script(admits).sha, *frame)
+        reply: list[Any] = from_json(text)
+        return reply
+
+    async def _command(self, *args: Any) -> Any:
+        await self._connection.send_packed_command(hiredis.pack_command(args), False)
+        return await self._connection.read_response()
+
+    async def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            await connection.disconnect(nowait=True)
+
+
+class BlockingLink:
+    """One try of one operation from a thread, for operations that are safe to repeat."""
+
+    def __init__(self, settings: Settings, timeout: float, worker: str) -> None:
+        self._settings = settings
+        self._timeout = timeout
+        self._sender = Sender(settings, False, worker)
+        self._connection: Any = None
+
+    def call(self, *op: Any) -> tuple[Any, Any]:
+        """Give the delay until the next timer, and the operation's value."""
+        try:
+            if self._connection is None:
+                self._connection = connect(self._settings.url, self._sender.meta, self._timeout)
+                self._connection.send_command("SCRIPT", "LOAD", script(False).source)
+                self._connection.read_response()
+            self._connection.send_command("EVALSHA", script(False).sha, *self._sender.frame([to_json(op)]))
+            delay, (result,) = from_json(self._connection.read_response())
+        except FAULTS as problem:
+            self.close()
+            raise unavailable(self._settings, problem) from None
+        return delay, unwrap(result)
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.disconnect()

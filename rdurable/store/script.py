@@ -1,0 +1,60 @@
+"""Joins the files of lua/ into the one script, and frames a batch for it."""
+
+import secrets
+from functools import cache
+from hashlib import sha1
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from pydantic_core import to_json
+
+from ..model.options import present
+from ..model.settings import Settings
+
+
+class Script(NamedTuple):
+    source: bytes
+    sha: str
+
+
+@cache
+def script(admits: bool) -> Script:
+    """The script for batches that bring work in, which a full Redis refuses, or for all others."""
+    package = Path(__file__).parents[1]
+    root = package / "lua" if (package / "lua").is_dir() else package.parent / "lua"
+    parts = [b"#!lua" if admits else b"#!lua flags=allow-oom", (root / "prelude.lua").read_bytes()]
+    for path in [*sorted(root.glob("lib/*.lua")), *sorted(root.glob("ops/*.lua"))]:
+        parts += [b"do", path.read_bytes(), b"end"]
+    source = b"\n".join([*parts, (root / "main.lua").read_bytes()])
+    return Script(source, sha1(source, usedforsecurity=False).hexdigest())
+
+
+def prefix(namespace: str) -> str:
+    """What all of a namespace's keys and channels start with."""
+    return f"rd:{{{quote(namespace, safe='')}}}:"
+
+
+class Sender:
+    """Numbers the batches of one sender. One that only reads has no id, and Redis keeps no reply for it."""
+
+    def __init__(self, settings: Settings, writes: bool, worker: str | None = None) -> None:
+        self.meta = prefix(settings.namespace) + "meta"
+        self._id = secrets.token_hex(12) if writes else ""
+        self._number = 0
+        self._config = to_json(
+            present(
+                worker=worker,
+                retention=settings.retention,
+                dedupe=settings.dedupe_window,
+                event_ttl=settings.event_buffer_ttl,
+                max_crashes=settings.max_crashes,
+                remember=max(600_000, 2 * settings.request_timeout),
+            )
+        )
+
+    def frame(self, ops: list[bytes]) -> tuple[Any, ...]:
+        """The arguments of EVALSHA that follow the script's digest."""
+        self._number += 1
+        batch = b"[" + b",".join(ops) + b"]"
+        return 2, self.meta, self.meta + ":absent", self._id, self._number, self._config, batch
