@@ -1,0 +1,149 @@
+"""Child runs, and `map` over children or steps."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from hashlib import blake2b
+from typing import Any, Generic, TypeVar, Unpack
+
+from ..model.durations import Duration
+from ..model.errors import ChildError, MapError, StepError
+from ..model.limits import MAX_ID, check_text
+from ..model.options import StartOptions, start_spec
+from . import waits
+from .definitions import Workflow, encode_input, name_of
+from .execution import CUT, Execution
+
+Out = TypeVar("Out")
+_ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "~": "%7E"})
+
+
+def _derived_id(run: Execution, name: str) -> str:
+    """`<parent>/<name>`, with a suffix where a later generation or a retry uses the name again."""
+    generation, redo = run.record["generation"], run.journal.get(name, {}).get("redo", 0)
+    suffix = f"~{generation}.{redo}" if redo else f"~{generation}" if generation > 1 else ""
+    run_id = f"{run.record['id']}/{name.translate(_ESCAPES)}{suffix}"
+    if len(run_id) > MAX_ID:
+        return f"{run_id[:100]}~{blake2b(run_id.encode(), digest_size=16).hexdigest()}"
+    return run_id
+
+
+def _start_args(
+    run: Execution,
+    name: str,
+    workflow: Workflow[Any, Any] | str,
+    input: Any,
+    run_id: str | None,
+    options: StartOptions,
+) -> dict[str, Any]:
+    run_id = _derived_id(run, name) if run_id is None else check_text(run_id, "run_id", MAX_ID)
+    return {
+        "run": start_spec(run_id, name_of(workflow), **options),
+        "input": encode_input(workflow, input, run.settings.max_payload_bytes),
+    }
+
+
+def _result_type(workflow: Workflow[Any, Any] | str, type: Any) -> Any:
+    return workflow._output_type if type is None and isinstance(workflow, Workflow) else type
+
+
+def child(
+    run: Execution,
+    name: str,
+    workflow: Workflow[Any, Any] | str,
+    input: Any,
+    group: dict[str, Any],
+    /,
+    *,
+    run_id: str | None = None,
+    timeout: Duration | None = None,
+    default: Any = waits.NO_DEFAULT,
+    type: Any = None,
+    label: str | None = None,
+    **options: Unpack[StartOptions],
+) -> Coroutine[Any, Any, Any]:
+    args = _start_args(run, name, workflow, input, run_id, options)
+    entry = {"about": args["run"]["id"], "own": True, **group, **waits.wait_fields(args, timeout, label)}
+    return waits.value(
+        run, waits.request(name, "child", args, **entry), _result_type(workflow, type), default
+    )
+
+
+class ChildHandle(Generic[Out]):
+    """A child that has started."""
+
+    def __init__(self, run: Execution, id: str, name: str, type: Any) -> None:
+        self.id = id
+        self._run, self._name, self._type = run, name, type
+
+    def result(self, **options: Unpack[waits.WaitOptions]) -> Coroutine[Any, Any, Out]:
+        """Wait for the child's result, or raise ChildError. Giving up this wait leaves the child running."""
+        options["type"] = options.get("type") or self._type
+        return self._result(
+            waits.ask(self._run, "child", f"result:{self._name}", {}, {"about": self.id}, **options)
+        )
+
+    async def _result(self, wait: Coroutine[Any, Any, Out]) -> Out:
+        try:
+            return await wait
+        except ChildError as error:
+            error.__dict__[CUT] = self._run.names[self._name]  # a retry must start the child again
+            raise
+
+
+def start(
+    run: Execution,
+    name: str,
+    workflow: Workflow[Any, Any] | str,
+    input: Any,
+    run_id: str | None,
+    detached: bool,
+    options: StartOptions,
+) -> Coroutine[Any, Any, ChildHandle[Any]]:
+    args = _start_args(run, name, workflow, input, run_id, options)
+    args["run"] |= {"kept": True, "detached": True} if detached else {"kept": True}
+    call = waits.request(name, "start", args, about=args["run"]["id"])
+
+    async def started() -> ChildHandle[Any]:
+        return ChildHandle(run, await waits.value(run, call), name, _result_type(workflow, None))
+
+    return started()
+
+
+class _Enough(Exception):
+    pass
+
+
+async def fan_out(
+    run: Execution,
+    name: str,
+    one: Callable[[str, Any], Coroutine[Any, Any, Any]],
+    inputs: list[Any],
+    concurrency: int | None,
+    fail_fast: bool,
+) -> list[Any]:
+    results: list[Any] = [None] * len(inputs)
+    failures: dict[int, Exception] = {}
+    todo = iter(enumerate(inputs))
+
+    async def work() -> None:
+        for index, item in todo:
+            try:
+                results[index] = await one(run.reserve(f"{name}[{index}]"), item)
+            except (StepError, ChildError, TimeoutError) as error:
+                failures[index] = error
+                if fail_fast:
+                    raise _Enough from None
+
+    tasks = [run.loop.create_task(work()) for _ in range(min(concurrency or len(inputs), len(inputs)))]
+    try:
+        await asyncio.gather(*tasks)
+    except _Enough:
+        pass
+    finally:
+        for task in tasks:
+            task.cancel()
+    if failures:
+        failed = MapError(dict(sorted(failures.items())), results)
+        failed.__dict__[CUT] = min(failure.__dict__[CUT] for failure in failures.values())
+        raise failed
+    return results

@@ -1,0 +1,356 @@
+"""`ctx`: what workflow code can ask of the engine."""
+
+import logging
+import uuid
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from datetime import datetime
+from functools import cached_property
+from random import Random
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, TypeVarTuple, Unpack, overload
+
+from ..model import codec
+from ..model.durations import Duration, Moment, moment_ms, parse_duration, to_datetime, to_ms
+from ..model.hooks import hide
+from ..model.limits import MAX_ID, MAX_NAME, check_text
+from ..model.options import StartOptions, check_count, present
+from ..model.records import FINAL, Approval, Delivery
+from . import children, waits
+from .children import ChildHandle
+from .definitions import Workflow, encode_input, name_of
+from .entities import EntityRef
+from .execution import Call, Execution
+from .logs import RunLog
+from .rollback import Undos
+from .steps import Step, StepOptions, perform, stem
+from .waits import NO_DEFAULT, WaitOptions, Webhook
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    # Without `type=` or `default=`, a wait's result is Any.
+    T = typing_extensions.TypeVar("T", default=Any)
+    D = typing_extensions.TypeVar("D", default=NoReturn)
+    Form: TypeAlias = typing_extensions.TypeForm[T] | None
+
+In = TypeVar("In")
+R = TypeVar("R")
+Args = TypeVarTuple("Args")
+Later: TypeAlias = Coroutine[Any, Any, R]
+
+
+class ChildOptions(StartOptions, WaitOptions, total=False):
+    run_id: str | None
+
+
+class Context:
+    """A method that touches the journal takes its name when called, and gives a coroutine."""
+
+    def __init__(self, run: Execution) -> None:
+        self._run = run
+        self.run_id: str = run.record["id"]
+        self.generation: int = run.record["generation"]
+        self.workflow: str = run.workflow.name
+
+    @property
+    def is_replaying(self) -> bool:
+        """True while the code is going over ground that an earlier pass covered."""
+        return self._run.replaying
+
+    @property
+    def scheduled_at(self) -> datetime | None:
+        """The tick that started this run, if a schedule did."""
+        tick = self._run.record.get("scheduled")
+        return None if tick is None else to_datetime(tick)
+
+    @cached_property
+    def log(self) -> logging.LoggerAdapter[logging.Logger]:
+        """A logger that is silent during replay, and whose lines are kept with the run."""
+        return RunLog(self._run)
+
+    # fmt: off
+    @overload
+    def step(self, fn: Callable[[*Args], object], /, *args: *Args, type: "Form[T]", **options: Unpack[StepOptions]) -> "Later[T]": ...  # noqa: E501
+    @overload
+    def step(self, fn: Callable[[*Args], Awaitable[R]], /, *args: *Args, **options: Unpack[StepOptions]) -> Later[R]: ...  # noqa: E501
+    @overload
+    def step(self, fn: Callable[[*Args], R], /, *args: *Args, **options: Unpack[StepOptions]) -> Later[R]: ...
+    @overload
+    def step(self, step: str, fn: Callable[[*Args], object], /, *args: *Args, type: "Form[T]", **options: Unpack[StepOptions]) -> "Later[T]": ...  # noqa: E501
+    @overload
+    def step(self, step: str, fn: Callable[[*Args], Awaitable[R]], /, *args: *Args, **options: Unpack[StepOptions]) -> Later[R]: ...  # noqa: E501
+    @overload
+    def step(self, step: str, fn: Callable[[*Args], R], /, *args: *Args, **options: Unpack[StepOptions]) -> Later[R]: ...  # noqa: E501
+    # fmt: on
+    def step(self, /, *args: Any, **options: Any) -> Any:  # type: ignore[misc]
+        """Run a function and record its result: `step(fn, *args)` or `step(name, fn, *args)`."""
+        name = options.pop("name", None)
+        if args and isinstance(args[0], str):
+            name, args = args[0], args[1:]
+        fn: Any = args[0] if args else None
+        step = Step(self._run, fn, args[1:], **options)
+        return perform(self._run, self._run.take_name(stem(step.fn), name), step)
+
+    def sleep(
+        self, duration: Duration | int, *, label: str | None = None, name: str | None = None
+    ) -> Later[None]:
+        """Sleep durably. A bare `int` is milliseconds."""
+        return waits.ask(
+            self._run, "sleep", "sleep", {"delay": parse_duration(duration)}, {}, label=label, name=name
+        )
+
+    def sleep_until(
+        self, moment: Moment, *, label: str | None = None, name: str | None = None
+    ) -> Later[None]:
+        """Sleep durably until an aware datetime or epoch milliseconds."""
+        entry = {"wake": moment_ms(moment, "sleep_until")}
+        return waits.ask(self._run, "sleep", "sleep", {}, entry, label=label, name=name)
+
+    def wait_for_signal(
+        self,
+        token: str,
+        *,
+        timeout: Duration | None = None,
+        default: "D" = NO_DEFAULT,
+        type: "Form[T]" = None,
+        label: str | None = None,
+        name: str | None = None,
+    ) -> "Later[T | D]":
+        """Take the oldest buffered signal for the token, or wait for one."""
+        options = WaitOptions(timeout=timeout, default=default, type=type, label=label, name=name)
+        return waits.for_signal(self._run, token, options)
+
+    def wait_for_event(
+        self,
+        event: str,
+        match: Mapping[str, Any] | None = None,
+        *,
+        timeout: Duration | None = None,
+        default: "D" = NO_DEFAULT,
+        type: "Form[T]" = None,
+        label: str | None = None,
+        name: str | None = None,
+    ) -> "Later[T | D]":
+        """Take the oldest buffered event whose payload has the fields of `match`, or wait for one."""
+        options = WaitOptions(timeout=timeout, default=default, type=type, label=label, name=name)
+        return waits.for_event(self._run, event, match, options)
+
+    def on_update(
+        self,
+        update: str,
+        *,
+        timeout: Duration | None = None,
+        default: "D" = NO_DEFAULT,
+        type: "Form[T]" = None,
+        label: str | None = None,
+        name: str | None = None,
+    ) -> "Later[T | D]":
+        """Wait for an accepted update to this run. Without `type`, the validator's annotation is used."""
+        update = check_text(update, "an update's name", MAX_NAME)
+        if type is None and (validator := self._run.workflow._updates.get(update)):
+            type = codec.parameter_type(validator, 0)
+        options = WaitOptions(timeout=timeout, default=default, type=type, label=label, name=name)
+        return waits.ask(self._run, "update", f"update:{update}", {}, {"about": update}, **options)
+
+    def wait_for_approval(
+        self,
+        name: str,
+        message: str | None = None,
+        *,
+        notify: Callable[[str], object] | None = None,
+        timeout: Duration | None = "7d",
+        default: "D" = NO_DEFAULT,
+        type: Any = None,
+        label: str | None = None,
+    ) -> "Later[Approval | D]":
+        """Wait for a person's decision. `notify` is a step that is given the link to the approval page."""
+        args: dict[str, Any] = {}
+        entry = waits.wait_fields(args, timeout, label)
+        if message:
+            entry["message"] = check_text(message, "an approval's message", 20 * MAX_ID)
+        call = waits.request(self._run.take_name("approval", name), "approval", args, **entry)
+        return waits.approval(self._run, call, notify, type, default)
+
+    def webhook(self, *, name: str | None = None) -> Later[Webhook]:
+        """Mint an unguessable token and URL, whose posts `await hook.wait()` takes."""
+        return waits.webhook(self._run, self._run.take_name("webhook", name))
+
+    def signal(
+        self,
+        token: str,
+        payload: Any = None,
+        *,
+        id: str | None = None,
+        ttl: Duration | None = None,
+        name: str | None = None,
+    ) -> Later[Delivery]:
+        """Send a signal, exactly once."""
+        token = check_text(token, "a token", MAX_ID)
+        args = present(
+            token=token,
+            payload=self._encode(payload, "a signal's payload"),
+            id=None if id is None else check_text(id, "id", MAX_ID),
+            ttl=None if ttl in (None, "forever") else to_ms(ttl, "ttl"),
+        )
+        return _delivery(
+            self._run, waits.request(self._run.take_name(f"send:{hide(token)}", name), "send", args)
+        )
+
+    def publish_event(
+        self,
+        event: str,
+        payload: Any = None,
+        *,
+        id: str | None = None,
+        buffer: bool = True,
+        name: str | None = None,
+    ) -> Later[None]:
+        """Publish an event, exactly once."""
+        event, text = (
+            check_text(event, "an event's name", MAX_ID),
+            self._encode(payload, "an event's payload"),
+        )
+        id = None if id is None else check_text(id, "id", MAX_ID)
+        args = present(payload=text, fields=codec.fields(text), id=id, buffer=bool(buffer))
+        return waits.ask(self._run, "publish", f"publish:{event}", args, {"about": event}, name=name)
+
+    def set_event(self, key: str, value: Any, *, name: str | None = None) -> Later[None]:
+        """Publish the latest value under a key, for `engine.get_event`."""
+        key = check_text(key, "a key", MAX_NAME)
+        args = {"value": self._encode(value, f"the value of {key}")}
+        return waits.ask(self._run, "value", f"set:{key}", args, {"about": key}, name=name)
+
+    @overload
+    def child(
+        self, workflow: Workflow[In, R], input: In = ..., **options: Unpack[ChildOptions]
+    ) -> Later[R]: ...
+    @overload
+    def child(self, workflow: str, input: Any = None, **options: Unpack[ChildOptions]) -> Later[Any]: ...
+    def child(self, workflow: Any, input: Any = None, *, name: str | None = None, **options: Any) -> Any:
+        """Start a child run and give its result. Cancelling this call cancels the child."""
+        name = self._run.take_name(f"child:{name_of(workflow)}", name)
+        return children.child(self._run, name, workflow, input, {}, **options)
+
+    def start_child(
+        self,
+        workflow: "Workflow[In, T] | str",
+        input: In | None = None,
+        *,
+        run_id: str | None = None,
+        detached: bool = False,
+        name: str | None = None,
+        **options: Unpack[StartOptions],
+    ) -> "Later[ChildHandle[T]]":
+        """Start a child and give its handle. Unless detached, it is cancelled when this run fails or is."""
+        name = self._run.take_name(f"start:{name_of(workflow)}", name)
+        return children.start(self._run, name, workflow, input, run_id, detached, options)
+
+    def map(
+        self,
+        target: "Workflow[In, T] | Callable[[In], Awaitable[T] | T] | str",
+        inputs: Iterable[In],
+        *,
+        concurrency: int | None = None,
+        fail_fast: bool = False,
+        name: str | None = None,
+        **options: Any,
+    ) -> "Later[list[T]]":
+        """Run a child per input, or a step if `target` is a function, and give the results in order."""
+        run = self._run
+        if isinstance(inputs, set | frozenset):
+            raise TypeError(
+                "a set has no fixed order, so a replay could mix up the results. Pass sorted(...)."
+            )
+        if concurrency is not None:
+            check_count(concurrency, "concurrency", 1)
+        name = run.take_name(f"map:{stem(target) if callable(target) else name_of(target)}", name)
+        # With no window to refill, a parked run need not wake until the last child ends.
+        group = {} if concurrency else present(group=name, fail_fast=fail_fast or None)
+
+        def one(item_name: str, item: Any) -> Later[Any]:
+            if callable(target):
+                return perform(run, item_name, Step(run, target, (item,), **options))
+            return children.child(run, item_name, target, item, group, **options)
+
+        return children.fan_out(run, name, one, list(inputs), concurrency, fail_fast)
+
+    def entity(self, cls: "type[T] | str", key: str) -> "EntityRef[T]":
+        """Refer to an entity. Its operations are journaled."""
+        return EntityRef(self._run, cls, key)
+
+    async def continue_as_new(self, input: Any = None) -> NoReturn:
+        """End this generation and begin the next with an empty journal. It never returns."""
+        run = self._run
+        run.check_caller()
+        run.continuing = encode_input(run.workflow, input, run.settings.max_payload_bytes)
+        try:
+            while True:
+                await run.never()
+        finally:
+            run.continuing = None
+
+    def on_rollback(
+        self,
+        fn: Callable[[*Args], object],
+        /,
+        *args: *Args,
+        step: str | None = None,
+        **options: Unpack[StepOptions],
+    ) -> None:
+        """Note an undo. `step` names the step that it undoes, if that is not the one that last completed."""
+        run = self._run
+        name = options.pop("name", None)
+        options.setdefault("retries", run.settings.max_retries)
+        undo = Step(run, fn, args, **options)
+        run.undos = run.undos or Undos(run)
+        run.undos.note(run.take_name(f"undo:{stem(fn)}", name), undo, step)
+
+    async def rollback(self) -> None:
+        """Run the undos noted so far, latest first. If any fails, raise its StepError after the rest."""
+        self._run.check_caller()
+        if self._run.undos and (failures := await self._run.undos.run_all()):
+            raise failures[0]
+
+    def patched(self, id: str) -> Later[bool]:
+        """Give False in a run that had passed this point under older code, and otherwise True."""
+        id = check_text(id, "a patch's id", MAX_NAME)
+        return self._patched(id, self._run.take_name(f"patch:{id}"))
+
+    async def _patched(self, id: str, name: str) -> bool:
+        run = self._run
+        if id in self._patches:
+            return self._patches[id]
+        recorded = run.journal.get(name, {}).get("status") in FINAL
+        patched = self._patches[id] = recorded or not run.replaying
+        if patched:
+            await waits.value(run, waits.request(name, "patch", {}))
+        return patched
+
+    @cached_property
+    def _patches(self) -> dict[str, bool]:
+        return {}
+
+    def now(self) -> datetime:
+        """The time of the latest outcome that the code has been given."""
+        self._run.check_caller()
+        return to_datetime(self._run.now)
+
+    def random(self) -> float:
+        """A number from 0 up to 1, the same on replay. It is no secret."""
+        self._run.check_caller()
+        return self._random.random()
+
+    def uuid4(self) -> uuid.UUID:
+        """A random UUID, the same on replay. It is no secret."""
+        self._run.check_caller()
+        return uuid.UUID(int=self._random.getrandbits(128), version=4)
+
+    @cached_property
+    def _random(self) -> Random:
+        return Random(f"{self._run.record['stamp']}|{self.generation}|{self.run_id}")
+
+    def _encode(self, value: Any, what: str) -> str:
+        return codec.encode(value, what, self._run.settings.max_payload_bytes)
+
+
+async def _delivery(run: Execution, call: Call) -> Delivery:
+    return Delivery(*await waits.value(run, call))

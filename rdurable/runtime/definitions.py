@@ -1,0 +1,159 @@
+"""The `workflow` decorator and what it makes."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypedDict, TypeVar, Unpack, overload
+
+from ..model import codec
+from ..model.durations import Duration, expiry_ms
+from ..model.limits import MAX_ID, MAX_NAME, check_text
+from ..model.options import Batch, Budget, Debounce, budget_spec, check_count, present
+
+if TYPE_CHECKING:
+    from .context import Context
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+
+class WorkflowOptions(TypedDict, total=False):
+    name: str | None
+    version: int
+    queue: str
+    budget: Budget | None
+    retention: Duration | None
+    on_error: Literal["fail", "pause"]
+    on_event: Iterable[str]
+    event_batch: Debounce | Batch | None
+    updates: Mapping[str, Callable[[Any], object] | None] | None
+
+
+class Workflow(Generic[In, Out]):
+    """A workflow's code and options. It is bound to no engine."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Awaitable[Out]],
+        *,
+        name: str | None = None,
+        version: int = 1,
+        queue: str = "default",
+        budget: Budget | None = None,
+        retention: Duration | None = None,
+        on_error: Literal["fail", "pause"] = "fail",
+        on_event: Iterable[str] = (),
+        event_batch: Debounce | Batch | None = None,
+        updates: Mapping[str, Callable[[Any], object] | None] | None = None,
+    ) -> None:
+        if isinstance(fn, str):
+            raise TypeError(f'give a workflow its name by keyword: @rdurable.workflow(name="{fn}").')
+        if not inspect.iscoroutinefunction(fn):
+            raise TypeError(f"a workflow must be an `async def`, and {getattr(fn, '__name__', fn)} is not.")
+        self.name = check_text(fn.__name__ if name is None else name, "a workflow's name", MAX_NAME)
+        self.version = check_count(version, "version", 1)
+        self.queue = check_text(queue, "a queue's name", MAX_NAME)
+        self.__doc__ = fn.__doc__
+        self._fn = fn
+        self._takes_input, self._input_is_optional = _parameters(fn)
+        if on_error not in ("fail", "pause"):
+            raise ValueError(f'on_error must be "fail" or "pause", not {on_error!r}.')
+        self._pauses = on_error == "pause"
+        self._updates = dict(updates or {})
+        for update, validator in self._updates.items():
+            check_text(update, "an update's name", MAX_NAME)
+            if validator is not None and not callable(validator):
+                raise TypeError(f"the validator of update {update!r} must be a function or None.")
+        events = [on_event] if isinstance(on_event, str) else on_event
+        events = sorted({check_text(event, "an event's name", MAX_ID) for event in events})
+        if event_batch is not None and not (events and isinstance(event_batch, Debounce | Batch)):
+            raise ValueError("event_batch must be a Debounce or a Batch, and needs on_event too.")
+        # What a worker stores in Redis, so that those who send need no code.
+        self._definition = present(
+            version=version,
+            queue=queue,
+            on_event=events or None,
+            window=event_batch and event_batch._spec,
+            budget=budget_spec(budget) or None,
+            retention=None if retention is None else stored_expiry(expiry_ms(retention, "retention")),
+        )
+
+    # Resolved late, since an annotation may name a class that is defined further down.
+    @cached_property
+    def _input_type(self) -> Any:
+        return codec.parameter_type(self._fn, 1)
+
+    @cached_property
+    def _output_type(self) -> Any:
+        return codec.return_type(self._fn)
+
+    def _arguments(self, text: str) -> tuple[Any, ...]:
+        if not self._takes_input or (text == "null" and self._input_is_optional):
+            return ()
+        return (codec.decode(text, self._input_type),)
+
+    def __repr__(self) -> str:
+        return f"<Workflow {self.name} v{self.version}>"
+
+
+def stored_expiry(ms: int | None) -> int | Literal[False]:
+    return False if ms is None else ms
+
+
+def _parameters(fn: Callable[..., Any]) -> tuple[bool, bool]:
+    signature = inspect.signature(fn)
+
+    def accepts(count: int) -> bool:
+        try:
+            signature.bind(*[None] * count)
+        except TypeError:
+            return False
+        return True
+
+    if not accepts(1) and not accepts(2):
+        raise TypeError(
+            f"workflow {fn.__name__} must take (ctx) or (ctx, input). "
+            "For several values, take one model or dict."
+        )
+    return accepts(2), accepts(1)
+
+
+def name_of(workflow: "Workflow[Any, Any] | str") -> str:
+    if isinstance(workflow, Workflow):
+        return workflow.name
+    if callable(workflow):
+        raise TypeError(
+            f"{getattr(workflow, '__name__', workflow)} is not a workflow. Mark it with @rdurable.workflow."
+        )
+    return check_text(workflow, "a workflow's name", MAX_NAME)
+
+
+def encode_input(workflow: "Workflow[Any, Any] | str", value: Any, max_bytes: int) -> str:
+    """Give a run's input as JSON, having checked it against the workflow's annotation if there is code."""
+    if not isinstance(workflow, Workflow):
+        return codec.encode(value, f"the input of {workflow}", max_bytes)
+    text = codec.encode(value, f"the input of {workflow.name}", max_bytes, workflow._input_type)
+    workflow._arguments(text)
+    return text
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, fn: "Callable[[Context, In], Awaitable[Out]]", /) -> Workflow[In, Out]: ...
+    @overload
+    def __call__(self, fn: "Callable[[Context], Awaitable[Out]]", /) -> Workflow[None, Out]: ...
+
+
+@overload
+def workflow(
+    fn: "Callable[[Context, In], Awaitable[Out]]", /, **options: Unpack[WorkflowOptions]
+) -> Workflow[In, Out]: ...
+@overload
+def workflow(
+    fn: "Callable[[Context], Awaitable[Out]]", /, **options: Unpack[WorkflowOptions]
+) -> Workflow[None, Out]: ...
+@overload
+def workflow(**options: Unpack[WorkflowOptions]) -> _Decorator: ...
+def workflow(fn: Any = None, /, **options: Unpack[WorkflowOptions]) -> Any:
+    """Mark `async def flow(ctx)` or `async def flow(ctx, input)` as a workflow, with or without options."""
+    return Workflow(fn, **options) if fn is not None else lambda fn: Workflow(fn, **options)

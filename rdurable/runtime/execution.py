@@ -1,0 +1,356 @@
+"""One pass over a run's code: journal entries go in, and commands and steps to attempt come out."""
+
+import asyncio
+import contextvars
+import heapq
+import sys
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from zlib import crc32
+
+from pydantic_core import to_json
+
+from ..model.errors import (
+    DuplicateStepError,
+    LimitExceededError,
+    NestedStepError,
+    OutsideStepError,
+    ReplayMismatchError,
+    StoreFormatError,
+    describe,
+)
+from ..model.limits import MAX_NAME, check_text
+from ..model.records import FINAL, VOID, Entry, Record
+from ..model.settings import Settings
+from .definitions import Workflow
+from .loop import Callback, PrivateLoop, log
+
+if TYPE_CHECKING:
+    from .rollback import Undos
+    from .steps import Step
+
+# An exception carries, under this key, the sequence number at which `retry` would cut to get past it.
+CUT = "_rdurable_cut"
+_LONG_JOURNAL = 10_000
+_LONGEST_TIMER = 1000 * 365 * 86_400
+
+
+class Call:
+    """A journal entry that the code awaits. Its outcome goes to a future, or to a timer's callback."""
+
+    __slots__ = ("args", "begun", "entry", "kind", "name", "step", "target", "wake")
+
+    def __init__(
+        self,
+        name: str,
+        kind: str,
+        entry: Entry | None = None,
+        args: dict[str, Any] | None = None,
+        step: "Step | None" = None,
+    ) -> None:
+        self.name = name
+        self.kind = kind
+        self.entry = entry
+        self.args = args
+        self.step = step
+        self.begun = False
+        self.wake = 0  # roughly when a timer that this pass set is due
+        self.target: asyncio.Future[Entry] | Callback
+
+
+class Execution:
+    """After each `advance` the host takes `commands`, `to_attempt` and `to_stop`, and honours `over`."""
+
+    __slots__ = (
+        "_cancel", "_counts", "_due", "_ending", "_root", "_settled", "_unstarted", "awaited", "cancelled",
+        "commands", "continuing", "journal", "last_step", "log_room", "logs", "loop", "names", "now",
+        "over", "position", "record", "replaying", "seen", "settings", "to_attempt", "to_stop", "undos",
+        "workflow",
+    )  # fmt: skip
+
+    def __init__(
+        self, workflow: Workflow[Any, Any], record: Record, entries: list[Entry], settings: Settings
+    ) -> None:
+        self.workflow = workflow
+        self.record = record
+        self.settings = settings
+        self.loop = PrivateLoop(self, crc32(record["id"].encode()))  # type: ignore[abstract]
+        self.journal = {entry["name"]: entry for entry in entries}  # those not delivered yet
+        self.awaited: dict[str, Call] = {}
+        self.names: dict[str, int] = {}  # each name taken, with its outcome's number once delivered
+        self.now: int = record["began"]
+        self.seen: int | None = record.get("seen")
+        self.replaying = self.seen is not None
+        self.position = 0  # the number of the outcome that the code is acting on
+        self.last_step: str | None = None
+        self.undos: Undos | None = None
+        self.on_workflow: Callable[[Workflow[Any, Any]], None] | None = None  # hears of children and entities
+        self.cancelled = 0  # the cancellation's number, once delivered
+        self.continuing: str | None = None  # the next generation's input, while the code awaits that
+        self.commands: list[list[Any]] = []
+        self.to_attempt: list[Call] = []
+        self.to_stop: list[str] = []
+        self.logs: list[tuple[str, str]] = []
+        self.log_room = 0
+        self.over = False  # this pass has no more to do; the run may go on in another
+        self._counts: dict[str, int] = {}
+        self._due: list[tuple[int, str]] = []
+        self._unstarted: dict[str, Call] = {}
+        self._cancel: dict[str, Any] | None = record.get("cancel")
+        self._ending: list[Any] | None = None
+        self._settled = False
+        self._root: asyncio.Task[None]
+
+    def begin(self, main: Any) -> None:
+        """Take the coroutine that runs the workflow and ends the run."""
+        record, settings = self.record, self.settings
+        self._root = self.loop.create_task(main, context=contextvars.Context())
+        if len(self.journal) < record["entries"]:
+            lost = record["entries"] - len(self.journal)
+            self.pause(StoreFormatError(
+                f"the journal of run {record['id']} has lost {lost} of {record['entries']} entries. "
+                "Restore it from a backup, or cancel the run with force."
+            ))  # fmt: skip
+        elif record["passes"] > settings.max_passes:
+            self.give_up(LimitExceededError(
+                f"run {record['id']} has been replayed {settings.max_passes:,} times (max_passes). "
+                "Start afresh now and then with ctx.continue_as_new, or raise keep_warm."
+            ))  # fmt: skip
+        if self._ending:
+            self._root.cancel()
+
+    def receive(self, entry: Entry) -> None:
+        name = entry["name"]
+        self.journal[name] = entry
+        if call := self.awaited.get(name):
+            self._route(call, entry)
+
+    def receive_record(self, record: Record) -> None:
+        self._cancel = record.get("cancel")
+
+    @property
+    def cancel_is_unnumbered(self) -> bool:
+        return self._cancel is not None and "n" not in self._cancel
+
+    @property
+    def _cancel_is_undelivered(self) -> bool:
+        return self._cancel is not None and not self.cancelled
+
+    @property
+    def cancel_reason(self) -> str:
+        return self._cancel["reason"] if self._cancel else ""
+
+    def advance(self) -> None:
+        """Deliver each outcome that the code awaits, lowest number first, and then begin what is new."""
+        seen, self.seen, self.log_room = self.seen, self.seen or 0, 100
+        with self.loop:
+            try:
+                while not self._ending:
+                    self.loop.run_until_blocked()
+                    # A cancellation that is on its way goes first, and so arrives at continue_as_new.
+                    if self.continuing is not None and not self._cancel_is_undelivered:
+                        self.end("continue_as_new", self.continuing)
+                    if self._ending or not self._deliver_next():
+                        break
+            except LimitExceededError as error:
+                self.give_up(error)
+        if not self._ending and not self.awaited and not self._cancel_is_undelivered:
+            self.give_up(OutsideStepError(
+                f"run {self.record['id']} waits for something that rdurable cannot wake, such as a thread, "
+                "or a lock or queue that no task will touch. Wait through ctx, or move it into a step."
+            ))  # fmt: skip
+        self.replaying = False
+        if self._ending:
+            if self._ending[0] == "code_error":
+                # Nothing that the faulty code decided is kept.
+                self.seen, self.commands, self.to_stop = seen, [], []
+            self.commands.append(self._ending)
+            self.over = True
+        elif self._settled or not self._abandon_unreached():
+            self._begin_new_work()
+
+    def _deliver_next(self) -> bool:
+        due = self._due
+        while due and due[0][1] not in self.awaited:
+            heapq.heappop(due)
+        cancel = None if self.cancelled else self._cancel
+        if cancel and "n" in cancel and not (due and due[0][0] < cancel["n"]):
+            self._move_to(cancel["n"], cancel["at"])
+            self.cancelled = cancel["n"]
+            if not (self.undos and self.undos.final):
+                self._root.cancel(cancel["reason"] or None)
+            return True
+        if not due:
+            return False
+        number, name = heapq.heappop(due)
+        entry, target = self.journal.pop(name), self.awaited.pop(name).target
+        self._move_to(number, entry["ended"])
+        self.names[name] = number
+        if isinstance(target, Callback):
+            self.loop.schedule(target)
+        elif not target.done():
+            target.set_result(entry)
+        return True
+
+    def _move_to(self, number: int, at: int) -> None:
+        self.position, self.now = number, max(self.now, at)
+        self.replaying = number <= self.record.get("seen", 0)
+        self.seen = max(self.seen or 0, number)
+
+    def _abandon_unreached(self) -> bool:
+        """Give up the open waits that changed code no longer asks for. A fresh pass then sees them gone."""
+        self._settled = True
+        seen = self.record.get("seen", 0)
+        for name, entry in self.journal.items():
+            waits = "open" in entry and entry["status"] != "RUNNING"
+            if name not in self.awaited and (waits or ("origin" in entry and entry["n"] > seen)):
+                self.commands.append(["abandon", name, False])
+                self.over = True
+        return self.over
+
+    def _begin_new_work(self) -> None:
+        if not self._unstarted or self._cancel_is_undelivered:
+            return
+        calls, self._unstarted = self._unstarted, {}
+        for call in calls.values():
+            call.begun = True
+            if call.step:
+                self.to_attempt.append(call)
+            else:
+                self.commands.append(["call", call.entry, call.args or {}])
+                call.wake, call.args = self.now + (call.args or {}).get("delay", 0), None
+
+    def only_sleeps_beyond(self, ms: int) -> bool:
+        """Tell whether nothing but timers, all over `ms` away, can wake the code."""
+        if len(self.awaited) > 32:  # not worth a scan at every wake
+            return False
+        for call in self.awaited.values():
+            wake = (self.journal.get(call.name) or call.entry or {}).get("wake", call.wake)
+            if call.kind not in ("sleep", "step") or wake <= self.now + ms:
+                return False
+        return True
+
+    def backs_off(self, name: str, ms: int) -> None:
+        if call := self.awaited.get(name):
+            call.wake = self.now + ms
+
+    def put_back(self, name: str) -> None:
+        """The host stopped this step short; it is attempted again if the code still awaits it."""
+        if call := self.awaited.get(name):
+            self._unstarted[name] = call
+
+    def close(self) -> None:
+        self.loop.close()
+
+    # The rest is called from workflow code, on the private loop.
+
+    def check_caller(self) -> None:
+        if asyncio._get_running_loop() is not self.loop and not self.loop.closed:
+            raise NestedStepError(
+                f"a step of run {self.record['id']} used ctx, and steps do not nest. Return from the step, "
+                "and make the call from the workflow body."
+            )
+
+    def take_name(self, stem: str, given: str | None = None) -> str:
+        """Give the next journal name: the caller's own, or the stem with a count."""
+        if self.loop.closed:
+            return stem
+        self.check_caller()
+        if given is not None:
+            return self.reserve(check_text(given, "a step's name", MAX_NAME))
+        count = self._counts[stem] = self._counts.get(stem, 0) + 1
+        return self.reserve(f"{stem}#{count}")
+
+    def reserve(self, name: str) -> str:
+        if self.loop.closed:
+            return name
+        if name in self.names:
+            raise DuplicateStepError(
+                f'run {self.record["id"]} already has a step named "{name}". '
+                f'In a loop, put the item in the name: ctx.step(f"{name}-{{i}}", ...).'
+            )
+        self.names[name] = 0
+        if handled := sys.exception():
+            handled.__dict__.setdefault(CUT, self.position + 1)  # what follows is its clean-up
+        if len(self.names) > self.settings.max_journal_entries:
+            self.give_up(LimitExceededError(
+                f"run {self.record['id']} has over {self.settings.max_journal_entries:,} "
+                "journal entries (max_journal_entries). Start afresh with ctx.continue_as_new."
+            ))  # fmt: skip
+        elif len(self.names) == _LONG_JOURNAL and not self.replaying:
+            log.warning(
+                "run %r has %d journal entries, and each replay reads them all. Consider ctx.continue_as_new.",
+                self.record["id"], _LONG_JOURNAL,
+            )  # fmt: skip
+        return name
+
+    async def outcome(self, call: Call) -> Entry:
+        """Wait for the call's entry to settle. If cancelled, abandon it."""
+        future = call.target = self.loop.create_future()
+        self._request(call)
+        try:
+            entry: Entry = await future
+        except asyncio.CancelledError:
+            self._withdraw(call)
+            raise
+        return entry
+
+    async def never(self) -> Any:
+        await self.loop.create_future()
+
+    def add_timer(self, delay: float, callback: Callback) -> None:
+        name = self.take_name("timer")
+        delay_ms = max(0, round(min(delay, _LONGEST_TIMER) * 1000))
+        call = Call(name, "sleep", {"name": name, "kind": "sleep", "status": "SLEEPING"}, {"delay": delay_ms})
+        call.target, callback.on_cancel = callback, partial(self._withdraw, call)
+        self._request(call)
+
+    def _request(self, call: Call) -> None:
+        if self.loop.closed:
+            return
+        self.check_caller()
+        entry = self.journal.get(call.name)
+        self.awaited[call.name] = call
+        if entry is None or entry["status"] in VOID:
+            self._unstarted[call.name] = call
+        elif entry["kind"] != call.kind:
+            self.pause(ReplayMismatchError(
+                f'run {self.record["id"]} recorded "{call.name}" as a {entry["kind"]}, but the code now '
+                f"asks for a {call.kind} of that name. Give the new call another name, or restore the code."
+            ))  # fmt: skip
+        else:
+            call.begun = True
+            self._route(call, entry)
+
+    def _route(self, call: Call, entry: Entry) -> None:
+        if entry["status"] in FINAL:
+            self._unstarted.pop(call.name, None)
+            heapq.heappush(self._due, (entry["n"], call.name))
+        elif call.step and ("due" in entry or entry["status"] == "RUNNING"):
+            self._unstarted[call.name] = call
+
+    def _withdraw(self, call: Call) -> None:
+        if self.loop.closed or self.awaited.pop(call.name, None) is None:
+            return
+        self._unstarted.pop(call.name, None)
+        entry = self.journal.get(call.name)
+        if not call.begun or (entry and entry["status"] in FINAL and "origin" not in entry):
+            return
+        self.commands.append(["abandon", call.name, call.kind == "child" and "own" in (call.entry or ())])
+        if entry:
+            self.journal[call.name] = {"kind": call.kind, "status": "CANCELLED", "redo": entry.get("redo", 0)}
+        if call.step:
+            self.to_stop.append(call.name)
+
+    def end(self, *command: Any) -> None:
+        """The first ending holds."""
+        if not self._ending and not self.loop.closed:
+            self._ending = list(command)
+
+    def pause(self, error: BaseException) -> None:
+        """Stop for a fault that a deploy can mend, in a way that the workflow cannot catch."""
+        self.end("code_error", to_json(describe(error)).decode())
+
+    def give_up(self, error: BaseException) -> None:
+        """Fail the run with nothing rolled back or cut."""
+        self.end("finish", "failed", to_json(describe(error)).decode(), False)

@@ -1,0 +1,249 @@
+"""The private event loop of one pass.
+
+It has no selector and no clock of its own, so an empty ready queue means exactly that the workflow is
+blocked, and the same outcomes in the same order always lead to the same decisions.
+"""
+
+import asyncio
+import contextvars
+import logging
+import sys
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from typing import Any, NoReturn, Protocol
+
+from ..model.errors import LimitExceededError, OutsideStepError
+
+log = logging.getLogger("rdurable.workflow")
+
+_SUSPENDING = "rdurable: the run is leaving memory"
+_UNWIND_ROUNDS = 20
+_MAX_CALLBACKS = 5_000_000  # between two outcomes; only a loop that never waits gets there
+
+
+def is_suspend_signal(exc: BaseException) -> bool:
+    """Tell the unwinding of a run that leaves memory from a real cancellation."""
+    if not isinstance(exc, asyncio.CancelledError | GeneratorExit):
+        return False
+    loop = asyncio._get_running_loop()
+    return _SUSPENDING in exc.args or (isinstance(loop, PrivateLoop) and loop.closed)
+
+
+class Callback:
+    """Stands in for asyncio's Handle and TimerHandle."""
+
+    __slots__ = ("args", "context", "fn", "on_cancel")
+
+    def __init__(
+        self, fn: Callable[..., Any], args: tuple[Any, ...], context: contextvars.Context | None
+    ) -> None:
+        self.fn: Callable[..., Any] | None = fn
+        self.args = args
+        self.context = context if context is not None else contextvars.copy_context()
+        self.on_cancel: Callable[[], None] | None = None
+
+    def cancel(self) -> None:
+        if self.fn and self.on_cancel:
+            self.on_cancel()
+        self.fn = None
+
+    def cancelled(self) -> bool:
+        return self.fn is None
+
+
+class Host(Protocol):
+    now: int
+
+    def add_timer(self, delay: float, callback: Callback) -> None: ...
+
+
+# TaskGroup and wait iterate over sets, whose order follows the hashes: these must not depend on addresses.
+class _Future(asyncio.Future[Any]):
+    __slots__ = ("number",)
+    number: int
+
+    def __hash__(self) -> int:
+        return self.number
+
+
+class _Task(asyncio.Task[Any]):
+    __slots__ = ("number",)
+
+    def __init__(self, held: "_Held", loop: "PrivateLoop", **options: Any) -> None:
+        self.number = loop.count()
+        super().__init__(held, loop=loop, **options)
+
+    def __hash__(self) -> int:
+        return self.number
+
+
+class _Held(Coroutine[Any, Any, Any]):
+    """Holds a task's coroutine, so that the loop can let go of one that will not end."""
+
+    __slots__ = ("send", "throw")
+
+    def __init__(self, coro: Any) -> None:
+        if not asyncio.iscoroutine(coro):
+            raise TypeError(f"a coroutine was expected, got {coro!r}")
+        self.send, self.throw = coro.send, coro.throw  # type: ignore[method-assign]
+
+    def __await__(self) -> NoReturn:
+        raise TypeError("await the task, not its coroutine")
+
+
+class PrivateLoop(asyncio.AbstractEventLoop):
+    def __init__(self, host: Host, seed: int) -> None:
+        self.host = host
+        self.closed = False
+        # asyncio keeps the tasks of all runs in one set, where counting from the same number would collide.
+        self._number = seed
+        self._ready: list[Callback] = []
+        self._tasks: list[_Task] = []
+        self._generators: list[AsyncGenerator[Any, Any]] = []
+        self._prune_at = 32
+        self._outer: Any = None
+
+    def __enter__(self) -> None:
+        """Become the running loop. Do it from a plain callback: Python 3.14 forbids it within a task."""
+        self._outer = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
+        asyncio._set_running_loop(self)
+        sys.set_asyncgen_hooks(self._generators.append, None)
+
+    def __exit__(self, *_: object) -> None:
+        (loop, hooks), self._outer = self._outer, None
+        asyncio._set_running_loop(loop)
+        sys.set_asyncgen_hooks(*hooks)
+
+    def run_until_blocked(self) -> None:
+        count = 0
+        while self._ready:
+            ready, self._ready = self._ready, []
+            count += len(ready)
+            if count > _MAX_CALLBACKS:
+                raise LimitExceededError(
+                    "the workflow loops without ever waiting. Await a step, a sleep or a signal."
+                )
+            for callback in ready:
+                if fn := callback.fn:
+                    callback.fn = None
+                    try:
+                        callback.context.run(fn, *callback.args)
+                    except (SystemExit, KeyboardInterrupt):
+                        pass  # a task raises these on after storing them for whoever awaits it
+                    except BaseException as exc:
+                        self.call_exception_handler({"message": "a callback raised", "exception": exc})
+        if len(self._tasks) + len(self._generators) > self._prune_at:
+            self._prune_at = 32 + 2 * (len(self.live_tasks()) + len(self._live_generators()))
+
+    def live_tasks(self) -> list[_Task]:
+        self._tasks = [task for task in self._tasks if not task.done()]
+        return list(self._tasks)
+
+    def _live_generators(self) -> list[AsyncGenerator[Any, Any]]:
+        self._generators[:] = [each for each in self._generators if each.ag_frame]  # type: ignore[attr-defined]
+        return list(self._generators)
+
+    def close(self) -> None:
+        """Unwind every coroutine now, since one left to the garbage collector could spin for ever."""
+        self.closed = True
+        if not self.live_tasks() and not self._generators:
+            return
+        with self:
+            self._cancel_all()
+            for generator in self._live_generators():
+                self.create_task(_finish(generator))
+            self._cancel_all()
+            # What is left swallows cancellation. Freed here, it complains once and does no harm.
+            hook, sys.unraisablehook = sys.unraisablehook, lambda _: None
+            try:
+                for task in self.live_tasks():
+                    held: Any = task.get_coro()
+                    del held.send, held.throw
+                self._ready.clear()
+                self._tasks.clear()
+                self._generators.clear()
+            finally:
+                sys.unraisablehook = hook
+
+    def _cancel_all(self) -> None:
+        for _ in range(_UNWIND_ROUNDS):
+            # A bounded turn, as a catch-all loop around sleep(0) is never blocked.
+            for _ in range(4):
+                ready, self._ready = self._ready, []
+                for callback in ready:
+                    try:
+                        if callback.fn:
+                            callback.context.run(callback.fn, *callback.args)
+                    except BaseException:
+                        pass
+            if not (tasks := self.live_tasks()):
+                return
+            for task in tasks:
+                task.cancel(_SUSPENDING)
+
+    def count(self) -> int:
+        self._number += 1
+        return self._number
+
+    def create_future(self) -> asyncio.Future[Any]:
+        future = _Future(loop=self)
+        future.number = self.count()
+        return future
+
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        options.pop("eager_start", None)
+        task = _Task(_Held(coro), self, **options)  # type: ignore[abstract]
+        self._tasks.append(task)
+        return task
+
+    def call_soon(self, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
+        handle = Callback(callback, args, context)
+        self._ready.append(handle)
+        return handle
+
+    def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
+        handle = Callback(callback, args, context)
+        if not self.closed:
+            self.host.add_timer(delay, handle)
+        return handle
+
+    def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
+        return self.call_later(when - self.time(), callback, *args, context=context)
+
+    def schedule(self, callback: Callback) -> None:
+        callback.on_cancel = None
+        self._ready.append(callback)
+
+    def time(self) -> float:
+        return self.host.now / 1000
+
+    def is_running(self) -> bool:
+        return self._outer is not None
+
+    def is_closed(self) -> bool:
+        return False  # or asyncio would refuse to schedule the unwinding
+
+    def get_debug(self) -> bool:
+        return False
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        if not self.closed:
+            log.warning("in a workflow: %s", context["message"], exc_info=context.get("exception"))
+
+
+async def _finish(generator: AsyncGenerator[Any, Any]) -> None:
+    await generator.aclose()
+
+
+def _refusal(name: str) -> Callable[..., NoReturn]:
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        raise OutsideStepError(
+            f"a workflow body used the network, a subprocess or a thread (loop.{name}), which a replay would "
+            "do again. Move it into a step: await ctx.step(fn)."
+        )
+
+    return refuse
+
+
+for _name in vars(asyncio.AbstractEventLoop):
+    if not _name.startswith("_") and _name not in vars(PrivateLoop):
+        setattr(PrivateLoop, _name, _refusal(_name))

@@ -1,0 +1,177 @@
+"""Journal entries other than steps: how each is asked for, and what workflow code sees of its outcome."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+from ..model import codec, errors, hooks
+from ..model.durations import Duration, to_datetime, to_ms
+from ..model.limits import MAX_ID, MAX_MATCH_KEYS, check_text
+from ..model.options import present
+from ..model.records import Approval, Entry
+from .execution import CUT, Call, Execution
+from .steps import Step, perform
+
+NO_DEFAULT: Any = object()
+_STATUS = {"sleep": "SLEEPING", "approval": "WAITING_APPROVAL", "child": "WAITING_CHILD"}
+
+
+class WaitOptions(TypedDict, total=False):
+    timeout: Duration | None
+    default: Any
+    type: Any
+    label: str | None
+    name: str | None
+
+
+def request(name: str, kind: str, args: dict[str, Any], **entry: Any) -> Call:
+    """`entry` is stored in the journal and `args` is not; lua/ops/calls.lua reads both."""
+    entry = present(name=name, kind=kind, status=_STATUS.get(kind, "WAITING_EVENT"), **entry)
+    return Call(name, kind, entry, args)
+
+
+def ask(
+    run: Execution,
+    kind: str,
+    stem: str,
+    args: dict[str, Any],
+    entry: dict[str, Any],
+    /,
+    *,
+    timeout: Duration | None = None,
+    default: Any = NO_DEFAULT,
+    type: Any = None,
+    label: str | None = None,
+    name: str | None = None,
+) -> Coroutine[Any, Any, Any]:
+    """Take the next name, and give the coroutine that waits for that entry's value."""
+    waiting = wait_fields(args, timeout, label)
+    return value(run, request(run.take_name(stem, name), kind, args, **entry, **waiting), type, default)
+
+
+def wait_fields(args: dict[str, Any], timeout: Duration | None, label: str | None) -> dict[str, Any]:
+    if timeout is not None:
+        args["delay"] = to_ms(timeout, "timeout")
+    return {} if label is None else {"label": check_text(label, "a label", MAX_ID)}
+
+
+async def value(run: Execution, call: Call, type: Any = None, default: Any = NO_DEFAULT) -> Any:
+    entry = await run.outcome(call)
+    if entry["status"] == "TIMED_OUT" and default is not NO_DEFAULT:
+        return default
+    if entry["status"] != "COMPLETED":
+        error = _error(run, entry)
+        error.__dict__[CUT] = entry["n"]
+        raise error
+    if call.kind == "child":
+        run.last_step = call.name
+    misfit = None
+    try:
+        result = _read(entry, type)
+    except errors.PayloadError as error:
+        misfit = errors.PayloadError(f'"{call.name}" of run {run.record["id"]} got a bad payload: {error}')
+    if "misfit" in entry:
+        misfit = misfit or errors.PayloadError(f'"{call.name}" got a payload that did not fit its type.')
+    elif misfit and run.replaying:
+        run.pause(misfit)
+        return await run.never()
+    if not run.replaying and ("origin" in entry or misfit):
+        run.commands.append(["take", call.name, misfit is not None])
+    if misfit:
+        misfit.__dict__[CUT] = entry["n"]
+        raise misfit
+    return result
+
+
+def _read(entry: Entry, type: Any) -> Any:
+    if entry["kind"] == "approval" and type in (None, Approval):
+        return Approval(**codec.decode(entry["output"]), at=to_datetime(entry["ended"]))
+    return codec.decode(entry.get("output", "null"), type)
+
+
+def _error(run: Execution, entry: Entry) -> Exception:
+    if entry["status"] == "TIMED_OUT":
+        return errors.SignalTimeoutError(
+            f'"{entry["name"]}" of run {run.record["id"]} timed out. Catch this error, or pass default=.'
+        )
+    cause = codec.decode(entry["error"])
+    if "child" in cause:
+        inner = cause["error"]
+        return errors.ChildError(
+            entry["about"], inner["type"], inner["message"], cause["child"] == "cancelled"
+        )
+    error: Exception = getattr(errors, cause["type"])(cause["message"])
+    return error
+
+
+def for_signal(run: Execution, token: str, options: WaitOptions) -> Coroutine[Any, Any, Any]:
+    token = check_text(token, "a token", MAX_ID)
+    if token.startswith(hooks.PREFIX):  # a secret must not become part of a name
+        return ask(run, "webhook", "webhook:wait", {"token": token}, {}, **options)
+    return ask(run, "signal", f"signal:{token}", {"token": token}, {"about": token}, **options)
+
+
+def for_event(run: Execution, event: str, match: Any, options: WaitOptions) -> Coroutine[Any, Any, Any]:
+    event = check_text(event, "an event's name", MAX_ID)
+    text = codec.encode({} if match is None else match, "match", run.settings.max_payload_bytes)
+    if not text.startswith("{"):
+        raise TypeError('match must be a dict of the fields that must be equal, like {"order": 42}.')
+    fields = codec.fields(text)
+    if len(fields) > MAX_MATCH_KEYS:
+        raise errors.LimitExceededError(
+            f"match has {len(fields):,} keys; the limit is {MAX_MATCH_KEYS}. Match on an id."
+        )
+    entry = {"about": event, "shape": "".join(sorted(fields)), "match": text if fields else None}
+    return ask(run, "event", f"event:{event}", {"fields": fields}, entry, **options)
+
+
+def mint(run: Execution, name: str, route: str, approval: str | None = None) -> Call:
+    secret = hooks.mint()
+    output = codec.encode([secret, f"{run.settings.public_url or ''}{route}{secret}"], "a URL", 2**20)
+    return request(name, "secret", present(secret=secret, output=output, approval=approval))
+
+
+@dataclass(frozen=True)
+class Webhook:
+    """A URL that only its holder can post to. Each post is a signal on `token`."""
+
+    token: str = field(repr=False)
+    url: str = field(repr=False)
+    _run: Execution = field(repr=False, compare=False)
+
+    def wait(
+        self,
+        *,
+        timeout: Duration | None = None,
+        default: Any = NO_DEFAULT,
+        type: Any = None,
+        label: str | None = None,
+        name: str | None = None,
+    ) -> Coroutine[Any, Any, Any]:
+        """Take the oldest post, or wait for one."""
+        options = WaitOptions(timeout=timeout, default=default, type=type, label=label, name=name)
+        return ask(self._run, "webhook", "webhook:wait", {"token": self.token}, {}, **options)
+
+
+async def webhook(run: Execution, name: str) -> Webhook:
+    token, url = await value(run, mint(run, name, "/api/webhooks/"))
+    return Webhook(token, url, run)
+
+
+async def approval(
+    run: Execution, call: Call, notify: Callable[[str], object] | None, type: Any, default: Any
+) -> Any:
+    if notify is None:
+        return await value(run, call, type, default)
+    _, url = await value(run, mint(run, run.reserve(f"{call.name}:link"), "/approvals/", call.name))
+    # The wait opens first, so that the link works from the moment it is sent.
+    decision = run.loop.create_task(value(run, call, type, default))
+    try:
+        await asyncio.sleep(0)
+        step = Step(run, notify, (url,), retries=run.settings.max_retries)
+        step.after_commit, step.keeps_result = True, False
+        await perform(run, run.reserve(f"{call.name}:notify"), step)
+        return await decision
+    finally:
+        decision.cancel()
