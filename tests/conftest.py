@@ -1,4 +1,6 @@
+import secrets
 import tempfile
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
@@ -6,6 +8,7 @@ import redis
 from hypothesis import settings
 from pytest_redis.executor import RedisExecutor
 
+import rdurable
 from rdurable.testing.local_redis import _free_port, _server_binary
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
@@ -32,3 +35,46 @@ def redis_url():
         with redis.Redis.from_url(url) as client:
             client.config_set("save", "")
         yield url
+
+
+@pytest.fixture
+def namespace():
+    return f"test-{secrets.token_hex(6)}"
+
+
+@pytest.fixture(params=["60s", 0], ids=["warm", "parked"])
+def keep_warm(request):
+    """Runs a test both ways. Override it in a module, or parametrize it, where only one applies."""
+    return request.param
+
+
+@pytest.fixture
+async def resources(redis_url, namespace):
+    """Whatever is entered here is closed after the test, latest first."""
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def connect(resources, redis_url, namespace, keep_warm):
+    """`connect(*workflows, **settings)` gives an engine in the test's namespace, with no worker."""
+
+    def connect(*workflows, **settings):
+        settings = {"url": redis_url, "namespace": namespace, "keep_warm": keep_warm, **settings}
+        engine = rdurable.Engine(workflows=workflows, **settings)
+        resources.push_async_callback(engine.close)
+        return engine
+
+    return connect
+
+
+@pytest.fixture
+def serve(resources, connect):
+    """`await serve(*workflows, worker={options}, **settings)` gives an engine whose worker is running."""
+
+    async def serve(*workflows, worker=None, **settings):
+        engine = connect(*workflows, **settings)
+        await resources.enter_async_context(engine.worker(**{"drain_timeout": 0, **(worker or {})}))
+        return engine
+
+    return serve

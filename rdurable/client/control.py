@@ -1,0 +1,252 @@
+"""The engine's operations on a run that exists: reading it, answering it and steering it."""
+
+import secrets
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from ..model import codec, errors
+from ..model.durations import Duration, Moment, moment_ms
+from ..model.limits import MAX_ID, MAX_NAME, MAX_TAG, check_text
+from ..model.options import check_count, present
+from ..model.records import Entry, RunPage, RunStatus, Stats
+from ..runtime.definitions import Workflow, name_of
+from ..runtime.updates import PREFIX
+from . import views
+from .base import EngineBase
+from .handles import result_of, seconds
+
+# A derived id is longer than any that a caller may choose: an entity's holds its class and its key.
+_MAX_STORED_ID = 2 * MAX_ID
+
+
+def check_id(run_id: str) -> str:
+    return check_text(run_id, "run_id", _MAX_STORED_ID)
+
+
+class Control(EngineBase):
+    async def get_event(
+        self, run_id: str, key: str, wait: Duration | None = None, default: Any = None, type: Any = None
+    ) -> Any:
+        """Read what the run published with `ctx.set_event`, waiting up to `wait` for it to be set."""
+        store, run_id, key = self._store(), check_id(run_id), check_text(key, "a key", MAX_NAME)
+
+        async def look() -> Any:
+            found = await store.steer.call("value", run_id, key, store.id)
+            return found if any(found) else None
+
+        if limit := seconds(wait, "wait"):
+            try:
+                text, _ = await store.until(run_id, look, limit)
+            except TimeoutError:
+                return default
+        else:
+            text, _ = await store.read.call("value", run_id, key)
+        return codec.decode(text, type) if text else default
+
+    async def update(self, run_id: str, update: str, value: Any = None) -> None:
+        """Have a worker validate a value for the run's `ctx.on_update`. Raises UpdateRejectedError."""
+        await self._update(check_id(run_id), check_text(update, "an update's name", MAX_NAME), value)
+
+    async def _update(self, run_id: str, update: str, value: Any, **target: Any) -> None:
+        store = self._store()
+        request = {
+            "run": run_id,
+            "update": update,
+            "value": self._encode(value, f"update {update}"),
+            **target,
+        }
+        spec = {
+            "id": PREFIX + secrets.token_hex(12),
+            "workflow": PREFIX,
+            "hidden": True,
+            "retention": 600_000,
+            "priority": 100,
+        }
+        text = codec.encode(request, f"update {update}", 7 * self._settings.max_payload_bytes + 10_000)
+        try:
+            outcome = await self._start_and_wait(
+                ("update", run_id, spec, text), spec, self._settings.request_timeout / 1000
+            )
+        except TimeoutError:
+            with suppress(errors.RunClosedError):
+                await store.steer.call("cancel", spec["id"], "", True)
+                raise TimeoutError(
+                    f"no worker validated update {update} of run {run_id} within request_timeout, so it was "
+                    "withdrawn. Check that a worker runs this workflow."
+                ) from None
+            outcome = await store.steer.call("result", spec["id"], store.id)
+        await store.steer.call("delete", spec["id"])
+        try:
+            reason = result_of(outcome, None)
+        except errors.RunFailedError as failed:
+            raise getattr(errors, failed.error_type, errors.RDurableError)(failed.message) from None
+        if reason is not None:
+            raise errors.UpdateRejectedError(reason)
+
+    async def _start_and_wait(self, op: tuple[Any, ...], spec: dict[str, Any], timeout: float | None) -> Any:
+        """Start a run and ask for its outcome in the same operation."""
+        store, started = self._store(), False
+
+        async def look() -> Any:
+            nonlocal started
+            if not started:
+                created, started = await store.admit.call(*op, store.id), True
+                if created:
+                    return None
+            return await store.steer.call("result", spec["id"], store.id)
+
+        return await store.until(spec["id"], look, timeout, pushed=True)
+
+    async def approve(self, run_id: str, name: str, by: str | None = None, note: str | None = None) -> None:
+        """Approve what the run's `ctx.wait_for_approval(name)` is waiting for."""
+        await self._decide(run_id, name, {"approved": True, "by": by, "note": note})
+
+    async def reject(self, run_id: str, name: str, by: str | None = None, note: str | None = None) -> None:
+        """Reject what the run's `ctx.wait_for_approval(name)` is waiting for."""
+        await self._decide(run_id, name, {"approved": False, "by": by, "note": note})
+
+    async def _decide(self, run_id: str, name: str, decision: Any, generation: int | None = None) -> None:
+        if not isinstance(decision, dict):
+            decision = {"approved": True if decision is None else decision}
+        decision = {"approved": True, "by": None, "note": None, **decision}
+        if (
+            len(decision) > 3
+            or not isinstance(decision["approved"], bool)
+            or not all(isinstance(decision[part], str | None) for part in ("by", "note"))
+        ):
+            raise errors.PayloadError(
+                'answer an approval with true, false or {"approved": true, "by": text, "note": text}.'
+            )
+        name, text = check_text(name, "an approval's name", MAX_NAME), self._encode(decision, "a decision")
+        await self._store().steer.call(
+            "answer", check_id(run_id), generation or False, name, text, "approval"
+        )
+
+    async def answer(self, run_id: str, payload: Any = None, wait: str | None = None) -> None:
+        """End one open wait by hand. `wait` is its name or its `answer_with`, if there are several."""
+        store, run_id = self._store(), check_id(run_id)
+        found = await store.read.call("info", run_id)
+        entry, generation = await self._choose_wait(found, wait), found["record"]["generation"]
+        if entry["kind"] == "update":
+            return await self._update(
+                run_id, entry["about"], payload, wait=entry["name"], generation=generation
+            )
+        if entry["kind"] == "approval":
+            return await self._decide(run_id, entry["name"], payload, generation)
+        text = self._encode(payload, "an answer")
+        if "match" in entry:
+            given = {} if payload is None else codec.decode(text)
+            if not isinstance(given, dict):
+                raise errors.PayloadError(
+                    f"this wait matches {entry['match']}, so answer it with an object or nothing."
+                )
+            text = self._encode({**given, **codec.decode(entry["match"])}, "an answer")
+        await store.steer.call("answer", run_id, generation, entry["name"], text)
+
+    async def _choose_wait(self, found: dict[str, Any], wait: str | None) -> Entry:
+        run_id, entries = found["record"]["id"], views.open_waits(found)
+        if "ended" in found["record"]:
+            raise errors.RunClosedError(f'run "{run_id}" has already ended ({found["status"]}).')
+        timers = [entry for entry in entries if entry["kind"] == "sleep" or entry["status"] == "RETRYING"]
+        answerable = [entry for entry in entries if views.answer_with(entry)]
+        if wait is None:
+            choices = answerable or timers
+        elif named := await self._store().read.call(
+            "entry", run_id, check_text(wait, "wait", _MAX_STORED_ID)
+        ):
+            if "open" not in named:
+                raise errors.RunStateError(f'"{wait}" of run "{run_id}" is already decided.')
+            choices = (
+                [named]
+                if views.answer_with(named) or named["status"] == "RETRYING" or named["kind"] == "sleep"
+                else []
+            )
+        else:
+            choices = [entry for entry in answerable if views.answer_with(entry) == wait][:1]
+        if len(choices) == 1:
+            return choices[0]
+        names = ", ".join(f'"{entry["name"]}"' for entry in (choices or answerable + timers)[:10])
+        if choices:
+            raise errors.RunStateError(
+                f'run "{run_id}" has several open waits. Name one as the wait to answer: {names}.'
+            )
+        what = "no wait that can be answered" if wait is None else f'no wait "{wait}" that can be answered'
+        hint = f"These can: {names}." if names else f"It is {views.run_info(found).summary}."
+        raise errors.WaitNotFoundError(f'run "{run_id}" has {what}. {hint}')
+
+    async def cancel(self, run_id: str, reason: str | None = None, force: bool = False) -> None:
+        """Cancel a run, which may clean up first. `force` ends it at once and runs none of its code."""
+        reason = check_text(reason, "reason", 8 * MAX_ID) if reason else ""
+        await self._store().steer.call("cancel", check_id(run_id), reason, bool(force))
+
+    async def pause(self, run_id: str) -> None:
+        """Have a run start nothing new. Attempts in flight finish, and what arrives is kept."""
+        await self._store().steer.call("pause", check_id(run_id))
+
+    async def resume(self, run_id: str) -> None:
+        """Lift a pause. After a `budget-pause` the run has no wall budget any more."""
+        await self._store().steer.call("resume", check_id(run_id))
+
+    async def retry(self, run_id: str, from_step: str | None = None) -> None:
+        """Reopen a failed or cancelled run, keeping the results from before the failure or `from_step`."""
+        step = from_step is not None and check_text(from_step, "from_step", _MAX_STORED_ID)
+        cursor = "0"
+        while cursor := await self._store().steer.call("retry", check_id(run_id), step, cursor):
+            pass
+
+    async def delete(self, run_id: str) -> None:
+        """Remove an ended run."""
+        while not await self._store().steer.call("delete", check_id(run_id)):
+            pass
+
+    async def list_runs(
+        self,
+        status: str | Iterable[str] | None = None,
+        workflow: Workflow[Any, Any] | str | None = None,
+        version: int | None = None,
+        tag: str | None = None,
+        parent: str | None = None,
+        since: Moment | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> RunPage:
+        """A page of the runs that match every filter, newest first. `since` is a time of creation.
+
+        Costs Redis one range read per workflow and status, or one in all with `tag` or `parent`.
+        """
+        wanted = present(
+            statuses=None
+            if status is None
+            else list({_status(each) for each in ([status] if isinstance(status, str) else status)}),
+            workflow=None if workflow is None else name_of(workflow),
+            version=None if version is None else check_count(version, "version", 1),
+            tag=None if tag is None else check_text(tag, "a tag", MAX_TAG),
+            parent=None if parent is None else check_id(parent),
+            since=None if since is None else str(moment_ms(since, "since")),
+        )
+        if cursor is not None and not (isinstance(cursor, str) and cursor.isascii() and cursor.isdecimal()):
+            raise ValueError("cursor must be the `cursor` of an earlier page.")
+        check_count(limit, "limit", 1)
+        runs: list[dict[str, Any]] = []
+        while len(runs) < limit:
+            found, cursor = await self._store().read.call(
+                "list", wanted, cursor or False, min(limit, 50) if not runs else 50
+            )
+            runs += found
+            if not cursor:
+                break
+        if len(runs) > limit:
+            cursor = runs[limit - 1]["record"]["stamp"]
+        return RunPage([views.run_info(found) for found in runs[:limit]], cursor or None)
+
+    async def stats(self) -> Stats:
+        """Counts of runs, queues, timers, buffers and workers. Costs Redis seven counts per workflow."""
+        return views.stats(await self._store().read.call("stats"))
+
+
+def _status(text: str) -> RunStatus:
+    try:
+        return RunStatus(text.strip().lower().replace("canceled", "cancelled"))
+    except ValueError:
+        raise ValueError(f"unknown status {text!r}. Use one of: {', '.join(RunStatus)}.") from None

@@ -1,0 +1,212 @@
+"""Turns what Redis stores into the records that callers read, with secrets hidden."""
+
+import re
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Any
+
+from ..model import codec
+from ..model.durations import to_datetime
+from ..model.hooks import hide
+from ..model.records import (
+    Entry,
+    EntryStatus,
+    ErrorInfo,
+    JournalEntry,
+    Record,
+    RunInfo,
+    RunStatus,
+    Stats,
+    Wait,
+    WaitReason,
+    WorkerInfo,
+)
+from ..runtime.updates import PREFIX
+
+_PAUSES = {"manual-pause": "by hand", "budget-pause": "wall-time budget", "code-error": "code error"}
+_REASONS = {"sleep": WaitReason.TIMER, "step": WaitReason.TIMER, "child": WaitReason.CHILDREN}
+
+
+def _value(text: Any) -> Any:
+    return codec.decode(hide(text)) if text else None
+
+
+def _moment(ms: float | None) -> datetime | None:
+    return None if ms is None else to_datetime(int(ms))
+
+
+def error_info(text: Any) -> ErrorInfo | None:
+    if not (error := _value(text)):
+        return None
+    error = error.get("error", error)  # a child's comes wrapped
+    return ErrorInfo(error["type"], error["message"], error.get("traceback", ""), error.get("details"))
+
+
+def journal_entries(entries: list[Entry]) -> list[JournalEntry]:
+    """In the order in which they began, as near as the clock and the outcomes tell."""
+    kept = [entry for entry in entries if entry["status"] != "CUT"]
+    kept.sort(key=lambda entry: (entry["started"], entry.get("n", float("inf")), entry["name"]))
+    return [
+        JournalEntry(
+            name=entry["name"],
+            kind=entry["kind"],
+            status=EntryStatus(entry["status"]),
+            attempts=entry.get("attempts", 0),
+            output=_value(entry.get("output")),
+            error=error_info(entry.get("error")),
+            wake_at=_moment(entry.get("wake")),
+            started_at=to_datetime(entry["started"]),
+            ended_at=_moment(entry.get("ended")),
+        )
+        for entry in kept
+    ]
+
+
+def open_waits(found: dict[str, Any]) -> list[Entry]:
+    """The entries that a run is waiting on, oldest first. A step that is running or about to is not one."""
+    entries = [entry for entry in found["open"] if entry["status"] != "RUNNING" and "due" not in entry]
+    return sorted(entries, key=lambda entry: (entry["started"], entry["name"]))
+
+
+def answer_with(entry: Entry) -> str | None:
+    if entry["kind"] in ("signal", "event", "update"):
+        return str(entry["about"])
+    return entry["name"] if entry["kind"] in ("webhook", "approval") else None
+
+
+def _wait(entry: Entry) -> Wait:
+    limited = entry["kind"] == "step" and entry["status"] == "SLEEPING"
+    return Wait(
+        name=entry["name"],
+        kind=entry["kind"],
+        reason=WaitReason.LIMIT if limited else _REASONS.get(entry["kind"], WaitReason.EVENT),
+        label=hide(entry["about"] if limited else entry.get("label") or entry.get("message", "")) or None,
+        wake_at=_moment(entry.get("wake")),
+        children=(entry["about"],) if entry["kind"] == "child" else (),
+        answer_with=answer_with(entry),
+    )
+
+
+def run_info(found: dict[str, Any]) -> RunInfo:
+    record, status = found["record"], RunStatus(found["status"])
+    entries, error = open_waits(found), error_info(found["error"])
+    waits = [_wait(entry) for entry in entries]
+    if "start_at" in record:
+        waits.insert(0, Wait("start", "start", WaitReason.TIMER, wake_at=_moment(record["start_at"])))
+    if "paused" in record:
+        waits.insert(
+            0, Wait("pause", "pause", WaitReason(record["paused"]), label=str(error) if error else None)
+        )
+    return RunInfo(
+        id=record["id"],
+        workflow=record["workflow"],
+        version=record["version"] or None,
+        generation=record["generation"],
+        status=status,
+        waits=waits,
+        summary=_summary(found, status, entries, error),
+        input=_value(found["input"]),
+        output=_value(found["output"]),
+        error=error,
+        parent=record.get("parent"),
+        tags=record.get("tags", []),
+        passes=record["passes"],
+        worker=record.get("owner"),
+        created_at=to_datetime(record["created"]),
+        updated_at=to_datetime(record["updated"]),
+    )
+
+
+def _summary(found: dict[str, Any], status: RunStatus, entries: list[Entry], error: ErrorInfo | None) -> str:
+    record = found["record"]
+    if status is RunStatus.PENDING:
+        return f"pending: {_why_pending(record, found['served'])}"
+    if status is RunStatus.PAUSED:
+        return f"paused: {_PAUSES[record['paused']]}" + (f": {_brief(error)}" if error else "")
+    if status is RunStatus.RUNNING:
+        steps = sorted(entry["name"] for entry in found["open"] if entry["status"] == "RUNNING")
+        doing = f"step {steps[0]}" if len(steps) == 1 else f"{len(steps)} steps" if steps else ""
+        return f"{'cancelling' if 'cancel' in record else 'running'} {doing}".rstrip()
+    if status is RunStatus.SUSPENDED:
+        return _waiting(entries, found["open_count"] - len(found["open"]))
+    if status is RunStatus.FAILED:
+        return f"failed: {_brief(error)}"
+    return f"cancelled: {_brief(error.message)}" if error and error.message else status.value
+
+
+def _brief(what: object) -> str:
+    line = str(what).partition("\n")[0]
+    return line if len(line) <= 200 else line[:199] + "…"
+
+
+def _why_pending(record: Record, served: bool) -> str:
+    if "start_at" in record:
+        return f"starts at {_when(record['start_at'])}"
+    if served:
+        return "waiting for a free worker"
+    return f"no live worker runs {record['workflow']}" + (
+        f" v{record['version']}" if record["version"] else ""
+    )
+
+
+def _when(ms: float) -> str:
+    moment = to_datetime(int(ms))
+    return moment.strftime("%H:%M UTC" if moment.date() == datetime.now(UTC).date() else "%Y-%m-%d %H:%M UTC")
+
+
+def _waiting(entries: list[Entry], unlisted: int) -> str:
+    phrases = []
+    children = sum(entry["kind"] == "child" for entry in entries)
+    if children and children == len(entries):
+        children, unlisted = children + unlisted, 0
+    if children:
+        phrases.append(f"waiting for {children:,} {'child' if children == 1 else 'children'}")
+    phrases += [_phrase(entry) for entry in entries if entry["kind"] not in ("child", "sleep")]
+    if sleeps := [entry["wake"] for entry in entries if entry["kind"] == "sleep"]:
+        phrases.append(f"sleeping until {_when(min(sleeps))}")
+    phrases = list(dict.fromkeys(phrases))
+    more = unlisted + len(phrases[2:])
+    return "; ".join(phrases[:2]) + (f"; and {more:,} more" if more else "") or "waiting"
+
+
+def _phrase(entry: Entry) -> str:
+    kind = entry["kind"]
+    if kind == "step":
+        if entry["status"] == "SLEEPING":
+            return f"waiting for limit {entry['about']}"
+        return f"retrying {entry['name']} at {_when(entry['wake'])}"
+    if kind == "operation":
+        return "waiting for an operation"
+    if kind == "webhook":
+        return "waiting for a webhook"
+    return f"waiting for {entry['about']}" if kind == "entity" else f"waiting for {kind} {answer_with(entry)}"
+
+
+def stats(found: dict[str, Any]) -> Stats:
+    by_workflow = {
+        name: {status: counts[status] for status in RunStatus}
+        for name, counts in sorted(found["counts"].items())
+    }
+    totals: Counter[RunStatus] = Counter()
+    for counts in by_workflow.values():
+        totals.update(counts)
+    memory = dict(re.findall(r"^(used_memory|maxmemory):(\d+)", found["memory"], re.MULTILINE))
+    workers = []
+    for id, (info, places, owned) in sorted(found["workers"].items()):
+        serves = sorted(
+            f"{name} v{version}" for name, version in info["serves"] if not name.startswith(PREFIX)
+        )
+        running = info["concurrency"] - places
+        workers.append(WorkerInfo(id, serves, info["concurrency"], running, owned - running))
+    return Stats(
+        by_status={status: totals[status] for status in RunStatus},
+        by_workflow=by_workflow,
+        queue_depth=sum(depth for depth, _ in found["queues"].values()),
+        queue_age_ms=max((found["now"] - since for _, since in found["queues"].values()), default=0),
+        timers=found["timers"],
+        buffered_tokens=found["tokens"],
+        buffered_event_names=found["events"],
+        workers=workers,
+        memory_bytes=int(memory["used_memory"]),
+        max_memory_bytes=int(memory.get("maxmemory", 0)) or None,
+    )

@@ -1,0 +1,1 @@
+"""Executes runs: claims, step attempts, warm runs, the lease and the timers."""
