@@ -1,0 +1,67 @@
+"""Workers in processes of their own, for tests that kill, stop or terminate one.
+
+    process = await resources.enter_async_context(worker_process(engine, __name__, lease="1s"))
+    process.kill()
+
+Run as a module, this file is that worker.
+"""
+
+import asyncio
+import importlib
+import json
+import sys
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import rdurable
+
+
+@asynccontextmanager
+async def worker_process(engine, module, worker=None, **settings):
+    """Serve every workflow of a module in the engine's namespace. Gives the process once it has joined."""
+    inherited = engine._settings
+    settings = {
+        "url": inherited.url,
+        "namespace": inherited.namespace,
+        "keep_warm": f"{inherited.keep_warm}ms",
+        **settings,
+    }
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", __name__, module, json.dumps(settings), json.dumps(worker or {})),
+        cwd=Path(__file__).parent.parent,
+        stdout=asyncio.subprocess.PIPE,
+    )
+    try:
+        assert await process.stdout.readline() == b"joined\n", "the worker did not start"
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+        await process.communicate()
+
+
+def note(path, line):
+    """Append a line to a file, as a record of side effects that outlives a killed process."""
+    with open(path, "a") as file:
+        file.write(f"{line}\n")
+
+
+def notes(path):
+    return Path(path).read_text().splitlines() if Path(path).exists() else []
+
+
+async def _serve(module, settings, options):
+    values = vars(importlib.import_module(module)).values()
+    workflows = {value for value in values if isinstance(value, rdurable.Workflow)}
+    async with rdurable.Engine(workflows=workflows, **json.loads(settings)) as engine:
+        worker = engine.worker(**json.loads(options))
+        running = asyncio.create_task(worker.run())
+        while not (running.done() or (worker._tenure and worker._tenure.lease.valid_until)):
+            await asyncio.sleep(0.005)
+        if not running.done():
+            print("joined", flush=True)
+        await running
+
+
+if __name__ == "__main__":
+    asyncio.run(_serve(*sys.argv[1:]))
