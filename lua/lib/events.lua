@@ -31,6 +31,12 @@ local function oldest(event, place, after, count)
   return call('ZRANGE', P .. 'index:' .. event, '(' .. place .. after, '(' .. place .. ':', 'BYLEX', 'LIMIT', 0, count)
 end
 
+-- The stamp of the oldest buffered event.
+function events.oldest(event)
+  local member = oldest(event, bucket(event, ''), '', 1)[1]
+  return member and member:sub(-16)
+end
+
 local function read(event, stamp)
   local text = call('HGET', P .. 'events:' .. event, stamp)
   return text and decode(text)

@@ -54,20 +54,26 @@ function fire.s(argument)
   emptied(token)
 end
 
--- Removes and returns the oldest buffered payload, and its origin. The third result is true if the
--- allowance went on expired signals first.
-function signals.take(token)
-  repeat
-    local item = call('LPOP', P .. 'signals:' .. token)
-    if not item then return end
-    emptied(token)
-    local bar = item:find('|', 18, true)
-    local origin, payload = { stamp = item:sub(1, 16), expires = tonumber(item:sub(18, bar - 1)) }, item:sub(bar + 1)
-    if not origin.expires then return payload, origin end
+-- Removes and returns the oldest buffered payload, expired or not, and its origin.
+function signals.pop(token)
+  local item = call('LPOP', P .. 'signals:' .. token)
+  if not item then return end
+  emptied(token)
+  local bar = item:find('|', 18, true)
+  local origin, payload = { stamp = item:sub(1, 16), expires = tonumber(item:sub(18, bar - 1)) }, item:sub(bar + 1)
+  if origin.expires then
     payload = call('HGET', P .. 'perishable', origin.stamp)
     call('HDEL', P .. 'perishable', origin.stamp)
     timers.keep('s|' .. item .. token)
-    if origin.expires > clock.now then return payload, origin end
+  end
+  return payload, origin
+end
+
+-- The same for the oldest that has not expired. The third result is true if the allowance ran out first.
+function signals.take(token)
+  repeat
+    local payload, origin = signals.pop(token)
+    if not origin or (origin.expires or math.huge) > clock.now then return payload, origin end
     work.left = work.left - 1
   until work.left <= 0
   return nil, nil, true

@@ -3,7 +3,7 @@
 -- open:<generation>:<id>  set of entries that are open, or hold a signal that code has not taken yet
 -- waiters:<token>         sorted set of references, longest waiting first. A token starts s| for a
 --                         signal, r| if it is reserved to a run, e| for an event's bucket, c| for a
---                         child and l| for a limit.
+--                         child, l| for a limit and p| for approvals.
 function waits.key(r, generation)
   return P .. 'open:' .. (generation or r.generation) .. ':' .. r.id
 end

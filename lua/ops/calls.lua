@@ -21,7 +21,12 @@ function commands.call(r, e, args)
 end
 
 begin.sleep = waits.open
-begin.approval = waits.open
+
+-- Nothing is ever sent to this token: its line of waiters is the list of pending approvals.
+function begin.approval(r, e)
+  e.token = 'p|'
+  waits.open(r, e)
+end
 
 function begin.signal(r, e, args)
   e.token = signals.public(args.token)

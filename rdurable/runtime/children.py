@@ -35,6 +35,8 @@ def _start_args(
     run_id: str | None,
     options: StartOptions,
 ) -> dict[str, Any]:
+    if run.on_workflow and isinstance(workflow, Workflow):
+        run.on_workflow(workflow)
     run_id = _derived_id(run, name) if run_id is None else check_text(run_id, "run_id", MAX_ID)
     return {
         "run": start_spec(run_id, name_of(workflow), **options),

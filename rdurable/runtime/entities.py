@@ -133,6 +133,8 @@ class EntityRef(Generic[State]):
     def __init__(self, run: Execution, cls: type[State] | str, key: str) -> None:
         self._run = run
         self._address = Address(cls, key, run.settings.max_payload_bytes)
+        if run.on_workflow and not isinstance(cls, str):
+            run.on_workflow(workflow_of(cls))
 
     def call(
         self, method: Callable[..., Any] | str, /, *args: Any, name: str | None = None

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import heapq
 import sys
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from zlib import crc32
@@ -64,8 +65,8 @@ class Execution:
     __slots__ = (
         "_cancel", "_counts", "_due", "_ending", "_root", "_settled", "_unstarted", "awaited", "cancelled",
         "commands", "continuing", "journal", "last_step", "log_room", "logs", "loop", "names", "now",
-        "over", "position", "record", "replaying", "seen", "settings", "to_attempt", "to_stop", "undos",
-        "workflow",
+        "on_workflow", "over", "position", "record", "replaying", "seen", "settings", "to_attempt",
+        "to_stop", "undos", "workflow",
     )  # fmt: skip
 
     def __init__(
@@ -84,7 +85,7 @@ class Execution:
         self.position = 0  # the number of the outcome that the code is acting on
         self.last_step: str | None = None
         self.undos: Undos | None = None
-        self.on_workflow: Callable[[Workflow[Any, Any]], None] | None = None  # hears of children and entities
+        self.on_workflow: Callable[[Workflow[Any, Any]], None] | None = None  # hears of children
         self.cancelled = 0  # the cancellation's number, once delivered
         self.continuing: str | None = None  # the next generation's input, while the code awaits that
         self.commands: list[list[Any]] = []
@@ -279,7 +280,7 @@ class Execution:
             ))  # fmt: skip
         elif len(self.names) == _LONG_JOURNAL and not self.replaying:
             log.warning(
-                "run %r has %d journal entries, and each replay reads them all. Consider ctx.continue_as_new.",
+                "run %r has %d journal entries, and each replay reads all. Consider ctx.continue_as_new.",
                 self.record["id"], _LONG_JOURNAL,
             )  # fmt: skip
         return name

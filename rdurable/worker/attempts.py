@@ -101,7 +101,7 @@ class Attempt:
         run, generation = self._run, self._run.generation
         suffix = f"~{generation}.{self._redo}" if self._redo else f"~{generation}" if generation > 1 else ""
         key = f"{run.id.translate(_ESCAPES)}{suffix}:{self.name}"
-        return StepInfo(run.id, self.name, self.number, key, run.tenure.deps)
+        return StepInfo(run.id, self.name, self.number, key, run.tenure.worker._deps)
 
     async def _attempt(self) -> None:
         tenure, step = self._run.tenure, self.step

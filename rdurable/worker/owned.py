@@ -96,6 +96,7 @@ class OwnedRun:
         if self.execution is None:
             workflow = self.tenure.workflows[record["workflow"], record["version"]]
             self.execution = begin_pass(workflow, record, input or "null", entries, self.tenure.settings)
+            self.execution.on_workflow = self.tenure.worker._on_workflow
             if input is False:
                 self.execution.pause(
                     StoreFormatError(f"run {self.id} has lost its input. Cancel it with force.")
@@ -192,6 +193,8 @@ class OwnedRun:
             key = f"{len(step.limit.name)}|{step.limit.name}{step.limit_key}"
             self._send(["limit", call.name, made, step.limit.name, key, step.limit._spec])
             return True
+        if on_step := self.tenure.worker._on_step:
+            step = on_step(call.name, step)
         attempt = self.attempts[call.name] = Attempt(self, call.name, step, made + 1, redo)
         attempt.start()
         return False

@@ -37,7 +37,7 @@ class Tenure:
 
     def __init__(self, worker: "Worker") -> None:
         settings = self.settings = worker._settings
-        self._worker = worker
+        self.worker = worker
         self.id = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
         self.loop = asyncio.get_running_loop()
         self.context = contextvars.copy_context()  # steps see the context variables that the lifespan set
@@ -66,10 +66,6 @@ class Tenure:
         self._tasks: set[asyncio.Task[None]] = set()
         self._emptied = asyncio.Event()
 
-    @property
-    def deps(self) -> Any:
-        return self._worker._deps
-
     async def begin(self) -> None:
         await self._inbox.listening()
         began = time.monotonic()
@@ -83,7 +79,7 @@ class Tenure:
         self.spawn(self._keep_offering())
 
     async def join(self) -> None:
-        worker = self._worker
+        worker = self.worker
         info = {
             "concurrency": worker._concurrency,
             "lease": self.settings.lease,
@@ -94,7 +90,7 @@ class Tenure:
     async def _keep_offering(self) -> None:
         while True:
             await asyncio.sleep(_OFFER_EVERY)
-            await self.lane.call("offer", self._worker._definitions())
+            await self.lane.call("offer", self.worker._definitions())
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run upkeep in the background for as long as the tenure lasts."""
@@ -207,7 +203,7 @@ class Tenure:
             self.warm.discard(run)
             self._later.discard(run)
             self._executing.discard(run)
-        places = self._worker._concurrency
+        places = self.worker._concurrency
         while self._stalled and len(self._executing) < places:
             self._drive(self._stalled.popleft())
         while self._woken:

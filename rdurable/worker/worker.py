@@ -16,6 +16,7 @@ from ..model.errors import StoreUnavailableError
 from ..model.options import check_count
 from ..model.settings import Settings
 from ..runtime.definitions import Workflow, stored_expiry
+from ..runtime.steps import Step
 from ..runtime.updates import PREFIX, validator_for
 from .attempts import Threads
 from .tenure import Tenure
@@ -60,6 +61,9 @@ class Worker:
             if workflow.queue in wanted:
                 self._add(workflow)
         self._deps: Any = None
+        # The testing kit serves the workflows that a run meets, and stands in for steps.
+        self._on_workflow: Callable[[Workflow[Any, Any]], None] | None = None
+        self._on_step: Callable[[str, Step], Step] | None = None
         self._tenure: Tenure | None = None
         self._task: asyncio.Task[None] | None = None
         self._stopping = asyncio.Event()

@@ -1,0 +1,154 @@
+"""What the command line and the dashboard list and tidy, beyond single runs. None of it is public."""
+
+import asyncio
+from dataclasses import dataclass
+from datetime import datetime
+
+from ..model import codec, hooks
+from ..model.durations import Duration, to_datetime, to_ms
+from ..model.limits import MAX_ID, check_text
+from ..model.records import Approval, RunStatus
+from .engine import Engine
+
+
+@dataclass(frozen=True)
+class WorkflowInfo:
+    name: str
+    version: int
+    queue: str
+    on_event: list[str]
+    workers: int
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    count: int
+    oldest_at: datetime
+
+
+@dataclass(frozen=True)
+class PendingApproval:
+    run_id: str
+    workflow: str
+    name: str
+    message: str | None
+    since: datetime
+    wake_at: datetime | None
+
+
+@dataclass(frozen=True)
+class ApprovalLink:
+    run_id: str
+    workflow: str
+    name: str
+    message: str | None
+    open: bool
+    decision: Approval | None
+
+
+async def now(engine: Engine) -> datetime:
+    return to_datetime(await engine._store().read.call("now"))
+
+
+async def workflows(engine: Engine) -> list[WorkflowInfo]:
+    found = await engine._store().read.call("workflows")
+    return [
+        WorkflowInfo(
+            name, definition["version"], definition["queue"], definition.get("on_event", []), len(live)
+        )
+        for name, (definition, live) in sorted(found.items())
+    ]
+
+
+async def forget_workflow(engine: Engine, name: str) -> None:
+    """Drop the triggers and the schedule of a workflow that no worker serves any more."""
+    await engine._store().steer.call("forget_workflow", check_text(name, "a workflow's name", MAX_ID))
+
+
+async def signal_buffers(engine: Engine, limit: int = 1000) -> list[Buffer]:
+    return await _buffers(engine, "signals", limit)
+
+
+async def event_buffers(engine: Engine, limit: int = 1000) -> list[Buffer]:
+    return await _buffers(engine, "events", limit)
+
+
+async def _buffers(engine: Engine, kind: str, limit: int) -> list[Buffer]:
+    """Up to `limit` buffers, whichever are found first, sorted by the age of their oldest item."""
+    found: dict[str, Buffer] = {}
+    cursor = "0"
+    while True:
+        cursor, page = await engine._store().read.call("buffers", kind, cursor)
+        found |= {
+            name: Buffer(name, count, to_datetime(int(stamp) // 1000)) for name, count, stamp in page if stamp
+        }
+        if cursor == "0" or len(found) >= limit:
+            return sorted(found.values(), key=lambda buffer: (buffer.oldest_at, buffer.name))[:limit]
+
+
+async def drop_signals(engine: Engine, token: str, older_than: Duration | None = None) -> int:
+    return await _drop(engine, "signals", check_text(token, "a token", MAX_ID), older_than)
+
+
+async def drop_events(engine: Engine, event: str, older_than: Duration | None = None) -> int:
+    return await _drop(engine, "events", check_text(event, "an event's name", MAX_ID), older_than)
+
+
+async def _drop(engine: Engine, kind: str, name: str, older_than: Duration | None) -> int:
+    store, total = engine._store(), 0
+    before = await store.read.call("now") - to_ms(older_than or 0, "older_than")
+    while dropped := await store.steer.call("drop_buffered", kind, name, before):
+        total += dropped
+    return total
+
+
+async def approvals(engine: Engine, limit: int = 100) -> list[PendingApproval]:
+    """The approvals that have waited longest."""
+    pending = []
+    for run_id, workflow, entry in await engine._store().read.call("approvals", limit):
+        since, wake_at = (
+            to_datetime(entry["started"]),
+            to_datetime(int(entry["wake"])) if "wake" in entry else None,
+        )
+        pending.append(PendingApproval(run_id, workflow, entry["name"], _message(entry), since, wake_at))
+    return pending
+
+
+def _message(entry: dict[str, str]) -> str | None:
+    return hooks.hide(entry.get("message") or entry.get("label", "")) or None
+
+
+async def approval_link(engine: Engine, secret: str) -> ApprovalLink:
+    run_id, workflow, entry, is_open, _ = await engine._store().read.call("approval_link", secret)
+    decision = (
+        Approval(**codec.decode(entry["output"]), at=to_datetime(entry["ended"]))
+        if "output" in entry
+        else None
+    )
+    return ApprovalLink(run_id, workflow, entry["name"], _message(entry), is_open, decision)
+
+
+async def decide_link(engine: Engine, secret: str, approved: bool, by: str | None, note: str | None) -> None:
+    run_id, _, entry, _, generation = await engine._store().read.call("approval_link", secret)
+    await engine._decide(run_id, entry["name"], {"approved": approved, "by": by, "note": note}, generation)
+
+
+def is_webhook(token: str) -> bool:
+    return token.startswith(hooks.PREFIX)
+
+
+async def started(engine: Engine, width_ms: int, buckets: int) -> list[tuple[datetime, dict[RunStatus, int]]]:
+    """The runs created in each of the latest buckets, by the status that they have now."""
+    lane = engine._store().read
+    last = await lane.call("now") // width_ms
+    starts = [(last - back) * width_ms for back in reversed(range(buckets))]
+    found = []
+    for at in range(0, buckets, 6):  # each costs seven counts per workflow, so a batch holds only a few
+        found += await asyncio.gather(
+            *(lane.call("started", start, width_ms) for start in starts[at : at + 6])
+        )
+    return [
+        (to_datetime(start), {status: counts.get(status, 0) for status in RunStatus})
+        for start, counts in zip(starts, found, strict=True)
+    ]
