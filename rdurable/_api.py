@@ -2,6 +2,7 @@
 
 from .client.engine import Engine
 from .client.handles import EntityHandle, RunHandle
+from .model.cron import Cron
 from .model.durations import parse_duration
 from .model.errors import (
     BudgetExceededError,
@@ -66,6 +67,7 @@ __all__ = [
     "ChildError",
     "ChildHandle",
     "Context",
+    "Cron",
     "Debounce",
     "Delivery",
     "DuplicateStepError",

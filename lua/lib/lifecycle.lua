@@ -99,6 +99,7 @@ function lifecycle.finish(r, status, text, cut)
   waits.close(r, r.generation)
   if r.children and status ~= 'completed' and cut then children.cancel_all(r) end
   if r.parent then children.ended(r) end
+  if r.scheduled then timers.job('k|' .. r.workflow) end
   local retention = r.retention
   if retention == nil then retention = config.retention end
   if retention then timers.expire('r|' .. r.id, clock.now + retention) end

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from ..model import codec
+from ..model.cron import Cron
 from ..model.durations import Duration, expiry_ms
 from ..model.limits import MAX_ID, MAX_NAME, check_text
 from ..model.options import Batch, Budget, Debounce, budget_spec, check_count, present
@@ -27,6 +28,7 @@ class WorkflowOptions(TypedDict, total=False):
     on_event: Iterable[str]
     event_batch: Debounce | Batch | None
     updates: Mapping[str, Callable[[Any], object] | None] | None
+    schedule: Cron | None
 
 
 class Workflow(Generic[In, Out]):
@@ -45,6 +47,7 @@ class Workflow(Generic[In, Out]):
         on_event: Iterable[str] = (),
         event_batch: Debounce | Batch | None = None,
         updates: Mapping[str, Callable[[Any], object] | None] | None = None,
+        schedule: Cron | None = None,
     ) -> None:
         if isinstance(fn, str):
             raise TypeError(f'give a workflow its name by keyword: @rdurable.workflow(name="{fn}").')
@@ -68,12 +71,15 @@ class Workflow(Generic[In, Out]):
         events = sorted({check_text(event, "an event's name", MAX_ID) for event in events})
         if event_batch is not None and not (events and isinstance(event_batch, Debounce | Batch)):
             raise ValueError("event_batch must be a Debounce or a Batch, and needs on_event too.")
+        if schedule is not None and not isinstance(schedule, Cron):
+            raise TypeError(f'schedule must be a Cron, like Cron("0 8 * * *"), not {schedule!r}.')
         # What a worker stores in Redis, so that those who send need no code.
         self._definition = present(
             version=version,
             queue=queue,
             on_event=events or None,
             window=event_batch and event_batch._spec,
+            schedule=schedule and schedule._spec,
             budget=budget_spec(budget) or None,
             retention=None if retention is None else stored_expiry(expiry_ms(retention, "retention")),
         )

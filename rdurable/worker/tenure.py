@@ -20,6 +20,7 @@ from ..store.lane import Lane
 from ..store.link import Link, unavailable
 from .lease import Lease
 from .owned import OwnedRun
+from .schedules import plan
 from .ticker import Ticker
 from .warm import WarmRuns
 
@@ -126,6 +127,9 @@ class Tenure:
         self._received = number
         for item in items:
             kind = item[0]
+            if kind == "schedule":
+                self.spawn(plan(self.lane, *item[1:]))
+                continue
             id, token = (item[1]["id"], item[1]["token"]) if kind == "snapshot" else item[1:3]
             run = self.runs.get(id)
             if kind == "drop":
