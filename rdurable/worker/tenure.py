@@ -18,6 +18,7 @@ from ..store.inbox import Inbox
 from ..store.journal import read_journal
 from ..store.lane import Lane
 from ..store.link import Link, unavailable
+from .ingest import ingest
 from .lease import Lease
 from .owned import OwnedRun
 from .schedules import plan
@@ -78,6 +79,7 @@ class Tenure:
         self.lease.start(began)
         self._ticker.start(self.lane)
         self.spawn(self._keep_offering())
+        self.spawn(ingest(self.settings))
 
     async def join(self) -> None:
         worker = self.worker
@@ -285,3 +287,4 @@ class Tenure:
         await self.lane.close()
         await self._reader.close()
         await self.lease.close()
+        await asyncio.gather(*self._tasks, return_exceptions=True)  # some have connections to close

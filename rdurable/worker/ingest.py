@@ -1,0 +1,152 @@
+"""Turns entries of the ingest stream into the operations that `Engine` would have sent."""
+
+import asyncio
+import json
+import logging
+import secrets
+from contextlib import AsyncExitStack
+from itertools import accumulate
+from typing import Any
+
+from pydantic_core import to_json
+
+from ..model import codec
+from ..model.durations import expiry_ms
+from ..model.errors import LimitExceededError, RDurableError, StoreFormatError, StoreFullError, describe
+from ..model.hooks import hide
+from ..model.limits import MAX_ID, check_text
+from ..model.options import start_spec
+from ..model.settings import Settings
+from ..runtime.definitions import name_of, stored_expiry
+from ..store.lane import MAX_BYTES, MAX_OPS, Lane
+from ..store.link import Link
+from ..store.stream import Stream
+
+log = logging.getLogger("rdurable.worker")
+
+_START = ("start", "input", "run_id", "delay", "start_at", "tags", "priority", "traceparent")
+_SIGNAL = ("signal", "payload", "id", "ttl")
+_FIELDS = {
+    ("start",): _START,
+    ("signal",): _SIGNAL,
+    ("start", "signal"): _START + _SIGNAL,
+    ("publish",): ("publish", "payload", "id", "buffer"),
+}
+_JSON = ("input", "payload", "start_at", "tags", "priority", "buffer")
+_MAX_OPTION = 128 * 1024  # room for the most tags, however they are escaped
+_KEPT_FIELDS, _KEPT_BYTES = 12, 2000  # of a rejected entry, and of each of its values
+_STAND_BACK = 0.25  # seconds
+
+
+async def ingest(settings: Settings) -> None:
+    """Apply entries until cancelled."""
+    lane = Lane(Link(settings, admits=True, writes=True), None)
+    stream, count = Stream(settings), 1
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(lane.close)
+        stack.push_async_callback(stream.close)
+        while True:
+            entries = await stream.read(count)
+            sizes = accumulate(sum(map(len, parts)) for _, parts in entries)
+            entries = entries[: max(1, sum(size <= MAX_BYTES for size in sizes))]
+            count = min(MAX_OPS, 2 * len(entries))  # so it grows only while entries are small
+            applied = 0
+            try:
+                applied = await _apply(lane, entries, settings.max_payload_bytes)
+            except StoreFullError:
+                pass
+            except StoreFormatError:
+                raise
+            except RDurableError as error:
+                log.error("the ingest stream is held up: %s", error)
+                await asyncio.sleep(5)
+            if not applied:
+                # Redis is full, or another worker is keeping up and a whole fleet need not read along.
+                await asyncio.sleep(_STAND_BACK)
+
+
+async def _apply(lane: Lane, entries: list[tuple[bytes, list[bytes]]], max_bytes: int) -> int:
+    """Give how many of the entries this worker was first to apply."""
+    left, total = [], 0
+    for id, parts in entries:
+        try:
+            op = _operation(_read(parts, max_bytes), max_bytes)
+        except Exception as error:  # whatever is wrong with one entry, the next must not wait
+            op = _rejection(describe(error)["message"], parts)
+        left.append((id.decode(), op))
+    while left:
+        done, applied, refusal = await lane.call("ingest", left)
+        for entry, op in left[done - applied : done]:
+            if op[0] == "reject":
+                log.warning("ingest entry %s is set aside: %s", entry, op[1])
+        total += applied
+        del left[:done]
+        if refusal:
+            if left[0][1][0] == "reject":
+                raise RDurableError(f"cannot set ingest entry {left[0][0]} aside: {refusal}")
+            left[0] = left[0][0], _rejection(refusal, entries[-len(left)][1])
+    return total
+
+
+def _read(parts: list[bytes], max_bytes: int) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in zip(parts[::2], parts[1::2], strict=True):
+        name = key[:100].decode(errors="backslashreplace")
+        if name in fields:
+            raise ValueError(f"field {name!r} is there twice. Add one entry for each message.")
+        if len(value) > (limit := max_bytes if name in ("input", "payload") else _MAX_OPTION):
+            raise LimitExceededError(
+                f"field {name!r} is over {limit:,} bytes. Store large data elsewhere and pass a reference."
+            )
+        try:
+            fields[name] = json.loads(value) if name in _JSON else value.decode()
+        except UnicodeDecodeError:
+            raise ValueError(f"field {name!r} is not UTF-8. Send binary data as base64 in JSON.") from None
+        except (ValueError, RecursionError) as error:
+            raise ValueError(
+                f'field {name!r} is not JSON: {error}. Text needs its quotes, like "paid".'
+            ) from None
+    return fields
+
+
+def _operation(fields: dict[str, Any], max_bytes: int) -> list[Any]:
+    verbs = tuple(verb for verb in ("start", "signal", "publish") if verb in fields)
+    if verbs not in _FIELDS:
+        raise ValueError("an entry needs a field named signal, publish or start, or both start and signal.")
+    if unknown := [name for name in fields if name not in _FIELDS[verbs]]:
+        raise ValueError(f"unknown field {unknown[0]!r}. This entry takes: {', '.join(_FIELDS[verbs])}.")
+    payload = codec.encode(fields.get("payload"), "the payload", max_bytes)
+    id = "id" in fields and check_text(fields["id"], "id", MAX_ID)
+    if "publish" in verbs:
+        if not isinstance(buffer := fields.get("buffer", True), bool):
+            raise ValueError("buffer must be true or false.")
+        event = check_text(fields["publish"], "an event's name", MAX_ID)
+        return ["publish", event, payload, codec.fields(payload), id, buffer]
+    op: list[Any] = ["signal_with_start" if len(verbs) == 2 else verbs[0]]
+    if "start" in verbs:
+        op += [_spec(fields), codec.encode(fields.get("input"), "the input", max_bytes)]
+    if "signal" in verbs:
+        life = "ttl" in fields and stored_expiry(expiry_ms(fields["ttl"], "ttl"))
+        op += [check_text(fields["signal"], "a token", MAX_ID), payload, id, life]
+    return op
+
+
+def _spec(fields: dict[str, Any]) -> dict[str, Any]:
+    workflow = name_of(fields["start"])
+    run_id = check_text(fields.get("run_id", f"{workflow}-{secrets.token_hex(10)}"), "run_id", MAX_ID)
+    if not isinstance(fields.get("tags", []), list):
+        raise ValueError('tags must be a JSON list, like ["customer:42"].')
+    options = {name: fields[name] for name in ("delay", "start_at", "tags", "priority") if name in fields}
+    spec = start_spec(run_id, workflow, **options)
+    if fields.get("traceparent"):
+        spec["trace"] = {"traceparent": check_text(fields["traceparent"], "traceparent", MAX_ID)}
+    return spec
+
+
+def _rejection(reason: str, parts: list[bytes]) -> list[Any]:
+    texts = [
+        hide(part[: 4 * _KEPT_BYTES].decode(errors="backslashreplace"))[:_KEPT_BYTES]
+        + ("..." if len(part) > _KEPT_BYTES else "")
+        for part in parts[: 2 * _KEPT_FIELDS]
+    ]
+    return ["reject", hide(reason), to_json(dict(zip(texts[::2], texts[1::2], strict=True))).decode()]
