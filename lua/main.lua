@@ -38,13 +38,13 @@ for i, op in ipairs(decode(ARGV[4])) do
   end
 end
 
-limits.flush()
-ready.flush()
-runs.flush()
-workers.flush()
-clock.flush()
+flush(limits)
+flush(ready)
+flush(runs)
+flush(workers)
+flush(clock)
 
-local reply = '[' .. timers.flush() .. ',[' .. table.concat(results, ',') .. ']]'
+local reply = '[' .. (flush(timers) or 'false') .. ',[' .. table.concat(results, ',') .. ']]'
 if sender ~= '' then
   if not meta[1] then call('HSET', KEYS[1], 'format', FORMAT) end
   call('SET', record, ARGV[2] .. '|' .. reply, 'PX', config.remember)

@@ -1,4 +1,6 @@
--- The script is this file, then lib/ and ops/ (each file in a block of its own), then main.lua.
+-- The script is this file, then lib/ and ops/, then main.lua. Defining all their functions would take
+-- longer than most batches do, so a file runs only when something that it defines is first used:
+-- rdurable/store/script.py finds its `function table.name` lines, and fills in `lazy` below.
 --
 -- KEYS  the namespace's meta key, and a key that never exists: with the two, a Cluster refuses the
 --       script while the slot migrates, instead of letting it see half of the keys
@@ -8,14 +10,28 @@ local P = KEYS[1]:sub(1, -#'meta' - 1)
 local call, encode, decode = redis.call, cjson.encode, cjson.decode
 local config = decode(ARGV[3])
 
--- What a batch may hold, what a commit may hold, and how each kind of journal entry begins.
-local ops, commands, begin = {}, {}, {}
+local lazy = {}
 
-local clock, timers, runs, workers, owners, ready, journal, waits = {}, {}, {}, {}, {}, {}, {}, {}
-local signals, hooks, events, registry, children, limits, lifecycle = {}, {}, {}, {}, {}, {}, {}
+local function new()
+  return setmetatable({}, lazy)
+end
+
+-- What a batch may hold, what a commit may hold, and how each kind of journal entry begins.
+local ops, commands, begin = new(), new(), new()
 
 -- Timer handlers, by the letter that starts the timer's name.
-local fire = {}
+local fire = new()
+
+-- One table for each file of lib/.
+local clock, timers, runs, workers, owners = new(), new(), new(), new(), new()
+local ready, journal, waits, signals, hooks = new(), new(), new(), new(), new()
+local events, registry, children, limits, lifecycle = new(), new(), new(), new(), new()
+
+-- Has a file write what it has held back, if it has run at all.
+local function flush(module)
+  local write = rawget(module, 'flush')
+  return write and write()
+end
 
 -- Every open-ended loop draws on this allowance and leaves the rest to a timer that is due at once.
 local work = { left = 100 }

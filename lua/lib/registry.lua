@@ -6,9 +6,6 @@
 local ABANDONED_AFTER, HISTORY = 5 * 60000, 20
 local cache = {}
 
--- Other files add functions here to hear of (name, new definition or nil, old definition or nil).
-registry.listeners = {}
-
 function registry.get(name)
   if cache[name] == nil then
     local text = call('HGET', P .. 'workflows', name)
@@ -24,7 +21,7 @@ function registry.replace(name, new)
   for _, event in ipairs(new and new.on_event or {}) do call('SADD', P .. 'triggers:' .. event, name) end
   if new then call('HSET', P .. 'workflows', name, encode(new)) else call('HDEL', P .. 'workflows', name) end
   cache[name] = new or false
-  for _, listener in ipairs(registry.listeners) do listener(name, new, old or nil) end
+  registry.changed(name, new, old or nil)
 end
 
 -- A lower version, or a definition that was replaced before, is older. It takes over only once no

@@ -74,7 +74,7 @@ end
 -- unless they are so far off that a regular tick will find them.
 function timers.flush()
   local delay = earliest and earliest - clock.exact
-  if not delay or delay > 60000 then return 'false' end
+  if not delay or delay > 60000 then return end
   delay = string.format('%.3f', math.max(delay, 0))
   if not config.worker then call('SPUBLISH', P .. 'clock', delay) end
   return delay

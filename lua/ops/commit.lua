@@ -46,7 +46,7 @@ function ops.commit(id, token, count, handled, proof, seen, state, list)
     return false
   end
   if r.token ~= token then return true end
-  limits.flush()
+  flush(limits)
   if state == 'release' then
     owners.release(r)
     ready.add(r)

@@ -84,7 +84,7 @@ function ops.plan(name, rule, ticks)
   timers.set('k|' .. name, ticks[1][1])
 end
 
-registry.listeners[#registry.listeners + 1] = function(name, new, old)
+function registry.changed(name, new, old)
   local rule = new and new.schedule
   if rule then
     local s = load(name) or { since = 0 }

@@ -1,5 +1,6 @@
 """Joins the files of lua/ into the one script, and frames a batch for it."""
 
+import re
 import secrets
 from functools import cache
 from hashlib import sha1
@@ -23,11 +24,31 @@ def script(admits: bool) -> Script:
     """The script for batches that bring work in, which a full Redis refuses, or for all others."""
     package = Path(__file__).parents[1]
     root = package / "lua" if (package / "lua").is_dir() else package.parent / "lua"
-    parts = [b"#!lua" if admits else b"#!lua flags=allow-oom", (root / "prelude.lua").read_bytes()]
-    for path in [*sorted(root.glob("lib/*.lua")), *sorted(root.glob("ops/*.lua"))]:
-        parts += [b"do", path.read_bytes(), b"end"]
-    source = b"\n".join([*parts, (root / "main.lua").read_bytes()])
+    parts = [
+        "#!lua" if admits else "#!lua flags=allow-oom",
+        (root / "prelude.lua").read_text("utf-8"),
+        "function lazy.__index(owner, name) if false then",
+        # ops/ goes first, as a file of lib/ answers for every other name of its table.
+        *map(_on_first_use, [*sorted(root.glob("ops/*.lua")), *sorted(root.glob("lib/*.lua"))]),
+        "end return rawget(owner, name) end",
+        (root / "main.lua").read_text("utf-8"),
+    ]
+    source = "\n".join(parts).encode()
     return Script(source, sha1(source, usedforsecurity=False).hexdigest())
+
+
+def _on_first_use(path: Path) -> str:
+    """The branch of `lazy.__index` that runs this file, once, for any name that it defines."""
+    text, key = path.read_text("utf-8"), f"{path.parent.name}/{path.stem}"
+    names: dict[str, list[str]] = {}
+    for owner, name in re.findall(r"^(?:function )?(\w+)\.(\w+)(?:\(| =)", text, re.MULTILINE):
+        names.setdefault(owner, []).append(f"name == '{name}'")
+    tests = [
+        f"owner == {owner}" if key == f"lib/{owner}" else f"owner == {owner} and ({' or '.join(each)})"
+        for owner, each in names.items()
+        if re.search(rf"^local (function )?{owner}\b", text, re.MULTILINE) is None
+    ]
+    return f"elseif ({' or '.join(tests)}) and not lazy['{key}'] then lazy['{key}'] = true do\n{text}\nend"
 
 
 def prefix(namespace: str) -> str:

@@ -235,6 +235,7 @@ class OwnedRun:
     def stop_attempts(self, which: Callable[[Attempt], bool]) -> None:
         for attempt in [attempt for attempt in self.attempts.values() if which(attempt)]:
             self._stop(attempt)
+            self.undriven = self.undriven or self.tenure.draining
             if self.execution:
                 self.execution.put_back(attempt.name)
                 if attempt.marked and attempt.step.at_most_once:

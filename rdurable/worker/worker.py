@@ -18,6 +18,7 @@ from ..model.settings import Settings
 from ..runtime.definitions import Workflow, stored_expiry
 from ..runtime.steps import Step
 from ..runtime.updates import PREFIX, validator_for
+from ..store import health
 from .attempts import Threads
 from .tenure import Tenure
 
@@ -152,6 +153,8 @@ class Worker:
     async def _hold(self, tenure: Tenure, started: asyncio.Future[None], stopping: asyncio.Task[Any]) -> None:
         await tenure.begin()
         if not started.done():
+            for warning in await health.warnings(self._settings):
+                logging.getLogger("rdurable.health").warning("%s", warning)
             started.set_result(None)
         await asyncio.wait([stopping, tenure.lost], return_when=asyncio.FIRST_COMPLETED)
         if not tenure.lost.done():
