@@ -1,0 +1,113 @@
+"""Draws a run: its facts, its journal as a timeline, what it waits for, and its children."""
+
+from datetime import UTC, datetime
+from shlex import quote
+from typing import TYPE_CHECKING
+
+from rich.table import Table
+from rich.text import Text
+from rich.tree import Tree
+
+from ..model.records import ENDED, JournalEntry, RunInfo, Wait
+from .output import brief, clip, colour, console, count, relative, span, status, table, text, when
+
+if TYPE_CHECKING:
+    from ..client.engine import Engine
+
+_CHILDREN_EACH, _CHILDREN_IN_ALL = 20, 100
+
+
+def facts(info: RunInfo) -> Table:
+    version = f" v{info.version}" if info.version else ""
+    generation = f", generation {info.generation:,}" if info.generation > 1 else ""
+    ended = info.status in ENDED
+    rows = {
+        "Run": text(info.id, "bold"),
+        "Workflow": info.workflow + version + generation,
+        "Status": text(state(info), colour(info.status)),
+        "Created": when(info.created_at),
+        "Took": ended and span((info.updated_at - info.created_at).total_seconds()),
+        "Parent": info.parent,
+        "Tags": ", ".join(info.tags),
+        "Worker": not ended and info.worker,
+        "Input": info.input is not None and brief(info.input, 500),
+        "Output": info.status == "completed" and brief(info.output, 500),
+    }
+    return table(["!", ""], [(text(name, "dim"), value) for name, value in rows.items() if value])
+
+
+def state(info: RunInfo) -> str:
+    return info.summary if info.summary.startswith(info.status) else f"{info.status}: {info.summary}"
+
+
+def detail(entry: JournalEntry, most: int) -> str:
+    """What an entry gave, why it failed, or when it wakes."""
+    parts = [count(entry.attempts, "attempt")] if entry.attempts > 1 else []
+    if entry.status == "COMPLETED":
+        parts += [brief(entry.output, most)] if entry.output is not None else []
+    elif entry.error:
+        parts.append(clip(str(entry.error), most))
+    if entry.wake_at and not entry.ended_at:
+        verb = {"SLEEPING": "wakes", "RETRYING": "retries"}.get(entry.status, "times out")
+        parts.append(f"{verb} {relative(entry.wake_at)}")
+    return ", ".join(parts)
+
+
+def timeline(entries: list[JournalEntry]) -> Table:
+    now = datetime.now(UTC)
+    first = min(entry.started_at for entry in entries)
+    spans = [
+        (
+            (entry.started_at - first).total_seconds(),
+            (max(entry.ended_at or now, entry.started_at) - first).total_seconds(),
+        )
+        for entry in entries
+    ]
+    width = 12 if console().width < 110 else 30
+    scale = width / (max(end for _, end in spans) or 1)
+    rows = []
+    for entry, (start, end) in zip(entries, spans, strict=True):
+        left = min(int(start * scale), width - 1)
+        bar = Text(" " * left + "━" * max(1, round(end * scale) - left), colour(entry.status))
+        rows.append((entry.name, status(entry.status), span(end - start), bar, detail(entry, 4 * width)))
+    made = table(["NAME", "STATUS!", "TOOK>", "TIMELINE!", "DETAIL"], rows)
+    made.columns[2].no_wrap = True
+    return made
+
+
+def next_steps(info: RunInfo) -> list[tuple[str, str]]:
+    """What can be done about the run, each with the command that does it."""
+    run = quote(info.id)
+    if info.status == "failed":
+        return [("To run it again from the failure:", f"retry {run}")]
+    return [step for wait in info.waits if (step := _answer(wait, run))][:10]
+
+
+def _answer(wait: Wait, run: str) -> tuple[str, str] | None:
+    if wait.kind == "pause":
+        return "Once the code is fixed:" if wait.reason == "code-error" else "To go on:", f"resume {run}"
+    if wait.answer_with is None:
+        return None
+    name = quote(wait.answer_with)
+    commands = {
+        "approval": f"approve {run} {name}",
+        "signal": f"signal {name} [JSON]",
+        "update": f"update {run} {name} [JSON]",
+    }
+    what = f"Waiting for {wait.kind} {wait.answer_with}" + (f" ({wait.label})" if wait.label else "")
+    return f"{what}:", commands.get(wait.kind, f"answer {run} [JSON] --wait {quote(wait.name)}")
+
+
+async def family(engine: "Engine", root: RunInfo) -> Tree:
+    """The run's descendants, level by level until the tree is too long to read."""
+    tree = Tree(text(root.id, "bold"), guide_style="dim")
+    branches = [(root.id, tree)]
+    for run_id, branch in branches:
+        room = max(0, min(_CHILDREN_EACH, _CHILDREN_IN_ALL - len(branches)))
+        page = await engine.list_runs(parent=run_id, limit=room + 1)
+        for child in reversed(page.runs[:room]):
+            label = (text(child.id), text(child.workflow, "dim"), text(state(child), colour(child.status)))
+            branches.append((child.id, branch.add(Text("  ").join(label))))
+        if len(page.runs) > room:
+            branch.add(text(f"more: rdurable runs --parent {quote(run_id)}", "dim"))
+    return tree

@@ -1,0 +1,137 @@
+"""The commands that keep running: worker, dev and serve."""
+
+import asyncio
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from ..model.durations import to_ms
+from .base import SHARED, App, Target, Url, command, need
+
+PANEL = "Run"
+_WEB = ("fastapi", "jinja2", "prometheus_client", "python_multipart", "uvicorn")
+
+Port = Annotated[int, Option("--port", min=1, max=65535, metavar="PORT", help="The dashboard's port.")]
+
+
+@dataclass(frozen=True)
+class WorkerOptions:
+    concurrency: Annotated[int, Option(min=1, metavar="N", help="Runs, and steps, at once.")] = 1000
+    threads: Annotated[
+        int | None, Option(min=1, metavar="N", help="Threads for steps that are not async. Default: 64.")
+    ] = None
+    queue: Annotated[list[str] | None, Option(metavar="NAME", help="Serve only this queue. May repeat.")] = (
+        None
+    )
+    interval: Annotated[str, Option(metavar="DURATION", help="Longest gap between timer checks.")] = "1s"
+    drain_timeout: Annotated[str, Option(metavar="DURATION", help="Time for steps to end at a stop.")] = "30s"
+    log_format: Annotated[Literal["text", "json"], Option(metavar="FORMAT", help="text or json.")] = "text"
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"],
+        Option(metavar="LEVEL", case_sensitive=False, help="debug, info, warning or error."),
+    ] = "info"
+    metrics_port: Annotated[
+        int | None,
+        Option(
+            min=1, max=65535, metavar="PORT", help="Serve Prometheus metrics, from here up: a port a process."
+        ),
+    ] = None
+    metrics_host: Annotated[str, Option(metavar="HOST", help="Where metrics are served.")] = "127.0.0.1"
+    url: Url = None
+    namespace: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="May repeat. Default: $RDURABLE_NAMESPACE, else 'default'.",
+            rich_help_panel=SHARED,
+        ),
+    ] = None
+
+
+@command(PANEL, "dev app.py")
+def dev(app: App, target: Target, port: Port = 8000) -> None:
+    """Develop with Redis, a reloading worker and the dashboard.
+
+    If nothing listens at a local URL, Redis is started there, with its data in .rdurable/.
+    """
+    need("dev", "dev", "watchfiles", *_WEB)
+    from ..web.server import serve
+    from . import apps, logs, process, supervisor
+
+    logs.configure("text")
+    # Bytecode is matched to its source by the second, so it could hide a quick edit.
+    sys.dont_write_bytecode = True
+    engine = apps.load(app, target.url, target.namespace)
+    dashboard = f"http://127.0.0.1:{port}"
+    env = {"RDURABLE_PUBLIC_URL": dashboard, **os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
+    options = WorkerOptions(url=target.url, namespace=[engine._settings.namespace], drain_timeout="2s")
+    workers = supervisor.Supervisor(app, options)
+    here = Path.cwd()
+    folders = {here} | {file.parent for file in apps.sources(engine) if not file.is_relative_to(here)}
+
+    async def develop() -> None:
+        async with engine, asyncio.TaskGroup() as group:
+            await engine.stats()
+            group.create_task(serve(engine, "127.0.0.1", port, None))
+            group.create_task(workers.reload(folders, env))
+            process.log.info("The dashboard is at %s", dashboard)
+
+    with supervisor.redis_unless_listening(engine._settings.url, Path(".rdurable")):
+        process.until_stopped(develop(), workers.kill)
+
+
+@command(PANEL, "worker app.py", "worker shop.flows:engine --processes 4 --log-format json")
+def worker(
+    app: App,
+    options: WorkerOptions,
+    processes: Annotated[
+        int | None, Option(min=1, max=1024, metavar="N", help="Run N processes, and restart any that die.")
+    ] = None,
+) -> None:
+    """Execute APP's workflows until stopped.
+
+    SIGTERM or Ctrl-C lets steps finish and hands the runs back. A second Ctrl-C stops at once.
+    """
+    to_ms(options.interval, "--interval")
+    to_ms(options.drain_timeout, "--drain-timeout")
+    if options.metrics_port:
+        need("otel", "--metrics-port", "prometheus_client")
+        if options.metrics_port + (processes or 1) > 2**16:
+            raise ValueError(f"--metrics-port leaves no room for {processes} ports. Choose a lower one.")
+    from . import logs, process, supervisor
+
+    logs.configure(options.log_format, options.log_level)
+    if processes is None:
+        return process.work(app, options)
+    engine, _ = process.prepare(app, options)[0]
+    workers = supervisor.Supervisor(app, options)
+    process.until_stopped(workers.keep(processes, engine), workers.kill)
+
+
+@command(PANEL, "serve", "serve --host 0.0.0.0 --token SECRET")
+def serve(
+    target: Target,
+    host: Annotated[
+        str, Option("--host", metavar="HOST", help="Any but loopback needs a token.")
+    ] = "127.0.0.1",
+    port: Port = 8000,
+    token: Annotated[
+        str | None, Option(metavar="SECRET", envvar="RDURABLE_TOKEN", help="What callers must present.")
+    ] = None,
+) -> None:
+    """Serve the HTTP API and the dashboard."""
+    need("web", "serve", *_WEB)
+    from ..client.engine import Engine
+    from ..web import server
+    from . import logs, process
+
+    async def serving() -> None:
+        async with Engine(target.url, namespace=target.namespace) as engine:
+            await server.serve(engine, host, port, token)
+
+    logs.configure("text")
+    process.until_stopped(serving())
