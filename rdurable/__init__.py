@@ -8,7 +8,9 @@ if TYPE_CHECKING:
 else:
     # Loaded on first use, so that `rdurable --help` and the pytest plugin start without the engine.
     def __getattr__(name: str) -> Any:
-        if name == "__all__" or not (name.startswith("_") or name in ("cli", "testing", "web")):
+        if name in ("telemetry", "testing", "web"):
+            return import_module(f".{name}", __name__)
+        if name == "__all__" or not (name.startswith("_") or name == "cli"):
             api = import_module("._api", __name__)
             globals().update({each: getattr(api, each) for each in ["__all__", *api.__all__]})
         if name not in globals():

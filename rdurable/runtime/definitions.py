@@ -34,6 +34,8 @@ class WorkflowOptions(TypedDict, total=False):
 class Workflow(Generic[In, Out]):
     """A workflow's code and options. It is bound to no engine."""
 
+    _entity: type[Any] | None = None  # the model whose operations it serves
+
     def __init__(
         self,
         fn: Callable[..., Awaitable[Out]],

@@ -37,7 +37,9 @@ def entity(cls: type[Model]) -> type[Model]:
     async def serve(ctx: "Context", state: str | None) -> None:
         await _serve(ctx, cls, state)
 
-    cls.__rdurable_workflow__ = Workflow(serve, name=f"entity:{cls.__name__}")  # type: ignore[attr-defined]
+    workflow: Workflow[Any, Any] = Workflow(serve, name=f"entity:{cls.__name__}")
+    workflow._entity = cls
+    cls.__rdurable_workflow__ = workflow  # type: ignore[attr-defined]
     return cls
 
 
