@@ -1,0 +1,173 @@
+"""The JSON routes behind the token."""
+
+from dataclasses import dataclass, fields
+from typing import Annotated, Any
+from urllib.parse import unquote
+
+from fastapi import APIRouter, Body, Header, Query, Response, Security
+from fastapi.security import HTTPBearer
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, StrictBool, StrictInt
+
+from ..model.limits import MAX_ID, MAX_NAME, MAX_PRIORITY
+from ..model.options import Budget
+from ..model.records import Delivery, JournalEntry, RunInfo, RunPage, RunStatus, Stats
+from .render import TheEngine, problems
+
+router = APIRouter(
+    prefix="/api",
+    dependencies=[Security(HTTPBearer(auto_error=False))],  # for the OpenAPI document; the guard checks it
+    responses=problems(400, 401, 403, 404, 409, 413, 422, 503),
+)
+
+Segment = Annotated[str, AfterValidator(unquote)]  # the guard leaves a part of the escaping in place
+Payload = Annotated[Any, Body(description="Any JSON. No body is null.")]
+Key = Annotated[str | None, Header(alias="Idempotency-Key", description="A repeat does nothing.")]
+Duration = Annotated[str, Field(examples=["30s", "7 days"])]
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class RunBudget(_Body):
+    wall: Duration | None = None
+    children: Annotated[StrictInt, Field(ge=0)] | None = None
+    depth: Annotated[StrictInt, Field(ge=0)] | None = None
+
+
+class Start(_Body):
+    workflow: str = Field(min_length=1, max_length=MAX_NAME)
+    input: Any = None
+    run_id: str | None = Field(None, min_length=1, max_length=MAX_ID)
+    start_at: StrictInt | AwareDatetime | None = Field(None, description="Epoch milliseconds or RFC 3339.")
+    delay: Duration | None = None
+    tags: list[str] | None = None
+    priority: StrictInt = Field(0, ge=-MAX_PRIORITY, le=MAX_PRIORITY)
+    budget: RunBudget | None = None
+
+
+class Cancel(_Body):
+    reason: str | None = None
+    force: StrictBool = False
+
+
+class Retry(_Body):
+    from_step: str | None = None
+
+
+class Answer(_Body):
+    payload: Any = None
+    wait: str | None = Field(None, description="Which wait, if the run has several.")
+
+
+class Done(BaseModel):
+    id: str
+
+
+class Started(Done):
+    created: bool
+
+
+class Published(BaseModel):
+    reached: int
+
+
+@dataclass(frozen=True, slots=True)
+class Run(RunInfo):
+    """A run, with the journal of its current generation."""
+
+    journal: list[JournalEntry]
+
+
+@router.post("/runs", status_code=201, responses={200: {"model": Started, "description": "It existed."}})
+async def start_run(engine: TheEngine, start: Start, response: Response, key: Key = None) -> Started:
+    """Start a run. Its id is `run_id`, else the Idempotency-Key, else a new one."""
+    budget = start.budget and Budget(**dict(start.budget))
+    options: dict[str, Any] = dict(start, run_id=start.run_id or key, budget=budget)
+    run = await engine.start(**options)
+    response.status_code = 201 if run.created else 200
+    return Started(id=run.id, created=run.created)
+
+
+@router.get("/runs")
+async def list_runs(
+    engine: TheEngine,
+    status: Annotated[list[RunStatus] | None, Query()] = None,
+    workflow: str | None = None,
+    version: Annotated[int | None, Query(ge=1)] = None,
+    tag: str | None = None,
+    parent: str | None = None,
+    since: int | AwareDatetime | None = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+    cursor: str | None = None,
+) -> RunPage:
+    """A page of the runs that match every filter, newest first."""
+    return await engine.list_runs(status, workflow, version, tag, parent, since, limit, cursor)
+
+
+@router.get("/runs/{id:path}")
+async def get_run(engine: TheEngine, id: Segment) -> Run:
+    run = engine.handle(id)
+    info = await run.info()
+    parts = {field.name: getattr(info, field.name) for field in fields(info)}
+    return Run(**parts, journal=await run.journal(info.generation))
+
+
+# Before the routes below, or an update named "cancel" would cancel the run "<id>/updates".
+@router.post("/runs/{id:path}/updates/{name:path}")
+async def update_run(engine: TheEngine, id: Segment, name: Segment, value: Payload = None) -> Done:
+    """Send an update. If the workflow's validator refuses it, the answer is 422 with the reason."""
+    await engine.update(id, name, value)
+    return Done(id=id)
+
+
+@router.post("/runs/{id:path}/cancel")
+async def cancel_run(engine: TheEngine, id: Segment, body: Cancel | None = None) -> Done:
+    await engine.cancel(id, **dict(body or {}))
+    return Done(id=id)
+
+
+@router.post("/runs/{id:path}/pause")
+async def pause_run(engine: TheEngine, id: Segment) -> Done:
+    await engine.pause(id)
+    return Done(id=id)
+
+
+@router.post("/runs/{id:path}/resume")
+async def resume_run(engine: TheEngine, id: Segment) -> Done:
+    await engine.resume(id)
+    return Done(id=id)
+
+
+@router.post("/runs/{id:path}/retry")
+async def retry_run(engine: TheEngine, id: Segment, body: Retry | None = None) -> Done:
+    await engine.retry(id, **dict(body or {}))
+    return Done(id=id)
+
+
+@router.post("/runs/{id:path}/answer")
+async def answer_run(engine: TheEngine, id: Segment, body: Answer | None = None) -> Done:
+    """End one open wait. An approval takes true, false or {"approved", "by", "note"} as its payload."""
+    await engine.answer(id, **dict(body or {}))
+    return Done(id=id)
+
+
+@router.post("/signals/{token:path}")
+async def send_signal(
+    engine: TheEngine, token: Segment, payload: Payload = None, key: Key = None, ttl: Duration | None = None
+) -> Delivery:
+    """Send to the token's longest waiter, or else buffer."""
+    return await engine.signal(token, payload, key, ttl)
+
+
+@router.post("/events/{name:path}")
+async def publish_event(
+    engine: TheEngine, name: Segment, payload: Payload = None, key: Key = None, buffer: bool = True
+) -> Published:
+    """Wake every matching wait and start every triggered workflow."""
+    return Published(reached=await engine.publish_event(name, payload, key, buffer))
+
+
+@router.get("/stats")
+async def get_stats(engine: TheEngine) -> Stats:
+    return await engine.stats()
