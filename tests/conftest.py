@@ -1,3 +1,4 @@
+import logging
 import secrets
 import tempfile
 from contextlib import AsyncExitStack
@@ -9,10 +10,19 @@ from hypothesis import settings
 from pytest_redis.executor import RedisExecutor
 
 import rdurable
+from rdurable.client.doctor import audit
+from rdurable.store.connect import connect as connect_to
+from rdurable.store.script import prefix
 from rdurable.testing.local_redis import _free_port, _server_binary
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
+# The shared server has no persistence, which every worker would warn about.
+logging.getLogger("rdurable.health").setLevel(logging.ERROR)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "corrupts: damages its store on purpose, so no audit follows it")
 
 
 @pytest.fixture(scope="session")
@@ -49,20 +59,50 @@ def keep_warm(request):
 
 
 @pytest.fixture
-async def resources(redis_url, namespace):
-    """Whatever is entered here is closed after the test, latest first."""
+async def audited(request, redis_url, namespace):
+    """The namespaces of `redis_url` that are audited after the test, and then emptied."""
+    namespaces = {namespace}
+    yield namespaces
+    broken = []
+    for each in namespaces:
+        if not request.node.get_closest_marker("corrupts"):
+            async with rdurable.Engine(redis_url, namespace=each) as engine:
+                broken += [finding.message for finding in await audit(engine)]
+        _empty(redis_url, each)
+    assert not broken, "the audit found broken invariants"
+
+
+def _empty(url, namespace):
+    """An audit scans the whole server, so keys that were left would slow every later one."""
+    connection, cursor = connect_to(url, prefix(namespace), 30), None
+    try:
+        while cursor != "0":
+            connection.send_command("SCAN", cursor or 0, "MATCH", prefix(namespace) + "*", "COUNT", 1000)
+            cursor, keys = connection.read_response()
+            if keys:
+                connection.send_command("UNLINK", *keys)
+                connection.read_response()
+    finally:
+        connection.disconnect()
+
+
+@pytest.fixture
+async def resources(audited):
+    """Whatever is entered here is closed after the test, latest first. The audit follows."""
     async with AsyncExitStack() as stack:
         yield stack
 
 
 @pytest.fixture
-def connect(resources, redis_url, namespace, keep_warm):
+def connect(resources, audited, redis_url, namespace, keep_warm):
     """`connect(*workflows, **settings)` gives an engine in the test's namespace, with no worker."""
 
     def connect(*workflows, **settings):
         settings = {"url": redis_url, "namespace": namespace, "keep_warm": keep_warm, **settings}
         engine = rdurable.Engine(workflows=workflows, **settings)
         resources.push_async_callback(engine.close)
+        if settings["url"] == redis_url:
+            audited.add(engine._settings.namespace)
         return engine
 
     return connect

@@ -1,0 +1,81 @@
+-- Checks what is stored, and writes nothing. Each rule compares keys within one script, so it holds
+-- however busy the namespace is. The rules are defined per call, to keep them off the hot path.
+--
+-- whole[kind](rest)         looks at the key `<kind>:<rest>`, or `<kind>`
+-- each[kind](rest, member)  looks at one member of it: a hash's field and value, or a list's item and the next
+local PAGE = 20
+local SCANS = { set = { 'SSCAN', 1 }, zset = { 'ZSCAN', 2 }, hash = { 'HSCAN', 2 } }
+
+-- One page of the namespace's keys, without their prefix: [next cursor, keys].
+function ops.audit_keys(cursor)
+  local page = call('SCAN', cursor, 'MATCH', P .. '*', 'COUNT', 500)
+  for i, key in ipairs(page[2]) do page[2][i] = key:sub(#P + 1) end
+  return page
+end
+
+local function spend(text)
+  work.left = work.left - 1 - #(text or '') / 4096
+end
+
+local function list_page(key, cursor, rule, rest)
+  local item = call('LINDEX', key, cursor)
+  while item and work.left > 0 do
+    cursor = cursor + 1
+    local following = call('LINDEX', key, cursor)
+    rule(rest, item, following)
+    spend(item)
+    item = following
+  end
+  return item and tostring(cursor) or '0'
+end
+
+-- Returns the cursor to go on from, which is '0' after the last member.
+local function members(key, cursor, rule, rest, count)
+  local type = call('TYPE', key).ok
+  if type == 'list' then return list_page(key, cursor, rule, rest) end
+  if not SCANS[type] then return '0' end
+  repeat
+    local page = call(SCANS[type][1], key, cursor, 'COUNT', count or PAGE)
+    for i = 1, #page[2], SCANS[type][2] do
+      rule(rest, page[2][i], page[2][i + 1])
+      spend(page[2][i + 1])
+    end
+    cursor, work.left = page[1], work.left - 0.25
+  until cursor == '0' or work.left <= 0
+  return cursor
+end
+
+-- Checks `names` in order, the first from `cursor`, as far as the allowance goes.
+-- Returns [how many are done, the cursor into the next, [[topic, message, key], ...]].
+function ops.audit(names, cursor)
+  local whole, each, found, name = {}, {}, {}, nil
+  local tools = {}
+  function tools.need(holds, topic, message)
+    if not holds then found[#found + 1] = { topic, message, name } end
+    return holds
+  end
+  function tools.exists(key) return call('EXISTS', P .. key) == 1 end
+  function tools.in_set(key, member) return call('SISMEMBER', P .. key, member) == 1 end
+  function tools.score(key, member) return tonumber(call('ZSCORE', P .. key, member) or nil) end
+  runs.rules(whole, each, tools)
+  waits.rules(whole, each, tools)
+
+  local function check()
+    local kind, rest = name:match('^([^:]*:?)(.*)$')
+    if kind == 'sender:' or not tools.exists(name) then return '0' end
+    if cursor == '0' then tools.need(call('PTTL', P .. name) == -1, 'keys', 'a key has a TTL') end
+    -- A rule may give the size of the pages that its key's members are read in.
+    local count = whole[kind] and whole[kind](rest)
+    return each[kind] and members(P .. name, cursor, each[kind], rest, count) or '0'
+  end
+
+  local done = 0
+  while done < #names and work.left > 0 do
+    name = names[done + 1]
+    local ok, after = pcall(check)
+    cursor = tools.need(ok, 'keys', 'a key, or one that it refers to, has the wrong type or content') and after or '0'
+    if cursor ~= '0' then break end
+    done, work.left = done + 1, work.left - 1
+  end
+  return { done, cursor, found }
+end

@@ -1,0 +1,80 @@
+"""What `rdurable doctor` reports: the server's settings, and an audit of what is stored."""
+
+from ..model.hooks import hide
+from ..store import health
+from ..store.health import Finding
+from .base import EngineBase
+
+__all__ = ["Finding", "audit", "examine"]
+
+_KEYS_PER_CALL = 100
+_EXAMPLES = 3
+
+# By the topics of lua/ops/audit*.lua: the fix for each kind of broken invariant...
+_BROKEN = {
+    "keys": "Keep other programs away from the keys under rd:. PERSIST a key with a TTL; restore a damaged one.",
+    "runs": "Pause and resume the run, or restart its worker. If it stays stuck, cancel it with force and retry.",
+    "waits": "Answer the wait by hand, or cancel the run with force and retry it.",
+    "journals": "Restore from a backup, or cancel the run with force. Check that Redis evicts no keys.",
+    "signals": "Restore from a backup, or have the sender repeat what is missing.",
+    "indexes": "Runs execute as usual, but lists and counts are off. Check that Redis evicts no keys.",
+    "leftovers": "Check that Redis evicts no keys and that no other program deletes them.",
+}
+# ...and for each kind of warning, what is said when there is none, and the fix.
+_WARNINGS = {
+    "buffers": (
+        "No buffer is long or old.",
+        "Check that a workflow waits for it. Send with ttl=, set event_buffer_ttl, or drop what is stale "
+        "with `rdurable signals` and `rdurable events`.",
+    ),
+    "workers": (
+        "Every workflow has a live worker.",
+        "Start a worker that has this workflow and version, or forget it with `rdurable workflows`.",
+    ),
+    "code": (
+        "No run is paused by an error in its code.",
+        "See `rdurable show`, deploy a fix, then resume it.",
+    ),
+}
+
+
+async def examine(engine: EngineBase) -> list[Finding]:
+    """Every finding about the server and the namespace, the good ones included."""
+    findings = await health.inspect(engine._settings)
+    if any(finding.severity == "broken" for finding in findings):
+        return findings  # the script cannot run there
+    stored = await _walk(engine)
+    topics = {finding.topic for finding in stored}
+    findings += [Finding("ok", topic, fine) for topic, (fine, _) in _WARNINGS.items() if topic not in topics]
+    if not topics & _BROKEN.keys():
+        findings.append(Finding("ok", "audit", "The stored invariants hold."))
+    return findings + stored
+
+
+async def audit(engine: EngineBase) -> list[Finding]:
+    """The broken invariants. Costs Redis a scan of its keys and a read of the namespace, in short scripts."""
+    return [finding for finding in await _walk(engine) if finding.severity == "broken"]
+
+
+async def _walk(engine: EngineBase) -> list[Finding]:
+    lane = engine._store().read
+    found: dict[tuple[str, str], dict[str, None]] = {}  # a scan may give a key twice
+    page = None
+    while page != "0":
+        page, names = await lane.call("audit_keys", page or "0")
+        names, cursor = list(names), "0"
+        while names:
+            done, cursor, problems = await lane.call("audit", names[:_KEYS_PER_CALL], cursor)
+            del names[:done]
+            for topic, message, key in problems:
+                found.setdefault((topic, message), {})[key] = None
+    return [_finding(topic, message, list(keys)) for (topic, message), keys in sorted(found.items())]
+
+
+def _finding(topic: str, message: str, keys: list[str]) -> Finding:
+    more = f" and {len(keys) - _EXAMPLES:,} more" if len(keys) > _EXAMPLES else ""
+    message = repr(message)[1:-1]  # it may hold a workflow's name
+    message = hide(f"{message[0].upper()}{message[1:]}: {', '.join(map(repr, keys[:_EXAMPLES]))}{more}.")
+    if topic in _WARNINGS:
+        return Finding("warning", topic, message, _WARNINGS[topic][1])
+    return Finding("broken", topic, message, _BROKEN[topic])

@@ -1,0 +1,144 @@
+"""Judges the server that holds a namespace: its version, eviction, persistence, replicas and memory."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+import redis
+
+from ..model.errors import StoreUnavailableError
+from ..model.settings import Settings
+from .connect import connect_async
+from .link import FAULTS, patience, unavailable
+from .script import prefix
+
+_LOSES_DATA = ("eviction", "persistence", "replication")
+_NEARLY_FULL = 0.8
+
+Facts = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Finding:
+    severity: Literal["ok", "warning", "broken"]
+    topic: str
+    message: str
+    fix: str = ""
+
+
+async def warnings(settings: Settings) -> list[str]:
+    """Describe each setting that can lose data. A server that does not answer gives none."""
+    try:
+        findings = await inspect(settings)
+    except StoreUnavailableError:
+        return []
+    return [f"{f.message} {f.fix}" for f in findings if f.severity != "ok" and f.topic in _LOSES_DATA]
+
+
+async def inspect(settings: Settings) -> list[Finding]:
+    try:
+        async with asyncio.timeout(settings.request_timeout / 1000):
+            facts = await _facts(settings)
+    except FAULTS as problem:
+        raise unavailable(settings, problem) from None
+    return list(judge(facts, settings.wait_for_replicas))
+
+
+async def _facts(settings: Settings) -> Facts:
+    connection = await connect_async(settings.url, prefix(settings.namespace), patience(settings))
+    facts: Facts = {}
+    try:
+        with suppress(redis.ResponseError):
+            await connection.send_command("INFO")
+            facts.update(
+                line.partition(":")[::2] for line in str(await connection.read_response()).splitlines()
+            )
+        with suppress(redis.ResponseError):  # hosted servers deny or rename CONFIG
+            await connection.send_command("CONFIG", "GET", "*appendfsync*")
+            pairs = iter(await connection.read_response())
+            facts.update(zip(pairs, pairs, strict=True))
+    finally:
+        await connection.disconnect(nowait=True)
+    return facts
+
+
+def judge(facts: Facts, replicas: int) -> Iterator[Finding]:
+    """`facts` are the fields of INFO, and the settings that CONFIG gave."""
+    if "redis_version" not in facts:
+        yield Finding(
+            "warning", "version", "Redis refused INFO, so its settings are unknown.", "Allow +info."
+        )
+        return
+    yield _version(facts)
+    yield _eviction(facts)
+    yield _persistence(facts)
+    yield _replication(int(facts.get("connected_slaves", 0)), replicas)
+    yield _memory(int(facts.get("used_memory", 0)), int(facts.get("maxmemory", 0)))
+
+
+def _version(facts: Facts) -> Finding:
+    version = facts["redis_version"]
+    name = f"Valkey {facts['valkey_version']}" if "valkey_version" in facts else f"Redis {version}"
+    if version.split(".")[0] in tuple("123456"):
+        return Finding("broken", "version", f"{name} is too old.", "Use Redis 7.0, Valkey 7.2 or later.")
+    return Finding("ok", "version", f"{name}.")
+
+
+def _eviction(facts: Facts) -> Finding:
+    policy, evicted = facts.get("maxmemory_policy", "unknown"), int(facts.get("evicted_keys", 0))
+    if policy == "noeviction":
+        if not evicted:
+            return Finding("ok", "eviction", "maxmemory-policy is noeviction.")
+        message = f"Redis has evicted {evicted:,} keys under an earlier maxmemory-policy."
+        return Finding("warning", "eviction", message, "Look for damage with `rdurable doctor`.")
+    loses = (
+        "the records that stop a resent request from applying twice" if "volatile" in policy else "live runs"
+    )
+    past = f" It has evicted {evicted:,} keys so far." if evicted else ""
+    message = f"maxmemory-policy is {policy}, so a full Redis may delete {loses}.{past}"
+    return Finding("warning", "eviction", message, "Set maxmemory-policy noeviction.")
+
+
+def _persistence(facts: Facts) -> Finding:
+    fsync, fix = facts.get("appendfsync"), "Set appendfsync always."
+    if facts.get("aof_enabled") != "1":
+        message = "appendonly is off, so a Redis restart loses every write since its last snapshot, if any."
+        fix = "Set appendonly yes and appendfsync always."
+    elif facts.get("aof_last_write_status") == "err":
+        message, fix = "Redis cannot write its append-only file.", "Check its disk and its log."
+    elif fsync is None:
+        return Finding("ok", "persistence", "appendonly is on. CONFIG is denied, so appendfsync is unknown.")
+    elif fsync != "always":
+        span = "two seconds" if fsync == "everysec" else "half a minute"
+        message = f"appendfsync is {fsync}, so a crash can lose about {span} of acknowledged writes."
+    elif facts.get("no-appendfsync-on-rewrite") == "yes":
+        message = "no-appendfsync-on-rewrite is on, so a crash during a rewrite can lose acknowledged writes."
+        fix = "Set no-appendfsync-on-rewrite no."
+    else:
+        return Finding("ok", "persistence", "Every write is on disk before it is acknowledged.")
+    return Finding("warning", "persistence", message, fix)
+
+
+def _replication(connected: int, wanted: int) -> Finding:
+    state = f"Replicas connected: {connected}; wait_for_replicas is {wanted}"
+    if connected < wanted:
+        fix = "Add a replica or lower the setting."
+        return Finding("warning", "replication", f"{state}, so no write is acknowledged.", fix)
+    if connected and not wanted:
+        message = f"{state}, so a failover can lose acknowledged writes."
+        return Finding("warning", "replication", message, f"Set wait_for_replicas={connected}.")
+    return Finding("ok", "replication", f"{state}.")
+
+
+def _memory(used: int, most: int) -> Finding:
+    message = f"Redis uses {used / 2**20:,.1f} MiB"
+    if not most:
+        message += " and has no maxmemory, so it grows until the system kills it."
+        return Finding("warning", "memory", message, "Set maxmemory to about half of the machine's memory.")
+    message += f" of {most / 2**20:,.1f} MiB ({used / most:.0%})."
+    if used < most * _NEARLY_FULL:
+        return Finding("ok", "memory", message)
+    fix = "When full it refuses new work. Raise maxmemory, delete ended runs or shorten their retention."
+    return Finding("warning", "memory", message, fix)
