@@ -11,6 +11,7 @@ from ..model.limits import MAX_ID, check_text
 from ..model.options import StartOptions, start_spec
 from ..model.records import Delivery
 from ..runtime.definitions import Workflow, encode_input, name_of, stored_expiry
+from ..worker import observers
 from ..worker.worker import Worker
 from .control import Control, check_id
 from .handles import EntityHandle, RunHandle, result_of
@@ -86,7 +87,10 @@ class Engine(Control):
         name = name_of(workflow)
         run_id = f"{name}-{secrets.token_hex(10)}" if run_id is None else check_text(run_id, "run_id", MAX_ID)
         text = encode_input(workflow, input, self._settings.max_payload_bytes)
-        return start_spec(run_id, name, **options), text, getattr(workflow, "_output_type", None)
+        spec = start_spec(run_id, name, **options)
+        if observers.starting is not None:
+            observers.starting(spec)
+        return spec, text, getattr(workflow, "_output_type", None)
 
     @overload
     async def start(

@@ -124,6 +124,8 @@ class Attempt:
             if not self.stopped and not self._task.cancelling():
                 raise
         finally:
+            if self._run.observer is not None:
+                self._run.observer.attempt_ended(self, None if self.stopped else command)
             if not self.stopped:
                 self._run.attempt_ended(self, command, self._thread)
 
@@ -138,6 +140,8 @@ class Attempt:
             if threaded:
                 threads.free.release()
             raise
+        if self._run.observer is not None:
+            self._run.observer.attempt_began(self)
         if threaded:
             self._thread = threads.run(partial(step.fn, *step.args))
         if step.timeout is None:

@@ -14,6 +14,7 @@ from ..model.hooks import hide
 from ..model.records import FINAL, VOID, Entry, Record
 from ..runtime.body import begin_pass
 from ..runtime.execution import Call, Execution
+from . import observers
 from .attempts import Attempt, AttemptCutShortError
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class OwnedRun:
     __slots__ = (
         "_acked", "_answered", "_commits", "_held", "_lingering", "_needs", "_numbering", "_outbox",
         "_parking", "_paused", "_proof", "_queued", "_stale", "attempts", "execution", "generation",
-        "handled", "id", "tenure", "token", "undriven",
+        "handled", "id", "observer", "tenure", "token", "undriven",
     )  # fmt: skip
 
     deadline: float | None = None
@@ -44,6 +45,7 @@ class OwnedRun:
         self.generation: int = record["generation"]
         self.handled: int = record["seq"]  # the last of the run's numbered changes that has arrived
         self.execution: Execution | None = None
+        self.observer: observers.Observer | None = None
         self.attempts: dict[str, Attempt] = {}
         self.undriven = True
         self._paused = False
@@ -82,6 +84,8 @@ class OwnedRun:
         if entry["status"] in FINAL:
             self._proof = [entry["name"], entry["n"], entry["ended"]]
         self.execution.receive(entry)
+        if self.observer is not None:
+            self.observer.received(entry)
 
     def _receive_record(self, record: Record) -> None:
         assert self.execution
@@ -97,6 +101,8 @@ class OwnedRun:
             workflow = self.tenure.workflows[record["workflow"], record["version"]]
             self.execution = begin_pass(workflow, record, input or "null", entries, self.tenure.settings)
             self.execution.on_workflow = self.tenure.worker._on_workflow
+            if observers.observe is not None:
+                self.observer = observers.observe(self, entries)
             if input is False:
                 self.execution.pause(
                     StoreFormatError(f"run {self.id} has lost its input. Cancel it with force.")
@@ -135,6 +141,8 @@ class OwnedRun:
             return self.commit_soon()
         self.undriven = self._parking = False
         execution.advance()
+        if self.observer is not None:
+            self.observer.advanced(self)
         urgent = False
         for command in execution.commands:
             urgent = urgent or command[0] not in _CAN_WAIT
@@ -282,11 +290,11 @@ class OwnedRun:
             self._queued = True
             self.tenure.lane.put(self)
 
-    async def _committed(self) -> None:
+    def _committed(self) -> asyncio.Future[None]:
         future = self.tenure.loop.create_future()
         self._acked = [*(self._acked or ()), (0, future)]
         self.commit_soon()
-        await future
+        return future
 
     def build(self) -> bytes | None:
         self._queued = False

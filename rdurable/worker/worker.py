@@ -19,6 +19,7 @@ from ..runtime.definitions import Workflow, stored_expiry
 from ..runtime.steps import Step
 from ..runtime.updates import PREFIX, validator_for
 from ..store import health
+from . import observers
 from .attempts import Threads
 from .tenure import Tenure
 
@@ -138,6 +139,8 @@ class Worker:
             self._threads = Threads(self._thread_count)
             self._step_places = asyncio.Semaphore(self._concurrency)
             stack.callback(self._threads.close)
+            observers.workers.add(self)
+            stack.callback(observers.workers.discard, self)
             stopping = asyncio.create_task(self._stopping.wait())
             stack.callback(stopping.cancel)
             while not self._stopping.is_set():
