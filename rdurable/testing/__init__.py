@@ -4,12 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from rdurable.testing.histories import replay
     from rdurable.testing.local_redis import LocalRedis
 
-__all__ = ["LocalRedis"]
+__all__ = ["LocalRedis", "replay"]
 
 # Pytest imports this package in every project that has rdurable installed, so names load on first use.
-_MODULES = {"LocalRedis": "local_redis"}
+_MODULES = {"LocalRedis": "local_redis", "replay": "histories"}
 
 if not TYPE_CHECKING:
 

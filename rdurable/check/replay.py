@@ -1,0 +1,175 @@
+"""`check --replay`: replays every unended run against an engine's workflows. It only reads from Redis."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ..client.engine import Engine
+from ..model import codec
+from ..model.errors import PayloadError, RunNotFoundError, StoreFormatError
+from ..model.records import ENDED, Record, RunStatus
+from ..runtime.definitions import Workflow
+from ..runtime.replay import Difference, History, compare
+from ..store.journal import read_journal
+
+_PAGE = 50
+# Journals that are read together share a script, which must stay short.
+_GROUP_ENTRIES, _GROUP_BYTES = 1000, 2**20
+_READS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    run_id: str
+    workflow: str
+    severity: Literal["breaks", "warning"]
+    message: str
+    fix: str
+
+
+@dataclass(frozen=True, slots=True)
+class ReplayReport:
+    """`skipped` counts the runs of another application, and those that ended during the check."""
+
+    checked: int
+    skipped: int
+    problems: list[Problem]
+
+
+async def check_live_runs(
+    engine: Engine, on_progress: Callable[[int, int], object] | None = None
+) -> ReplayReport:
+    """Say what deploying this engine's workflows would do to the runs that have not ended.
+
+    `on_progress(done, total)` is called as the check goes. Runs that would break come first.
+    """
+    stats = await engine._store().read.call("stats")
+    statuses = [status for status in RunStatus if status not in ENDED]
+    total = sum(counts[status] for counts in stats["counts"].values() for status in statuses)
+    foreign = _foreign_workflows(engine, stats)
+    checked, skipped, problems = 0, 0, []
+    async for group in _groups(engine, statuses):
+        ours = [found for found in group if found["record"]["workflow"] not in foreign]
+        skipped += len(group) - len(ours)
+        for found, differences in zip(ours, await _check_group(engine, ours), strict=True):
+            checked, skipped = checked + (differences is not None), skipped + (differences is None)
+            run = found["record"]["id"], found["record"]["workflow"]
+            problems += [Problem(*run, each.severity, each.message, each.fix) for each in differences or ()]
+        if on_progress:
+            on_progress(checked + skipped, max(total, checked + skipped))
+    return ReplayReport(checked, skipped, sorted(problems, key=lambda p: (p.severity, p.workflow)))
+
+
+def _foreign_workflows(engine: Engine, stats: dict[str, Any]) -> set[str]:
+    """What only the workers of other applications serve. With none of this one's up, there is no telling."""
+    ours = {name for name, _ in engine._workflows}
+    fleets = [{name for name, _ in info["serves"]} for info, *_ in stats["workers"].values()]
+    replaced = {name for served in fleets if served & ours for name in served}
+    return {name for served in fleets for name in served} - replaced if replaced else set()
+
+
+async def _groups(engine: Engine, statuses: list[RunStatus]) -> AsyncIterator[list[dict[str, Any]]]:
+    """The live runs, newest first. Paging goes by creation, so a change of status hides none."""
+    cursor = False
+    while True:
+        page, cursor = await engine._store().read.call("list", {"statuses": statuses}, cursor, _PAGE)
+        group: list[dict[str, Any]] = []
+        entries = size = 0
+        for found in page:
+            group.append(found)
+            entries, size = entries + found["record"]["entries"], size + found["record"]["bytes"]
+            if entries >= _GROUP_ENTRIES or size >= _GROUP_BYTES or found is page[-1]:
+                yield group
+                group, entries, size = [], 0, 0
+        if not cursor:
+            return
+
+
+async def _check_group(engine: Engine, group: list[dict[str, Any]]) -> list[list[Difference] | None]:
+    # One thread at a time, so that workflow code never runs beside itself, as on a worker.
+    turn = asyncio.Lock()
+    return await asyncio.gather(*[_check(engine, found, turn) for found in group])
+
+
+async def _check(engine: Engine, found: dict[str, Any], turn: asyncio.Lock) -> list[Difference] | None:
+    """Gives None for a run that has ended."""
+    lane, differences = engine._store().read, []
+    with suppress(RunNotFoundError):
+        for _ in range(_READS):
+            record = found["record"]
+            if "ended" in record:
+                return None
+            workflow = _serving(engine, record)
+            if workflow is None:
+                return [_unserved(engine, found)]
+            entries = await read_journal(lane, record["id"], record["generation"])
+            history = History(record, found["input"] or "null", entries)
+            async with turn:
+                differences = await asyncio.to_thread(compare, workflow, history, engine._settings)
+            differences += await _entity_state(engine, workflow, record)
+            if record.get("paused") == "code-error" and not any(d.severity == "breaks" for d in differences):
+                message = "it is paused by a code error, and this code replays what it had done before."
+                differences.append(Difference("warning", message, "Resume it after the deploy."))
+            if not differences:
+                return []
+            # A journal that is newer than the record holds entries which this replay could not reach.
+            found = await lane.call("info", record["id"])
+            if _place(found["record"]) == _place(record):
+                return differences
+        return [each for each in differences if each.severity == "breaks" and _is_lasting(each)]
+    return None
+
+
+def _is_lasting(difference: Difference) -> bool:
+    """A journal looks damaged when the run leaves its generation behind during the read."""
+    return not isinstance(difference.cause, StoreFormatError)
+
+
+def _place(record: Record) -> list[Any]:
+    return [record.get(field) for field in ("generation", "seq", "seen", "entries", "ended")]
+
+
+def _serving(engine: Engine, record: Record) -> Workflow[Any, Any] | None:
+    """A generation that has not begun takes the highest version."""
+    if record["version"]:
+        return engine._workflows.get((record["workflow"], record["version"]))
+    known = engine._known(record["workflow"])
+    return known if isinstance(known, Workflow) else None
+
+
+def _unserved(engine: Engine, found: dict[str, Any]) -> Difference:
+    record = found["record"]
+    name, version = record["workflow"], record["version"]
+    if versions := sorted(each for known, each in engine._workflows if known == name):
+        return Difference(
+            "breaks",
+            f"it is on {name} v{version}, and this code has only {', '.join(f'v{v}' for v in versions)}, "
+            "so no worker would take it.",
+            f"Keep v{version} in workflows= beside the new version until its runs have ended.",
+        )
+    if not version and record["generation"] == 1 and not found["served"]:
+        message = f"it has not begun, and neither this code nor a live worker has a workflow named {name}."
+        return Difference("warning", message, "Deploy that workflow, or cancel the run.")
+    return Difference(
+        "breaks",
+        f"this code has no workflow named {name}, so no worker would take it.",
+        f'Keep it until its runs have ended. If it was renamed, pass name="{name}" to @rdurable.workflow.',
+    )
+
+
+async def _entity_state(engine: Engine, workflow: Workflow[Any, Any], record: Record) -> list[Difference]:
+    """An entity reads its state inside a step, so a replay alone would miss one that no longer fits."""
+    if workflow._entity is None:
+        return []
+    state, _ = await engine._store().read.call("value", record["id"], "state")
+    try:
+        if state:
+            codec.decode(state, workflow._entity)
+    except PayloadError as misfit:
+        message = f"its state no longer fits, so every operation would fail: {misfit}"
+        return [
+            Difference("breaks", message, "Let the model read the old state, with a validator if need be.")
+        ]
+    return []

@@ -1,0 +1,82 @@
+"""Moves a namespace's clock forward, one timer at a time and only while its worker is idle."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from ..model.settings import Settings
+from ..store.lane import Lane
+from ..store.link import Link
+from ..worker.worker import Worker
+
+_STUCK_AFTER = 30  # seconds
+_MOST_SKIPS = 10_000
+
+
+class Clock:
+    """Use it on the worker's loop. `waited` lists the runs that the test is blocked on."""
+
+    def __init__(self, settings: Settings, worker: Worker, waited: Callable[[], list[str]]) -> None:
+        self._worker = worker
+        self._waited = waited
+        # A move must have a script to itself: runs that a batch wakes count as busy only after it.
+        self._lane = Lane(Link(settings, admits=False, writes=True), settings.request_timeout / 1000)
+        self._turn = asyncio.Lock()
+        self._skipper: asyncio.Task[None] | None = None
+        self._offset = 0
+        self.joining = 0  # workflows that Redis has yet to hear the worker serves
+
+    async def _move(self, limit: int | None, skip: bool) -> str:
+        async with self._turn:
+            tenure = self._worker._tenure
+            assert tenure
+            if self.joining:
+                return "busy"
+            state, self._offset = await self._lane.call(
+                "travel", tenure.id, self._worker._concurrency, limit or False, skip and self._waited()
+            )
+            # A run may have met a new workflow meanwhile.
+            return "busy" if self.joining else str(state)
+
+    async def settle(self, limit: int | None = None) -> None:
+        """Return once the worker is idle, having moved the offset up to `limit`."""
+        skips = 0
+        while (state := await self._move(limit, self._skipper is not None)) != "idle":
+            skips += state == "moved" and self._offset > (limit or 0)
+            if skips > _MOST_SKIPS:
+                raise TimeoutError(
+                    f"skip_time() has skipped {_MOST_SKIPS:,} sleeps and the runs still have not settled. "
+                    "Test a workflow that never ends with advance() instead."
+                )
+            self._check_steps()
+            await asyncio.sleep(0.001)
+
+    async def advance(self, ms: int) -> None:
+        # Real time passes too, and is not taken off: a chain of sleeps that adds up to `ms` must all fire.
+        await self.settle(self._offset + ms)
+
+    def _check_steps(self) -> None:
+        assert self._worker._tenure
+        for run in self._worker._tenure.runs.values():
+            for attempt in run.attempts.values():
+                if attempt.began and time.monotonic() - attempt.began > _STUCK_AFTER:
+                    raise TimeoutError(
+                        f'step "{attempt.name}" of run {run.id} is still running after {_STUCK_AFTER}s. '
+                        "Time inside a step is real: mock the step, or let it end before settling."
+                    )
+
+    def skip(self) -> None:
+        self._skipper = self._skipper or asyncio.create_task(self._keep_skipping())
+
+    async def _keep_skipping(self) -> None:
+        while True:
+            await asyncio.sleep(0.005 if await self._move(None, True) == "idle" else 0.001)
+
+    async def close(self) -> None:
+        if skipper := self._skipper:
+            self._skipper = None
+            skipper.cancel()
+            await asyncio.wait([skipper])
+            if not skipper.cancelled():
+                skipper.result()
+        await self._lane.close()

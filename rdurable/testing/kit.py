@@ -1,0 +1,182 @@
+"""The engine behind the `durable` fixture."""
+
+import asyncio
+import contextvars
+import secrets
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+from unittest.mock import Mock
+
+from ..client.blocking import BlockingEngine, _blocking
+from ..client.engine import Engine
+from ..client.handles import EntityHandle
+from ..model.durations import Duration, to_ms
+from ..model.errors import ReplayMismatchError
+from ..runtime.definitions import Workflow
+from ..runtime.entities import workflow_of
+from . import histories
+from .clock import Clock
+from .mocks import Mocks
+
+State = TypeVar("State")
+
+
+def _registering(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    async def call(self: "Kit", workflow: Any, *args: Any, **options: Any) -> Any:
+        if isinstance(workflow, Workflow):
+            await self.register(workflow)
+        return await method(self, workflow, *args, **options)
+
+    return call
+
+
+class Kit(Engine):
+    """An engine with its own worker, namespace and clock, which runs any workflow handed to it."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url, namespace=f"test-{secrets.token_hex(8)}", retention="forever")
+        self._mocks = Mocks()
+        self._worker = self.worker(drain_timeout=0)
+        self._worker._on_workflow = self._meet
+        self._worker._on_step = self._mocks.stand_in
+        self._clock = Clock(self._settings, self._worker, self._waited)
+        self._replays = False
+        self._redefined: set[str] = set()
+        self._loop: asyncio.AbstractEventLoop
+
+    @asynccontextmanager
+    async def _running(self) -> AsyncIterator[Self]:
+        self._loop = asyncio.get_running_loop()
+        try:
+            async with self._worker:
+                try:
+                    yield self
+                finally:
+                    await self._clock.close()
+            if self._replays:
+                await self._check_histories()
+        finally:
+            await self.close()
+            # A call through `sync` has left connections on the background loop.
+            if "sync" in vars(self):
+                await asyncio.to_thread(self.sync.close)
+
+    if not TYPE_CHECKING:
+        start = _registering(Engine.start)
+        run = _registering(Engine.run)
+        signal_with_start = _registering(Engine.signal_with_start)
+
+    def entity(self, cls: type[State] | str, key: str) -> EntityHandle[State]:
+        if not isinstance(cls, str):
+            self._meet(workflow_of(cls))
+        return super().entity(cls, key)
+
+    async def register(self, *workflows: Workflow[Any, Any] | type[Any]) -> None:
+        """Serve workflows that a schedule, an event or a name starts. A known one's code is replaced."""
+        for workflow in map(workflow_of, workflows):
+            if self._workflows.get((workflow.name, workflow.version), workflow) is not workflow:
+                del self._workflows[workflow.name, workflow.version]
+                self._redefined.add(workflow.name)
+                self._loop.call_soon_threadsafe(self._park_all)
+            self._meet(workflow)
+        # From another loop the worker's may be blocked, by a call to `sync` that led here.
+        while self._clock.joining and asyncio.get_running_loop() is self._loop:
+            await asyncio.sleep(0.001)
+
+    def _meet(self, workflow: Workflow[Any, Any]) -> None:
+        """Serve a workflow unless one of its name and version is known. Workflow code calls this too."""
+        if (workflow.name, workflow.version) not in self._workflows:
+            self._workflows[workflow.name, workflow.version] = workflow
+            self._worker._add(workflow)
+            self._clock.joining += 1
+            self._loop.call_soon_threadsafe(self._join_soon, context=contextvars.Context())
+
+    def _join_soon(self) -> None:
+        tenure = self._worker._tenure
+        assert tenure
+
+        async def join() -> None:
+            try:
+                await tenure.join()
+            finally:
+                self._clock.joining -= 1
+
+        tenure.spawn(join())
+
+    def _park_all(self) -> None:
+        assert self._worker._tenure
+        for run in self._worker._tenure.runs.values():
+            run.park()
+
+    def _waited(self) -> list[str]:
+        return [key for store in list(self._stores.values()) for key in list(store._waiting)]
+
+    async def _at_home(self, work: Coroutine[Any, Any, None]) -> None:
+        if asyncio.get_running_loop() is self._loop:
+            await work
+        else:
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+
+    async def settle(self) -> None:
+        """Return once every run has ended, or waits for a timer or for something from outside."""
+        await self._at_home(self._clock.settle())
+
+    async def advance(self, duration: Duration) -> None:
+        """Move the clock forward, firing timers in order and settling before and after each."""
+        await self._at_home(self._clock.advance(to_ms(duration, "advance")))
+
+    def skip_time(self) -> None:
+        """From now on jump over sleeps and backoffs, and to any timer while the test awaits a result."""
+        if asyncio._get_running_loop() is self._loop:
+            self._clock.skip()
+        else:
+            self._loop.call_soon_threadsafe(self._clock.skip)
+
+    def mock_step(
+        self, name_or_fn: Callable[..., Any] | str, returns: Any = None, side_effect: Any = None
+    ) -> Mock:
+        """Run a `unittest.mock.Mock`, which is returned, in place of a step's body."""
+        return self._mocks.add(name_or_fn, returns, side_effect)
+
+    @property
+    def deps(self) -> Any:
+        """What steps get as `current_step().deps`."""
+        return self._worker._deps
+
+    @deps.setter
+    def deps(self, deps: Any) -> None:
+        self._worker._deps = deps
+
+    def always_replay(self) -> None:
+        """Replay each run from the top after every wait, and check every history when the test ends."""
+        assert self._worker._tenure
+        self._replays = True
+        self._worker._tenure.keeps_warm = False
+        self._loop.call_soon_threadsafe(self._park_all)
+
+    async def _check_histories(self) -> None:
+        """A run survives most nondeterminism by doing work again, so only a comparison shows it."""
+        for info in await self.list_runs(limit=10**9):
+            workflow = self._workflows.get((info.workflow, info.version or 0))
+            if workflow and workflow.name not in self._redefined:
+                exported = await self.handle(info.id).export()
+                for difference in histories.differences(workflow, exported, self._settings):
+                    run = f"run {info.id} takes another path on replay, though its code is unchanged"
+                    raise ReplayMismatchError(
+                        f"{run}: {difference.message}\nLook for clocks, randomness, sets or shared state in "
+                        "the workflow body; `rdurable check` finds most."
+                    ) from difference.cause
+
+    @cached_property
+    def sync(self) -> "BlockingKit":
+        """The same operations, blocking."""
+        return BlockingKit(self)
+
+
+class BlockingKit(BlockingEngine):
+    register = _blocking(Kit.register)
+    settle = _blocking(Kit.settle)
+    advance = _blocking(Kit.advance)
