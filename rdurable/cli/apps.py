@@ -10,7 +10,6 @@ from types import ModuleType
 
 from ..client.engine import Engine
 from ..model.settings import load_settings
-from ..runtime import entities
 from ..runtime.definitions import Workflow
 from ..store.connect import check_url
 from .base import blame
@@ -82,6 +81,6 @@ def _import(source: str) -> ModuleType:
 
 
 def sources(engine: Engine) -> list[Path]:
-    """The files that define the engine's workflows. An entity's workflow is rdurable's own, so it has none."""
-    files = {inspect.getsourcefile(inspect.unwrap(each._fn)) for each in engine._workflows.values()}
-    return sorted(Path(file) for file in files - {entities.__file__} if file)
+    """The files that define the engine's workflows and entities."""
+    code = [each._entity or inspect.unwrap(each._fn) for each in engine._workflows.values()]
+    return sorted({Path(file) for file in map(inspect.getsourcefile, code) if file})

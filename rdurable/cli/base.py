@@ -20,6 +20,7 @@ from typer import Argument, Option
 
 from ..model.durations import format_duration
 from ..model.errors import RDurableError
+from .completion import run_ids
 from .output import complain, note
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ Namespace = Annotated[
     Option(metavar="NAME", help="Default: $RDURABLE_NAMESPACE, else 'default'.", rich_help_panel=SHARED),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
-Run = Annotated[str, Argument(metavar="RUN", help="The run's id.")]
+Run = Annotated[str, Argument(metavar="RUN", help="The run's id.", autocompletion=run_ids)]
 App = Annotated[str, Argument(metavar="APP", help="A file, a module, or module:engine.")]
 
 app = typer.Typer(
@@ -101,7 +102,7 @@ def command(panel: str, *examples: str, name: str | None = None) -> Callable[[F]
 
         call.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
         call.__annotations__ = {p.name: p.annotation for p in flat}
-        epilog = "\n\n".join(f"[dim]$[/] rdurable {example}" for example in examples)
+        epilog = "\n".join(f"[dim]$[/] rdurable {example}" for example in examples)
         app.command(name or fn.__name__, help=fn.__doc__, epilog=epilog, rich_help_panel=panel)(call)
         return fn
 

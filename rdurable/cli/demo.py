@@ -5,7 +5,7 @@ import os
 import secrets
 from collections import Counter
 from contextlib import ExitStack
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -50,7 +50,7 @@ async def _play(url: str, namespace: str) -> None:
 
     options = WorkerOptions(url=url, namespace=[namespace], log_level="error")
     workers = Supervisor("rdurable.cli.demo_app", options)
-    how = {"stdout": asyncio.subprocess.PIPE, "env": {**os.environ, "RDURABLE_LEASE": "2s"}}
+    how: dict[str, Any] = {"stdout": asyncio.subprocess.PIPE, "env": {**os.environ, "RDURABLE_LEASE": "2s"}}
     executed: Counter[str] = Counter()
 
     async def relay(who: str, process: asyncio.subprocess.Process, lines: int) -> None:

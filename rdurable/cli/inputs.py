@@ -1,10 +1,13 @@
-"""JSON and moments, as people type and save them."""
+"""JSON, durations and moments, as people type and save them."""
 
 import json
 import os
 import re
+import signal
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -12,9 +15,20 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from ..model.durations import moment_ms, to_ms
 from ..model.limits import MAX_DIGITS, MAX_NESTING
+from .output import note
 
 _SLACK = 16  # UTF-16 and indentation make a file larger than the compact JSON that the limit is about
 _MOMENT = '"2030-01-31 08:00 UTC", "2030-01-31 08:00 Europe/Paris" or "2030-01-31T08:00+01:00"'
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Let Ctrl-C end a read from the terminal. Under asyncio it would only cancel the next `await`."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def read_json(argument: str | None, max_bytes: int) -> Any:
@@ -23,7 +37,10 @@ def read_json(argument: str | None, max_bytes: int) -> Any:
         return None
     most, hint = _SLACK * max_bytes, ""
     if argument == "-":
-        source, data = "standard input", sys.stdin.buffer.read(most + 1)
+        if typed := sys.stdin.isatty():
+            note("Type the JSON, then Ctrl-D on a line of its own.")
+        with interruptible() if typed else nullcontext():
+            source, data = "standard input", sys.stdin.buffer.read(most + 1)
     elif argument.startswith("@"):
         source = argument[1:]
         try:
@@ -73,6 +90,13 @@ def _integer(digits: str) -> int:
     if len(digits.lstrip("-")) > MAX_DIGITS:
         raise ValueError(f"a number has over {MAX_DIGITS:,} digits. Send it as text")
     return int(digits)
+
+
+def read_duration(value: str | None, flag: str) -> str | None:
+    """Check a duration here, so that the error names the flag."""
+    if value is not None:
+        to_ms(value, flag)
+    return value
 
 
 def read_moment(value: str | None, flag: str, ahead: bool = False) -> int | None:

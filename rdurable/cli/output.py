@@ -4,7 +4,8 @@ import dataclasses
 import json
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
@@ -64,6 +65,10 @@ def note(message: str) -> None:
     say(text(message, "dim"), stderr=True)
 
 
+def warn(message: str) -> None:
+    say(Text("Warning:", "bold yellow"), message, stderr=True)
+
+
 def complain(message: str) -> None:
     say(Text("Error:", "bold red"), Text(safe(message, lines=True)), stderr=True)
 
@@ -110,6 +115,24 @@ def print_json(value: Any, one_line: bool = False) -> None:
         say(JSONHighlighter()(to_json(value, None if one_line else 2)))
     else:
         print(to_json(value, ascii=True))
+
+
+def report(json: bool, value: Any, message: str = "") -> None:
+    print_json(value) if json else say(message)
+
+
+@contextmanager
+def progress(what: str, total: int | None = None) -> Iterator[Callable[[int, int | None], None]]:
+    """Give `advance(done, total)`, which moves a bar on a terminal. The bar is wiped at the end."""
+    if total == 1 or not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    columns = (what, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(what, total=total)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 def brief(value: Any, most: int = 200) -> str:

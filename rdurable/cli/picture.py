@@ -9,7 +9,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 from ..model.records import ENDED, JournalEntry, RunInfo, Wait
-from .output import brief, clip, colour, console, count, relative, span, status, table, text, when
+from .output import brief, clip, colour, console, count, relative, safe, span, status, table, text, when
 
 if TYPE_CHECKING:
     from ..client.engine import Engine
@@ -38,6 +38,26 @@ def facts(info: RunInfo) -> Table:
 
 def state(info: RunInfo) -> str:
     return info.summary if info.summary.startswith(info.status) else f"{info.status}: {info.summary}"
+
+
+def reason(info: RunInfo) -> str:
+    """The summary without the status that it may start with."""
+    if info.status == "completed":
+        return "" if info.output is None else brief(info.output, 60)
+    return info.summary.removeprefix(info.status).lstrip(": ")
+
+
+def failure(info: RunInfo, journal: list[JournalEntry]) -> Text | None:
+    """The traceback of a run's error. Where a step's caused it, that is the one which tells why."""
+    if not (info.error and info.status in ("failed", "paused")):
+        return None
+    causes = [
+        entry.error
+        for entry in journal
+        if entry.error and info.error.message.startswith(f'step "{entry.name}" failed')
+    ]
+    error = (causes or [info.error])[0]
+    return Text(safe(error.traceback.rstrip() or error, lines=True), "red")
 
 
 def detail(entry: JournalEntry, most: int) -> str:

@@ -1,0 +1,77 @@
+"""The options that choose runs, shared by `runs` and the bulk actions."""
+
+from collections.abc import AsyncIterator, Callable, Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
+
+from ..model.records import RunInfo, RunPage, RunStatus
+from .completion import run_ids, workflow_names
+from .inputs import read_moment
+
+if TYPE_CHECKING:
+    from ..client.engine import Engine
+
+_PAGE = 500
+
+
+def _option(name: str, metavar: str, help: str, complete: Callable[..., list[str]] | None = None) -> object:
+    return Option(name, metavar=metavar, help=help, autocompletion=complete, rich_help_panel="Filters")
+
+
+@dataclass(frozen=True)
+class Filters:
+    status: Annotated[
+        list[str] | None,
+        _option("--status", "STATUS", f"{', '.join(RunStatus)}. May repeat.", lambda: [*map(str, RunStatus)]),
+    ] = None
+    workflow: Annotated[str | None, _option("--workflow", "NAME", "Of this workflow.", workflow_names)] = None
+    version: Annotated[int | None, _option("--version", "N", "On this version.")] = None
+    tag: Annotated[str | None, _option("--tag", "TAG", "With this tag.")] = None
+    parent: Annotated[str | None, _option("--parent", "RUN", "Children of this run.", run_ids)] = None
+    since: Annotated[str | None, _option("--since", "TIME", 'Created since: "2h", "2030-01-31 UTC".')] = None
+    before: Annotated[str | None, _option("--before", "TIME", "Created before.")] = None
+    paused_by: Annotated[
+        Literal["code-error", "budget-pause", "manual-pause"] | None,
+        _option("--paused-by", "REASON", "code-error, budget-pause or manual-pause."),
+    ] = None
+
+    def __bool__(self) -> bool:
+        return self != Filters()
+
+    def statuses(self) -> set[RunStatus]:
+        from ..client.control import _status
+
+        given = {_status(each) for value in self.status or () for each in value.split(",")} or set(RunStatus)
+        return given & {RunStatus.PAUSED} if self.paused_by else given
+
+    async def page(
+        self, engine: "Engine", limit: int, cursor: str | None, among: Collection[RunStatus] = (*RunStatus,)
+    ) -> RunPage:
+        """The next `limit` runs that match and have a status `among` these, newest first."""
+        since, before = read_moment(self.since, "--since"), read_moment(self.before, "--before")
+        if cursor is None and before is not None:
+            cursor = f"{before}000"  # a cursor is a time of creation, in microseconds
+        runs: list[RunInfo] = []
+        while (statuses := self.statuses() & set(among)) and len(runs) < limit:
+            page = await engine.list_runs(
+                statuses, self.workflow, self.version, self.tag, self.parent, since, limit - len(runs), cursor
+            )
+            runs += [
+                run
+                for run in page
+                if not self.paused_by or any(w.reason == self.paused_by for w in run.waits)
+            ]
+            if (cursor := page.cursor) is None:
+                break
+        return RunPage(runs, cursor if statuses else None)
+
+    async def every(self, engine: "Engine", among: Collection[RunStatus]) -> AsyncIterator[RunInfo]:
+        cursor = None
+        while True:
+            page = await self.page(engine, _PAGE, cursor, among)
+            for run in page:
+                yield run
+            if (cursor := page.cursor) is None:
+                return
