@@ -10,6 +10,12 @@ local function next_due(key)
   return head[1], tonumber(head[2]) or math.huge
 end
 
+-- Whether the timer only stands in for a schedule's next tick, which the worker is working out.
+local function is_planning(timer)
+  local schedule = timer:sub(1, 1) == 'k' and call('HGET', P .. 'schedules', timer:sub(3))
+  return schedule and not decode(schedule).ticks[1]
+end
+
 -- Whether the timer belongs to a run that only sleeps or backs off, which no message could wake sooner.
 local function only_delays(timer)
   local letter = timer:sub(1, 1)
@@ -50,6 +56,7 @@ function ops.travel(worker, places, limit, waited)
     ops.tick()
     return { 'busy', offset }
   end
+  if timer and is_planning(timer) then return { 'busy', offset } end
   local at_timer = offset + math.ceil(due - clock.exact)
   if limit and limit > offset then return move_to(math.min(limit, at_timer)) end
   if waited and timer and may_skip(timer, waited) then return move_to(at_timer) end

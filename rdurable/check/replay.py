@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..client.engine import Engine
+from ..client.views import error_info
 from ..model import codec
 from ..model.errors import PayloadError, RunNotFoundError, StoreFormatError
 from ..model.records import ENDED, Record, RunStatus
@@ -110,8 +111,7 @@ async def _check(engine: Engine, found: dict[str, Any], turn: asyncio.Lock) -> l
                 differences = await asyncio.to_thread(compare, workflow, history, engine._settings)
             differences += await _entity_state(engine, workflow, record)
             if record.get("paused") == "code-error" and not any(d.severity == "breaks" for d in differences):
-                message = "it is paused by a code error, and this code replays what it had done before."
-                differences.append(Difference("warning", message, "Resume it after the deploy."))
+                differences.append(_awaiting_a_fix(found))
             if not differences:
                 return []
             # A journal that is newer than the record holds entries which this replay could not reach.
@@ -120,6 +120,11 @@ async def _check(engine: Engine, found: dict[str, Any], turn: asyncio.Lock) -> l
                 return differences
         return [each for each in differences if each.severity == "breaks" and _is_lasting(each)]
     return None
+
+
+def _awaiting_a_fix(found: dict[str, Any]) -> Difference:
+    message = f"it is paused by {error_info(found['error'])}. This code replays all that it did before that."
+    return Difference("warning", message, "If this code mends the error, resume the run after the deploy.")
 
 
 def _is_lasting(difference: Difference) -> bool:

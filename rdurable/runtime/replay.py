@@ -23,8 +23,9 @@ _MOST_GUESSES = 50
 _GIVE_NOTHING = ("sleep", "value", "publish")
 _INTERNAL = (f"{Path(__file__).parents[1]}/", f"{Path(traceback.__file__).parent}/asyncio/")
 
-_NEW_VERSION = "Or make the change as a new version=, and serve the old one until its runs have ended."
-_PATCH = f'Keep the old path for such runs with `if await ctx.patched("some-id")`. {_NEW_VERSION}'
+_NEW_VERSION = "Or raise version=, and serve the old version too until its runs have ended."
+_PATCH = f'Put the change under `if await ctx.patched("some-id"):`. {_NEW_VERSION}'
+_RENAME = f"If a call was renamed, give it its old name with name=. {_PATCH}"
 _REFIT = f"Let the type read the old value, for instance by giving a new field a default. {_NEW_VERSION}"
 
 
@@ -79,15 +80,29 @@ class _Rehearsal(Execution):
         """What the code awaits and the journal knows nothing of."""
         return [call for name, call in self.awaited.items() if name not in self.journal]
 
-    def guess(self, call: Call) -> bool:
-        """Pretend that a new call gave None. Tells whether the real one is sure to."""
-        sure = not call.step or call.step.type is type(None) or not call.step.keeps_result
-        if call.step:
-            call.step.keeps_result = False
+    def guess(self, call: Call, unreached: list[Entry]) -> bool:
+        """Make up a new call's result, and tell whether the real one is sure to be the same."""
         entry = {"name": call.name, "kind": call.kind, "status": "COMPLETED", "ended": self.now}
+        step = call.step
+        sure = not step or step.type is type(None) or not step.keeps_result
+        if step and not sure:
+            # If the step was only renamed, its old result is the next of those that nothing asked for.
+            old = next((each for each in unreached if each["kind"] == "step" and "output" in each), None)
+            if old and not _misfit(old["output"], step.type):
+                entry["output"] = old["output"]
+        if step and "output" not in entry:
+            step.keeps_result = False
         self.receive({**entry, "n": self.position})
         self.advance()
         return sure
+
+
+def _misfit(text: str, type: Any) -> PayloadError | None:
+    try:
+        codec.decode(text, type)
+    except PayloadError as misfit:
+        return misfit
+    return None
 
 
 def _is_unseen(entry: Entry, seen: int) -> bool:
@@ -120,13 +135,13 @@ def compare(workflow: Workflow[Any, Any], history: History, settings: Settings) 
 def _differences(run: _Rehearsal, history: History, recorded_error: str | None) -> Iterator[Difference]:
     run.advance()
     unreached = [e for e in history.entries if e["status"] not in VOID and e["name"] not in run.names]
+    unreached.sort(key=lambda entry: (entry.get("n", float("inf")), entry["name"]))
     # A new call ahead of recorded ones hides what follows it, so guess its result and look further.
-    first_new = [call.name for call in run.new_calls()]
     guessed: list[str] = []
     inserted: list[str] = []
     sure = True
     while unreached and not run.over and len(guessed) < _MOST_GUESSES and (call := _guessable(run)):
-        sure = run.guess(call) and sure
+        sure = run.guess(call, unreached) and sure
         guessed.append(call.name)
         if len(left := [entry for entry in unreached if entry["name"] not in run.names]) < len(unreached):
             unreached, inserted = left, guessed[:]
@@ -143,14 +158,15 @@ def _differences(run: _Rehearsal, history: History, recorded_error: str | None) 
         yield Difference(
             "warning",
             f"it would first run the new {_listed(guessed)}, and what follows needs that result, so "
-            f"{_listed(_in_order(unreached))} could not be checked. A step that was renamed runs again.",
-            f"Give a renamed step its old name with name=. {_PATCH}",
+            f"{_listed(entry['name'] for entry in unreached)} could not be checked.",
+            _RENAME,
         )
     else:
-        yield from _unreached(unreached, inserted or first_new)
+        stops = [call.name for call in run.new_calls() if not call.step]
+        yield from _unreached(unreached, inserted or guessed[:1], stops)
         if inserted and not unreached:
             message = f"it would go back to run the new {_listed(inserted)}, though it is past that point."
-            yield Difference("warning", message, _PATCH)
+            yield _shifted(Difference("warning", message, _PATCH), inserted)
 
 
 def _guessable(run: _Rehearsal) -> Call | None:
@@ -162,15 +178,22 @@ def _guessable(run: _Rehearsal) -> Call | None:
 
 
 def _fault(run: _Rehearsal, fault: BaseException) -> Difference:
-    message = f"{str(fault).rstrip('.')}{run.where}"
+    text = _anonymous(run, str(fault))
+    message = f"{text.rstrip('.')}{run.where}"
     if isinstance(fault, StoreFormatError):
         return Difference("breaks", message, "The stored history is damaged, whatever the code.", fault)
     if isinstance(fault, ReplayMismatchError):
-        message, _, fix = str(fault).rpartition(". ")
+        message, _, fix = text.rpartition(". ")
         return Difference("breaks", f"{message}{run.where}", f"{fix} {_NEW_VERSION}", fault)
     if isinstance(fault, PayloadError) and not fault.__traceback__:
         return Difference("breaks", message, _REFIT, fault)
     return Difference("breaks", f"replaying it raises {type(fault).__name__}: {message}", _PATCH, fault)
+
+
+def _anonymous(run: _Rehearsal, text: str) -> str:
+    """Without the run's id, one mistake reads the same for every run that it hits."""
+    named = f"run {run.record['id']} "
+    return text.replace(f" of {named}", " ").replace(named, "it ")
 
 
 def _other_ending(
@@ -187,10 +210,11 @@ def _other_ending(
         error = codec.decode(ending[2])
         if error["type"] == recorded_error:
             return None
-        return Difference("breaks", f"it would fail with {error['type']}: {error['message']}", _PATCH)
+        message = f"it would fail with {error['type']}: {_anonymous(run, error['message'])}"
+        return Difference("breaks", message, _PATCH)
     if not ended:
         verb = {"completed": "complete", "cancelled": "end as cancelled"}.get(outcome, outcome)
-        return Difference("warning", f"it would {verb} at once when it next wakes.", _PATCH)
+        return Difference("warning", f"it would {verb} as soon as it wakes.", _PATCH)
     if ended == "completed" and not (outcome == ended and _same(run, ending[2], history.output or "null")):
         now = f"give {ending[2][:200]}" if outcome == ended else outcome
         return Difference("warning", f"it gave {(history.output or '')[:200]}, but would now {now}.", _PATCH)
@@ -210,9 +234,7 @@ def _open_calls(run: _Rehearsal, history: History) -> Iterator[Difference]:
         if not (call := run.awaited.get(name := entry["name"])) or entry["status"] in VOID:
             continue
         if call.step and call.step.keeps_result and entry["status"] == "COMPLETED":
-            try:
-                codec.decode(entry["output"], call.step.type)
-            except PayloadError as misfit:
+            if misfit := _misfit(entry["output"], call.step.type):
                 message = f'the recorded result of step "{name}" no longer fits its type: {misfit}'
                 yield Difference("breaks", message, _REFIT, misfit)
         elif call.entry and call.kind in ("signal", "event", "update") and "open" in entry:
@@ -229,26 +251,36 @@ def _awaits(entry: Entry) -> str:
     return f"{entry['kind']} {entry['about']}" + (f" matching {match}" if match else "")
 
 
-def _unreached(entries: list[Entry], new: list[str]) -> Iterator[Difference]:
-    waits = [entry for entry in entries if "open" in entry and entry["kind"] != "step"]
-    done = [entry for entry in entries if "open" not in entry or entry["kind"] == "step"]
-    if done:
-        message = f"the code no longer asks for the recorded {_listed(_in_order(done))}"
-        if new:
-            message += f", and asks for the new {_listed(new)}. If that is a rename, the work is done again."
-            yield Difference("warning", message, f"Give a renamed call its old name with name=. {_PATCH}")
-        else:
-            yield Difference(
-                "warning", f"{message}.", f"That is harmless if you meant to remove it. {_PATCH}"
-            )
+def _unreached(entries: list[Entry], does: list[str], stops: list[str]) -> Iterator[Difference]:
+    """`does` names the new calls that the code would make on its way, and `stops` the new waits."""
+    waits = [entry["name"] for entry in entries if "open" in entry and entry["kind"] != "step"]
+    done = [entry["name"] for entry in entries if "open" not in entry or entry["kind"] == "step"]
+    without = f"without asking for the recorded {_listed(done)}."
+    if done and does:
+        message = f"it would run the new {_listed(does)} {without} If that is a rename, it is done again."
+        yield _shifted(Difference("warning", message, _RENAME), does)
+    elif done and stops:
+        yield Difference("warning", f"it would stop at the new wait {_listed(stops)} {without}", _RENAME)
+    elif done:
+        harmless = f"That is harmless if you meant to remove it. {_PATCH}"
+        yield _shifted(Difference("warning", f"it would go on {without}", harmless), done)
     if waits:
-        instead = f" It goes on to {_listed(new)}." if new else ""
-        message = f"the code no longer asks for its open wait {_listed(_in_order(waits))}"
-        yield Difference("warning", f"{message}, which would be abandoned.{instead}", _PATCH)
+        message = f"the code does not reach its open wait {_listed(waits)}, which would be abandoned"
+        instead = f" for {_listed(does or stops)}" if (does or stops) and not done else ""
+        yield Difference("warning", f"{message}{instead}.", _PATCH if done or not instead else _RENAME)
 
 
-def _in_order(entries: list[Entry]) -> list[str]:
-    return [e["name"] for e in sorted(entries, key=lambda e: (e.get("n", float("inf")), e["name"]))]
+def _shifted(difference: Difference, names: list[str]) -> Difference:
+    """The name that is new or left over is the last of its count, wherever the edit was."""
+    for name in names:
+        stem, _, count = name.rpartition("#")
+        if stem and count.isdecimal() and count != "1":
+            return difference._replace(
+                message=f'{difference.message} "{stem}" is counted, so adding or removing an earlier one '
+                "gives each later call another's record, and one may be done twice.",
+                fix=f"Give an added call a name= of its own. {_PATCH}",
+            )
+    return difference
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rdurable.testing.histories import replay
+    from rdurable.testing.kit import Kit
     from rdurable.testing.local_redis import LocalRedis
 
-__all__ = ["LocalRedis", "replay"]
+__all__ = ["Kit", "LocalRedis", "replay"]
 
 # Pytest imports this package in every project that has rdurable installed, so names load on first use.
-_MODULES = {"LocalRedis": "local_redis", "replay": "histories"}
+_MODULES = {"Kit": "kit", "LocalRedis": "local_redis", "replay": "histories"}
 
 if not TYPE_CHECKING:
 

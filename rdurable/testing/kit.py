@@ -80,11 +80,24 @@ class Kit(Engine):
             if self._workflows.get((workflow.name, workflow.version), workflow) is not workflow:
                 del self._workflows[workflow.name, workflow.version]
                 self._redefined.add(workflow.name)
-                self._loop.call_soon_threadsafe(self._park_all)
             self._meet(workflow)
         # From another loop the worker's may be blocked, by a call to `sync` that led here.
-        while self._clock.joining and asyncio.get_running_loop() is self._loop:
+        while asyncio.get_running_loop() is self._loop and (self._evict_old_code() or self._clock.joining):
             await asyncio.sleep(0.001)
+
+    def _evict_old_code(self) -> bool:
+        """Do what a draining worker does to the runs of replaced code. Tells whether any is yet to park."""
+        assert self._worker._tenure
+        parking = False
+        for run in self._worker._tenure.runs.values() if self._redefined else ():
+            code = run.execution and run.execution.workflow
+            if code and self._workflows.get((code.name, code.version), code) is not code:
+                if run.attempts:
+                    run.hand_back()
+                else:
+                    run.park()
+                    parking = True
+        return parking
 
     def _meet(self, workflow: Workflow[Any, Any]) -> None:
         """Serve a workflow unless one of its name and version is known. Workflow code calls this too."""
