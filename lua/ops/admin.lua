@@ -96,3 +96,7 @@ function ops.started(from, width)
   end
   return counts
 end
+
+function ops.check_webhook(secret)
+  if not hooks.token(secret) then refuse('WaitNotFoundError', 'that webhook does not exist, or its run has ended.') end
+end

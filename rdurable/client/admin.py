@@ -134,8 +134,9 @@ async def decide_link(engine: Engine, secret: str, approved: bool, by: str | Non
     await engine._decide(run_id, entry["name"], {"approved": approved, "by": by, "note": note}, generation)
 
 
-def is_webhook(token: str) -> bool:
-    return token.startswith(hooks.PREFIX)
+async def check_webhook(engine: Engine, token: str) -> None:
+    """Raise WaitNotFoundError unless this is a live webhook's token."""
+    await engine._store().read.call("check_webhook", token)
 
 
 async def started(engine: Engine, width_ms: int, buckets: int) -> list[tuple[datetime, dict[RunStatus, int]]]:
