@@ -50,16 +50,16 @@ async def test_a_past_moment_wakes_at_once(serve):
 
 
 async def test_the_farthest_moment_can_be_slept_to_and_shown(serve):
-    last = datetime.max.replace(tzinfo=UTC)
+    last = datetime.max.replace(year=9998, tzinfo=UTC)
 
     async def body(ctx):
         await ctx.sleep_until(last)
 
     trial = await begin(serve, body)
-    info = await trial.waiting("sleeping until 9999-12-31")
-    assert last - info.waits[0].wake_at < timedelta(seconds=1)
+    info = await trial.waiting("sleeping until 999")
+    assert abs(last - info.waits[0].wake_at) < timedelta(seconds=1)
     delayed = await trial.engine.start("body", start_at=last)
-    assert "9999-12-31" in (await delayed.info()).summary
+    assert "starts at 999" in (await delayed.info()).summary
 
 
 async def test_bad_times_are_refused_and_write_nothing(serve):
@@ -69,6 +69,7 @@ async def test_bad_times_are_refused_and_write_nothing(serve):
         (lambda ctx: ctx.sleep(1.5), "1.5s"),
         (lambda ctx: ctx.sleep(-1), "negative"),
         (lambda ctx: ctx.sleep_until(datetime(2030, 1, 1)), "naive|time ?zone"),
+        (lambda ctx: ctx.sleep_until(datetime.max.replace(tzinfo=UTC)), "9999"),
         (lambda ctx: ctx.sleep_until(1_900_000_000), "seconds"),
         (lambda ctx: ctx.wait_for_signal("go", timeout=30), "30s"),
     ]

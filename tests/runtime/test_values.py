@@ -100,7 +100,8 @@ async def test_a_step_gives_plain_json_unless_it_has_a_type(serve):
             for ways in [[((echo, rich), {}), ((echo, rich), {"type": kind}), ((annotated(kind, rich),), {})]]
         ]
 
-    assert repr(await value(serve, body)) == repr([[plain, rich, rich] for _, rich, plain in RICH])
+    for got, (_, rich, plain) in zip(await value(serve, body), RICH, strict=True):
+        assert [(type(each), each) for each in got] == [(type(each), each) for each in (plain, rich, rich)]
 
 
 async def test_what_would_not_survive_fails_its_step_at_once(serve, tmp_path):
