@@ -32,6 +32,7 @@ services:
     command: rdurable worker examples/checkout.py
     environment:
       RDURABLE_URL: redis://redis:6379
+      RDURABLE_PUBLIC_URL: http://localhost:8000
     # Time for steps in flight to finish.
     stop_grace_period: 1m
 
@@ -40,9 +41,14 @@ services:
     command: rdurable serve --host 0.0.0.0 --port 8000
     environment:
       RDURABLE_URL: redis://redis:6379
-      RDURABLE_TOKEN: ${RDURABLE_TOKEN:?set it to a secret, which the dashboard and the HTTP API will ask for}
+      # Taken from your shell. Without it this service says so and stops; the others need none.
+      RDURABLE_TOKEN:
     ports:
       - 127.0.0.1:8000:8000
+    healthcheck:
+      test: python -c "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"
+      interval: 10s
+      timeout: 5s
 
 volumes:
   redis-data:

@@ -84,17 +84,16 @@ class Access:
             host = re.sub(r":\d+$", "", headers.get("host", "")).strip("[]").lower()
             if is_loopback(host) or host == self._public_host:
                 return None
-            return problem(
-                request,
-                403,
-                "without a token this server does not answer to that host name. Give it a token.",
+            message = (
+                "without a token this server answers only to localhost. Give it a token. "
+                "If your own app mounts it and checks callers, set public_url to this host."
             )
+            return problem(request, 403, message)
         if self._signed_in(request):
             return None
         if wants_page(request) and request.method == "GET":
-            return RedirectResponse(
-                link(request, "login", next=f"{path[1:]}?{request.url.query}".rstrip("?")), 303
-            )
+            wanted = f"{path[1:]}?{request.scope['query_string'].decode('latin-1')}".rstrip("?")
+            return RedirectResponse(link(request, "login", next=wanted), 303)
         message = "sign in, or send the server's token as `Authorization: Bearer <token>`."
         return problem(request, 401, message, headers={"WWW-Authenticate": "Bearer"})
 

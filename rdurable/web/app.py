@@ -9,6 +9,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from ..client.engine import Engine
 from ..model import errors, hooks
@@ -28,6 +29,7 @@ _STATUSES: dict[type[Exception], int] = {
     errors.PayloadError: 422,
     errors.SerializationError: 422,
     ValueError: 422,
+    ClientDisconnect: 400,  # nobody reads it, but as a 500 it would fill the log
     errors.StoreUnavailableError: 503,
     errors.StoreFullError: 503,
     errors.StoreFormatError: 503,

@@ -5,10 +5,12 @@ from base64 import b64encode
 from contextlib import suppress
 from email.message import Message
 from typing import Annotated, Any, Literal
+from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Form, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel
+from starlette.datastructures import UploadFile
 
 from ..client import admin
 from ..model import codec, errors
@@ -17,11 +19,11 @@ from .render import TheEngine, link, page, problems
 
 router = APIRouter()
 
-_FORMS = ("application/x-www-form-urlencoded", "multipart/form-data")
+_FORM = "application/x-www-form-urlencoded"
 _READY_SECONDS = 2
 _WEBHOOK_BODIES = {
     "application/json": {"schema": {}},
-    "application/x-www-form-urlencoded": {"schema": {"type": "object"}},
+    _FORM: {"schema": {"type": "object"}},
     "text/plain": {"schema": {"type": "string"}},
 }
 
@@ -50,35 +52,41 @@ async def readiness(engine: TheEngine) -> Status:
 )
 async def post_webhook(engine: TheEngine, request: Request, token: str, key: Key = None) -> Status:
     """Hand the body to the run that made this URL with `ctx.webhook()`."""
-    if not admin.is_webhook(token):
-        raise errors.WaitNotFoundError("that webhook does not exist, or its run has ended.")
+    await admin.check_webhook(engine, token)  # first, so that a stranger's body is never parsed
     return Status(status=(await engine.signal(token, await _payload(request), key)).status)
 
 
 async def _payload(request: Request) -> Any:
     header = Message()
     header["content-type"] = request.headers.get("content-type", "text/plain")
-    kind, body = header.get_content_type(), await request.body()
-    # No form starts with a bare brace, but that is how `curl -d '{...}'` sends JSON.
-    is_json = kind.endswith(("/json", "+json")) or (kind in _FORMS and body.startswith((b"{", b"[")))
+    kind, charset, body = header.get_content_type(), header.get_content_charset("utf-8"), await request.body()
     if not body:
         return None
-    if kind in _FORMS and not is_json:
-        fields: dict[str, list[Any]] = {}
+    if kind == "multipart/form-data":
         async with request.form(max_part_size=len(body)) as form:
-            for name, value in form.multi_items():
-                fields.setdefault(name, []).append(
-                    value
-                    if isinstance(value, str)
-                    else {"filename": value.filename, "base64": b64encode(await value.read()).decode()}
-                )
-        return {name: values if len(values) > 1 else values[0] for name, values in fields.items()}
+            return _fields([(name, await _part(value)) for name, value in form.multi_items()])
     try:
-        text = body.decode(header.get_content_charset("utf-8")).removeprefix("\ufeff")
-        return codec.decode(text) if is_json else text
+        text = body.decode(charset).removeprefix("\ufeff")
+        # No form starts with a bare brace, but that is how `curl -d '{...}'` sends JSON.
+        if kind == _FORM and not text.startswith(("{", "[")):
+            return _fields(parse_qsl(text, keep_blank_values=True, encoding=charset, errors="strict"))
+        return codec.decode(text) if kind == _FORM or kind.endswith(("/json", "+json")) else text
     except (LookupError, ValueError, errors.PayloadError) as error:
         fix = "Send JSON, a form or text, with the Content-Type and charset that it has."
         raise HTTPException(400, f"the body cannot be read: {error}. {fix}") from None
+
+
+async def _part(value: str | UploadFile) -> Any:
+    if isinstance(value, str):
+        return value
+    return {"filename": value.filename, "base64": b64encode(await value.read()).decode()}
+
+
+def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, list[Any]] = {}
+    for name, value in pairs:
+        fields.setdefault(name, []).append(value)
+    return {name: values if len(values) > 1 else values[0] for name, values in fields.items()}
 
 
 @router.get("/approvals/{secret}", include_in_schema=False)

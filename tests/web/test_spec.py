@@ -1,0 +1,49 @@
+"""Generated requests, valid and not, against the OpenAPI document."""
+
+import asyncio
+
+import httpx
+import schemathesis
+from hypothesis import HealthCheck, Phase, given, settings
+from schemathesis import GenerationMode, checks
+
+from . import flows
+from .flows import BEARER, TOKEN, link_of, suspended
+
+# Not positive_data_acceptance: a schema cannot say that "soon" is no duration.
+CHECKS = [
+    checks.not_a_server_error,
+    checks.status_code_conformance,
+    checks.content_type_conformance,
+    checks.response_schema_conformance,
+]
+
+
+def fuzz(url, known):
+    """Give the operations that answered with success."""
+    succeeded = set()
+    with httpx.Client(trust_env=False, verify=False, headers=BEARER) as http:
+        schema = schemathesis.openapi.from_dict(http.get(f"{url}/api/openapi.json").json())
+    schema.validate()
+    for result in schema.get_all_operations():
+        operation = result.ok()
+        real = {key: value for key, value in known.items() if f"{{{key}}}" in operation.path}
+        cases = operation.as_strategy() | operation.as_strategy(path_parameters=real)
+
+        @settings(max_examples=15, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+        @given(cases | operation.as_strategy(GenerationMode.NEGATIVE))
+        def check(case):
+            if case.call_and_validate(url, headers=BEARER, checks=CHECKS).status_code < 300:
+                succeeded.add(case.operation.path)
+
+        check()
+    return succeeded
+
+
+async def test_responses_keep_to_the_document(engine, listen):
+    run = await suspended(engine, flows.hooked, 1000, run_id="r")
+    token = (await link_of(run)).rpartition("/")[2]
+    await suspended(engine, flows.updated, run_id="u")
+    known = {"id": "u", "name": "cancel", "token": token}
+    succeeded = await asyncio.to_thread(fuzz, await listen(engine, TOKEN), known)
+    assert succeeded >= {"/api/runs", "/api/runs/{id}", "/api/signals/{token}", "/api/webhooks/{token}"}
