@@ -214,3 +214,15 @@ async def test_a_bad_match_is_refused(serve):
     trial = await begin(serve, body)
     await trial.value()
     assert list(await statuses(trial.run)) == ["end"]
+
+
+async def test_the_sets_of_keys_matched_on_one_name_are_limited(serve):
+    async def body(ctx):
+        waits = [asyncio.create_task(ctx.wait_for_event("paid", {f"key{n}": 1})) for n in range(65)]
+        with pytest.raises(rdurable.LimitExceededError, match="64 different sets"):
+            await waits.pop()
+        await ctx.publish_event("paid", {f"key{n}": 1 for n in range(64)})
+        await asyncio.gather(*waits)
+        return await ctx.wait_for_event("paid", {"another": 1}, timeout=0, default="room again")
+
+    assert await value(serve, body) == "room again"

@@ -49,7 +49,7 @@ class Store:
 
     def commit(self, run):
         self.record["seen"] = run.seen
-        for verb, what, *rest in run.commands:
+        for verb, what, *_ in run.commands:
             if verb == "call":
                 assert what["name"] not in self.journal, "a wait was begun twice"
                 self.journal[what["name"]] = {**what, "open": True}

@@ -3,9 +3,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from pydantic import BaseModel
+from redis.asyncio import Redis
 
 import rdurable
 from rdurable import Delivery
+from rdurable.store.script import prefix
 from tests.runtime.trials import begin, echo, error, race, value
 from tests.support import eventually, reaches, statuses
 
@@ -134,18 +136,19 @@ async def test_a_late_signal_changes_no_branch_and_stays_buffered(serve, buffere
     assert await buffered("go") == ["late"]
 
 
-async def test_the_deadline_decides_even_with_no_worker_up(serve, connect, buffered):
+async def test_the_deadline_decides_even_with_no_worker_up(serve, connect, buffered, redis_url, namespace):
     @rdurable.workflow
     async def flow(ctx):
-        return await ctx.wait_for_signal(ctx.run_id, timeout="700ms", default="timed out")
+        return await ctx.wait_for_signal(ctx.run_id, timeout="1h", default="timed out")
 
     engine = connect(flow)
     async with engine.worker():
         early, late = [await engine.start(flow, run_id=id) for id in ("early", "late")]
         await reaches(early, "suspended")
-        deadline = (await reaches(late, "suspended")).waits[0].wake_at
+        await reaches(late, "suspended")
     assert (await engine.signal("early", "in time")).status == "delivered"
-    await until_past(deadline)
+    async with Redis.from_url(redis_url) as server:
+        await server.hset(prefix(namespace) + "meta", "offset", 2 * 3_600_000)
     assert (await engine.signal("late", "too late")).status == "buffered"
     await serve(flow)
     assert (await early.result(), await late.result()) == ("in time", "timed out")
