@@ -1,0 +1,97 @@
+"""Small workflows and probes that these tests share."""
+
+import asyncio
+
+import pytest
+import redis
+
+import rdurable
+from rdurable.store.script import prefix
+from tests.support import eventually, reaches
+
+
+@rdurable.workflow
+async def echo(ctx, value=None):
+    return value
+
+
+@rdurable.workflow
+async def gated(ctx):
+    """Ends with the signal whose token is its own id."""
+    return await ctx.wait_for_signal(ctx.run_id)
+
+
+async def same(value=None):
+    return value
+
+
+async def broken(message="broken"):
+    raise ValueError(message)
+
+
+class Gate:
+    """`hold` is a step body that lasts until `open`."""
+
+    def __init__(self):
+        self.entered, self.left = [], []
+        self._open = asyncio.Event()
+
+    async def hold(self, value=None):
+        self.entered.append(value)
+        await self._open.wait()
+        self.left.append(value)
+        return value
+
+    async def reached(self, count=1):
+        await eventually(lambda: len(self.entered) >= count)
+
+    def open(self):
+        self._open.set()
+
+
+async def suspended(engine, workflow, input=None, summary="", **options):
+    run = await engine.start(workflow, input, **options)
+    await reaches(run, "suspended", summary)
+    return run
+
+
+async def children(engine, run, count, status="suspended"):
+    """Handles to a run's children, oldest first, once `count` of them have this status."""
+
+    async def found():
+        page = await engine.list_runs(parent=run.id, status=status, limit=1000)
+        return len(page.runs) == count and [engine.handle(info.id) for info in reversed(page.runs)]
+
+    return await eventually(found)
+
+
+async def failure(run):
+    with pytest.raises(rdurable.RunFailedError) as caught:
+        await run.result("20s")
+    return caught.value
+
+
+async def cancellation(run):
+    with pytest.raises(rdurable.RunCancelledError) as caught:
+        await run.result("20s")
+    return caught.value
+
+
+def skip(engine, duration):
+    """Move the namespace's clock on, and have its workers look at the timers."""
+    start = prefix(engine._settings.namespace)
+    with redis.Redis.from_url(engine._settings.url) as client:
+        client.hincrby(start + "meta", "offset", rdurable.parse_duration(duration))
+        client.spublish(start + "clock", 0)
+
+
+def stored(engine):
+    """The namespace's keys as {key: number of items}, apart from the replies kept for resent batches."""
+    start = prefix(engine._settings.namespace)
+    with redis.Redis.from_url(engine._settings.url, decode_responses=True) as client:
+        sizes = {"hash": client.hlen, "list": client.llen, "set": client.scard, "zset": client.zcard}
+        return {
+            key.removeprefix(start): sizes.get(client.type(key), client.exists)(key)
+            for key in client.scan_iter(start + "*", count=1000)
+            if not key.startswith(start + "sender:")
+        }
