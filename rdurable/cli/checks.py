@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.padding import Padding
 from rich.text import Text
 from typer import Argument, Option
 
 from ..model.errors import RDurableError
 from .base import Json, Target, blame, command, short_path
-from .output import count, draw, print_json, progress, say, status, table, text
+from .output import count, draw, print_json, progress, prose, say, status, table, text
 
 if TYPE_CHECKING:
     from ..check.lint import Finding
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 PANEL = "Check"
 _RUNS_NAMED = 5
+_SEVERITIES = ("ok", "warning", "broken")  # the worst last, where the eye is
 
 
 @command(PANEL, "check app.py", "check shop.flows:engine --replay")
@@ -69,10 +71,14 @@ def _python_files(folder: str) -> Iterator[Path]:
         yield from (Path(root, name) for name in names if name.endswith(".py"))
 
 
+def _indented(line: Text) -> None:
+    draw(Padding.indent(line, 2))
+
+
 def _print_findings(findings: list["Finding"], files: int) -> None:
     for each in findings:
-        say(text(f"{each.path}:{each.line}:", "bold"), text(f"[{each.rule}]", "red"), each.message)
-        say(" ", text(each.fix, "dim"))
+        prose(text(f"{each.path}:{each.line}:", "bold"), text(f"[{each.rule}]", "red"), each.message)
+        _indented(text(each.fix, "dim"))
     verdict = count(len(findings), "finding") if findings else "No findings"
     say(text(f"{verdict} in {count(files, 'file')}.", "red" if findings else "green"))
 
@@ -93,9 +99,9 @@ def _print_replay(report: "ReplayReport") -> None:
     for (severity, workflow, message, fix), runs in ways.items():
         more = f" and {len(runs) - _RUNS_NAMED:,} more" if len(runs) > _RUNS_NAMED else ""
         say()
-        say(status(severity), text(f"{count(len(runs), 'run')} of {workflow}:", "bold"), message)
-        say(" ", ", ".join(runs[:_RUNS_NAMED]) + more)
-        say(" ", text(fix, "dim"))
+        prose(status(severity), text(f"{count(len(runs), 'run')} of {workflow}:", "bold"), message)
+        _indented(text(", ".join(runs[:_RUNS_NAMED]) + more))
+        _indented(text(fix, "dim"))
     broken = len({each.run_id for each in report.problems if each.severity == "breaks"})
     skipped = f" Skipped {report.skipped:,}: ended meanwhile, or another app's." if report.skipped else ""
     verdict = (
@@ -121,7 +127,7 @@ async def doctor(engine: "Engine", json: Json = False) -> None:
         print_json(findings)
     else:
         rows = []
-        for each in findings:
+        for each in sorted(findings, key=lambda each: _SEVERITIES.index(each.severity)):
             lines = [text(each.message), text(each.fix, "dim")]
             rows.append((status(each.severity), each.topic, Text("\n").join(filter(None, lines))))
         draw(table(["!", "!", ""], rows))

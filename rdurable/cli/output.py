@@ -18,6 +18,7 @@ from ..model.durations import format_duration
 
 # Controls, line separators, overrides of the writing direction, and what is not valid Unicode.
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_WIDEST_WHOLE = 44  # a wider cell is folded, since it would push other columns off the screen
 _COLOURS = {
     name: colour
     for colour, names in {
@@ -56,21 +57,26 @@ def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
-def say(*parts: object, stderr: bool = False) -> None:
+def say(*parts: object) -> None:
     """Print a line that only the terminal wraps, so that what is copied from it stays whole."""
-    console(stderr).print(*map(text, parts), soft_wrap=True)
+    console().print(*map(text, parts), soft_wrap=True)
+
+
+def prose(*parts: object, stderr: bool = False) -> None:
+    """Print a sentence, which a terminal gets wrapped between words."""
+    console(stderr).print(*map(text, parts))
 
 
 def note(message: str) -> None:
-    say(text(message, "dim"), stderr=True)
+    prose(text(message, "dim"), stderr=True)
 
 
 def warn(message: str) -> None:
-    say(Text("Warning:", "bold yellow"), message, stderr=True)
+    prose(Text("Warning:", "bold yellow"), message, stderr=True)
 
 
 def complain(message: str) -> None:
-    say(Text("Error:", "bold red"), Text(safe(message, lines=True)), stderr=True)
+    prose(Text("Error:", "bold red"), Text(safe(message, lines=True)), stderr=True)
 
 
 def draw(renderable: RenderableType) -> None:
@@ -82,15 +88,15 @@ def draw(renderable: RenderableType) -> None:
 
 def table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
     """A header that ends in ">" aligns its column right. One that ends in "!" is the last to wrap."""
-    headers = list(headers)
-    made = Table(
-        box=None, pad_edge=False, header_style="bold", show_header=any(h.strip(">!") for h in headers)
-    )
-    for header in headers:
-        justify: Any = "right" if header.endswith(">") else "left"
-        made.add_column(header.strip(">!"), justify=justify, overflow="fold", no_wrap=header.endswith("!"))
-    for row in rows:
-        made.add_row(*map(text, row))
+    headers, cells = list(headers), [[*map(text, row)] for row in rows]
+    titles = [header.rstrip(">!") for header in headers]
+    made = Table(box=None, pad_edge=False, header_style="bold", show_header=any(titles))
+    for at, (header, title) in enumerate(zip(headers, titles, strict=True)):
+        column, justify = [row[at] for row in cells], "right" if header.endswith(">") else "left"
+        whole = header.endswith(("!", ">")) and all(cell.cell_len <= _WIDEST_WHOLE for cell in column)
+        made.add_column(title, justify=justify, overflow="fold", no_wrap=whole)  # type: ignore[arg-type]
+    for row in cells:
+        made.add_row(*row)
     return made
 
 

@@ -1,5 +1,6 @@
 """Draws a run: its facts, its journal as a timeline, what it waits for, and its children."""
 
+import re
 from datetime import UTC, datetime
 from shlex import quote
 from typing import TYPE_CHECKING
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from ..client.engine import Engine
 
 _CHILDREN_EACH, _CHILDREN_IN_ALL = 20, 100
+_OWN_FRAMES = re.compile(r'^  File ".*/rdurable/(model|runtime|worker)/\w+\.py".*\n(    .*\n)*', re.MULTILINE)
 
 
 def facts(info: RunInfo) -> Table:
@@ -57,7 +59,7 @@ def failure(info: RunInfo, journal: list[JournalEntry]) -> Text | None:
         if entry.error and info.error.message.startswith(f'step "{entry.name}" failed')
     ]
     error = (causes or [info.error])[0]
-    return Text(safe(error.traceback.rstrip() or error, lines=True), "red")
+    return Text(safe(_OWN_FRAMES.sub("", error.traceback).rstrip("\n") or error, lines=True), "red")
 
 
 def detail(entry: JournalEntry, most: int) -> str:
@@ -90,9 +92,7 @@ def timeline(entries: list[JournalEntry]) -> Table:
         left = min(int(start * scale), width - 1)
         bar = Text(" " * left + "━" * max(1, round(end * scale) - left), colour(entry.status))
         rows.append((entry.name, status(entry.status), span(end - start), bar, detail(entry, 4 * width)))
-    made = table(["NAME", "STATUS!", "TOOK>", "TIMELINE!", "DETAIL"], rows)
-    made.columns[2].no_wrap = True
-    return made
+    return table(["NAME", "STATUS!", "TOOK>", "TIMELINE!", "DETAIL"], rows)
 
 
 def next_steps(info: RunInfo) -> list[tuple[str, str]]:

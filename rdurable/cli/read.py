@@ -12,7 +12,22 @@ from . import picture, trail
 from .base import Json, Run, command
 from .filters import Filters
 from .inputs import read_duration
-from .output import colour, count, draw, listing, note, print_json, relative, say, span, status, table, text
+from .output import (
+    clip,
+    colour,
+    console,
+    count,
+    draw,
+    listing,
+    note,
+    print_json,
+    relative,
+    say,
+    span,
+    status,
+    table,
+    text,
+)
 
 if TYPE_CHECKING:
     from ..client.engine import Engine
@@ -35,8 +50,9 @@ async def runs(
     page = await filters.page(engine, limit, cursor)
     if json:
         return print_json(page)
+    room = console().width * 3 // 5
     rows = [
-        (run.id, run.workflow, status(run.status), relative(run.created_at), picture.reason(run))
+        (run.id, run.workflow, status(run.status), relative(run.created_at), clip(picture.reason(run), room))
         for run in page
     ]
     empty = "No run matches." if filters else f"Namespace {engine._settings.namespace} has no runs."

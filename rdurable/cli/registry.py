@@ -94,12 +94,12 @@ async def schedules(
         return print_json(found)
     rows: list[tuple[object, ...]] = []
     for each in found:
-        ticks = [f"{tick:%a %Y-%m-%d %H:%M} ({relative(tick)})" for tick in each.next_ticks]
+        ticks = [f"{tick:%a %Y-%m-%d %H:%M}" for tick in each.next_ticks]
         first = status("paused") if each.paused else ticks[0] if ticks else "never"
         rows.append((each.workflow, each.expression, each.tz, first, each.last_run))
         rows += [("", "", "", text(tick, "dim"), "") for tick in ticks[1:]]
     empty = "No schedule is registered. A worker registers its workflows' schedules."
-    listing(["WORKFLOW", "CRON", "ZONE", "NEXT TICKS", "LAST RUN"], rows, empty)
+    listing(["WORKFLOW", "CRON!", "ZONE", "NEXT TICKS!", "LAST RUN"], rows, empty)
 
 
 @command(PANEL, "signals", "signals drop packed:42", "signals drop --older-than 30d")

@@ -1,7 +1,6 @@
 """The commands that start runs and send to them."""
 
 from difflib import get_close_matches
-from shlex import quote
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -50,16 +49,12 @@ async def start(
 
     if delay is not None and at is not None:
         raise ValueError("pass --delay or --at, not both.")
-    run = await engine.start(
-        workflow,
-        _read(engine, value),
-        run_id=id,
-        delay=read_duration(delay, "--delay"),
-        start_at=read_moment(at, "--at", ahead=True),
-        tags=tag or (),
-        priority=priority,
-    )
+    delay, start_at = read_duration(delay, "--delay"), read_moment(at, "--at", ahead=True)
+    input = _read(engine, value)
     served = [each.name for each in await admin.workflows(engine) if each.workers]
+    run = await engine.start(
+        workflow, input, run_id=id, delay=delay, start_at=start_at, tags=tag or (), priority=priority
+    )
     if not run.created:
         note(f"Run {run.id} exists already, so nothing was started.")
     elif workflow not in served:
@@ -87,7 +82,7 @@ async def signal(
     delivery = await engine.signal(token, _read(engine, value), id=id, ttl=ttl)
     messages = {
         "delivered": f"Delivered to run {delivery.run_id}.",
-        "buffered": f"Buffered until a run waits for it. To undo: rdurable signals drop {quote(token)}",
+        "buffered": "Buffered: no run waits for this token yet.",
         "duplicate": "Not sent: this id has been sent before.",
     }
     report(json, delivery, messages[delivery.status])

@@ -123,7 +123,7 @@ class Action:
             with progress(self.past, len(runs)) as advance:
                 for at in range(0, len(runs), _AT_ONCE):
                     await asyncio.gather(*map(one, runs[at : at + _AT_ONCE]))
-                    advance(at + _AT_ONCE, len(runs))
+                    advance(min(at + _AT_ONCE, len(runs)), len(runs))
         finally:  # also at Ctrl-C or an outage, to say how far it got
             self._report(choice, done, failed, len(runs))
         if failed:

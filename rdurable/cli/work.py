@@ -1,16 +1,21 @@
 """The commands that keep running: worker, dev and serve."""
 
 import asyncio
+import logging
 import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
 from ..model.durations import to_ms
+from ..model.errors import RDurableError
 from .base import SHARED, App, Target, Url, command, need
+
+if TYPE_CHECKING:
+    from ..client.engine import Engine
 
 PANEL = "Run"
 _WEB = ("fastapi", "jinja2", "prometheus_client", "python_multipart", "uvicorn")
@@ -59,15 +64,13 @@ def dev(app: App, target: Target, port: Port = 8000) -> None:
     If nothing listens at a local URL, Redis is started there, with its data in .rdurable/.
     """
     need("dev", "dev", "watchfiles", *_WEB)
-    from ..web.server import serve
     from . import apps, logs, process, supervisor
 
     logs.configure("text")
     # Bytecode is matched to its source by the second, so it could hide a quick edit.
     sys.dont_write_bytecode = True
     engine = apps.load(app, target.url, target.namespace)
-    dashboard = f"http://127.0.0.1:{port}"
-    env = {"RDURABLE_PUBLIC_URL": dashboard, **os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
+    env = {"RDURABLE_PUBLIC_URL": f"http://127.0.0.1:{port}", **os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
     options = WorkerOptions(url=target.url, namespace=[engine._settings.namespace], drain_timeout="2s")
     workers = supervisor.Supervisor(app, options)
     here = Path.cwd()
@@ -76,9 +79,8 @@ def dev(app: App, target: Target, port: Port = 8000) -> None:
     async def develop() -> None:
         async with engine, asyncio.TaskGroup() as group:
             await engine.stats()
-            group.create_task(serve(engine, "127.0.0.1", port, None))
+            group.create_task(_web(engine, "127.0.0.1", port, None))
             group.create_task(workers.reload(folders, env))
-            process.log.info("The dashboard is at %s", dashboard)
 
     with supervisor.redis_unless_listening(engine._settings.url, Path(".rdurable")):
         process.until_stopped(develop(), workers.kill)
@@ -126,12 +128,28 @@ def serve(
     """Serve the HTTP API and the dashboard."""
     need("web", "serve", *_WEB)
     from ..client.engine import Engine
-    from ..web import server
     from . import logs, process
 
     async def serving() -> None:
         async with Engine(target.url, namespace=target.namespace) as engine:
-            await server.serve(engine, host, port, token)
+            await _web(engine, host, port, token)
 
     logs.configure("text")
     process.until_stopped(serving())
+
+
+async def _web(engine: "Engine", host: str, port: int, token: str | None) -> None:
+    from ..web.server import serve
+    from .process import log
+
+    logging.getLogger("uvicorn").setLevel(logging.WARNING)
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    # The server binds before it first yields, so this is said only of an address that it has.
+    told = asyncio.get_running_loop().call_soon(log.info, "The dashboard is at http://%s", address)
+    try:
+        await serve(engine, host, port, token)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
+        raise RDurableError(f"cannot listen on {address}: {cause}. Choose another with --port.") from None
+    finally:
+        told.cancel()
