@@ -5,17 +5,19 @@ import contextvars
 from collections.abc import Callable
 from typing import Any
 
-import redis
 from pydantic_core import from_json
 
 from ..model.settings import Settings
-from .connect import connect_async
 from .link import FAULTS, patience, pause, unavailable
 from .script import prefix
+from .wire import Wire
 
 
 class Inbox:
-    """Stays subscribed through any outage. Messages sent meanwhile are gone: `on_reconnect` must make up."""
+    """Stays subscribed through any outage. Messages sent meanwhile are gone: `on_reconnect` must make up.
+
+    `on_message` is called from a plain callback of the loop.
+    """
 
     def __init__(
         self,
@@ -30,7 +32,6 @@ class Inbox:
         self._on_reconnect = on_reconnect
         self._subscribed = asyncio.Event()
         self._problem: BaseException | None = None
-        self._heard = False
         self._task: asyncio.Task[None] | None = None
 
     async def listening(self) -> None:
@@ -48,22 +49,23 @@ class Inbox:
             raise unavailable(self._settings, self._problem) from None
 
     async def _run(self) -> None:
-        failures, first = 0, True
+        failures, first, limit = 0, True, patience(self._settings)
         try:
             while True:
                 try:
-                    connection = await connect_async(
-                        self._settings.url, self._channels[0], patience(self._settings)
-                    )
+                    wire = await Wire.open(self._settings.url, self._channels[0], limit, self._receive)
                     try:
-                        await self._subscribe(connection)
+                        await wire.command(limit, "SSUBSCRIBE", *self._channels)
+                        self._subscribed.set()
                         if not first:
                             self._on_reconnect()
                         failures, first = 0, False
-                        await self._listen(connection)
+                        while True:
+                            await asyncio.wait([wire.broken], timeout=limit)
+                            await wire.command(limit, "PING")
                     finally:
                         self._subscribed.clear()
-                        await connection.disconnect(nowait=True)
+                        await wire.close()
                 except FAULTS as problem:
                     self._problem = problem
                 await asyncio.sleep(pause(failures))
@@ -71,37 +73,8 @@ class Inbox:
         finally:
             self._task = None
 
-    async def _subscribe(self, connection: Any) -> None:
-        async with asyncio.timeout(patience(self._settings)):
-            await connection.send_command("SSUBSCRIBE", *self._channels)
-            for _ in self._channels:
-                await connection.read_response()
-        self._subscribed.set()
-
-    async def _listen(self, connection: Any) -> None:
-        """Return, or raise, when the connection is no longer of use."""
-        reader = asyncio.create_task(self._read(connection))
-        try:
-            self._heard = True
-            while self._heard and not reader.done():
-                self._heard = False
-                await connection.send_command("PING")
-                await asyncio.wait([reader], timeout=patience(self._settings))
-        finally:
-            reader.cancel()
-            await asyncio.wait([reader])
-            problem = None if reader.cancelled() else reader.exception()
-        if problem:
-            raise problem
-
-    async def _read(self, connection: Any) -> None:
-        while True:
-            reply = await connection.read_response()
-            self._heard = True
-            if reply[0] == "smessage":
-                self._on_message(from_json(reply[2]))
-            elif reply[0] == "sunsubscribe":
-                raise redis.ConnectionError("the namespace's slot has moved")
+    def _receive(self, text: str) -> None:
+        self._on_message(from_json(text))
 
     async def close(self) -> None:
         if task := self._task:

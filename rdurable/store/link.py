@@ -2,18 +2,20 @@
 
 import asyncio
 import logging
+import math
 import random
 import time
+from collections.abc import Awaitable
 from typing import Any
 
-import hiredis
 import redis
 from pydantic_core import from_json, to_json
 
 from ..model import errors
 from ..model.settings import Settings, redact
-from .connect import connect, connect_async
+from .connect import connect
 from .script import Sender, script
+from .wire import Wire
 
 log = logging.getLogger("rdurable.store")
 
@@ -68,7 +70,8 @@ class Link:
         self._admits = admits
         self._replicas = settings.wait_for_replicas if writes else 0
         self._sender = Sender(settings, writes, worker)
-        self._connection: Any = None
+        self._wire: Wire | None = None
+        self._until = 0.0  # when the present try is given up
         self.sent_at = 0.0
         self.problem: BaseException | None = None  # why the last try failed
 
@@ -77,10 +80,9 @@ class Link:
         frame = self._sender.frame(ops)
         failures = 0
         while True:
-            limit = patience(self._settings)
+            self._until = min(time.monotonic() + patience(self._settings), deadline or math.inf)
             try:
-                async with asyncio.timeout(min(limit, deadline - time.monotonic()) if deadline else limit):
-                    reply = await self._try(frame, failures > 0)
+                reply = await self._try(frame, failures > 0)
                 if failures > 1 and not deadline:
                     log.warning("Redis is back")
                 return reply
@@ -97,8 +99,9 @@ class Link:
                 await asyncio.sleep(wait)
 
     async def _try(self, frame: tuple[Any, ...], resent: bool) -> list[Any]:
-        if self._connection is None:
-            self._connection = await connect_async(self._settings.url, frame[1], patience(self._settings))
+        if self._wire is None:
+            async with asyncio.timeout(self._until - time.monotonic()):
+                self._wire = await Wire.open(self._settings.url, frame[1], patience(self._settings))
         try:
             reply = await self._run(self._admits, frame)
         except redis.exceptions.OutOfMemoryError:
@@ -127,14 +130,14 @@ class Link:
         reply: list[Any] = from_json(text)
         return reply
 
-    async def _command(self, *args: Any) -> Any:
-        await self._connection.send_packed_command(hiredis.pack_command(args), False)
-        return await self._connection.read_response()
+    def _command(self, *args: Any) -> Awaitable[Any]:
+        assert self._wire
+        return self._wire.command(self._until - time.monotonic(), *args)
 
     async def close(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection:
-            await connection.disconnect(nowait=True)
+        wire, self._wire = self._wire, None
+        if wire:
+            await wire.close()
 
 
 class BlockingLink:

@@ -127,6 +127,7 @@ class OwnedRun:
             self._on_snapshot(record, input, entries)
             for message in held:
                 self.on_message(message)
+            self.tenure.take_turns_soon()
 
     # Executing
 

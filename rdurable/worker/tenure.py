@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("rdurable.worker")
 
 _WRITE_BEHIND = 0.05  # seconds; a quicker step costs one write instead of two
+_TURN = 16  # runs; the commits of each turn keep Redis busy during the next
 _OFFER_EVERY = 60  # seconds; lua/lib/registry.lua takes five minutes of silence for a rollback
 
 
@@ -148,6 +149,8 @@ class Tenure:
                     self._drop(run)
                 run = self.runs[id] = OwnedRun(self, item[1])
             run.on_message(item)
+        if not self._turn:
+            self._take_turns()
 
     def ask_for_snapshot(self, id: str, token: str) -> None:
         if id not in self._asked:
@@ -180,13 +183,11 @@ class Tenure:
         run.undriven = True
         self.warm.discard(run)
         self._woken.append(run)
-        self._take_turns_soon()
 
     def _drop(self, run: OwnedRun) -> None:
         del self.runs[run.id]
         self._asked.discard(run.id)
         self._dropped.append(run)
-        self._take_turns_soon()
 
     def note_activity(self, run: OwnedRun) -> None:
         """A run takes one of the worker's places while it has attempts in flight."""
@@ -195,9 +196,9 @@ class Tenure:
         elif run in self._executing:
             self._executing.remove(run)
             if self._stalled:
-                self._take_turns_soon()
+                self.take_turns_soon()
 
-    def _take_turns_soon(self) -> None:
+    def take_turns_soon(self) -> None:
         if not self._turn:
             self._turn = self.loop.call_soon(self._take_turns)
 
@@ -212,13 +213,15 @@ class Tenure:
         places = self.worker._concurrency
         while self._stalled and len(self._executing) < places:
             self._drive(self._stalled.popleft())
-        while self._woken:
+        for _ in range(min(len(self._woken), _TURN)):
             run = self._woken.popleft()
             if len(self._executing) < places or run in self._executing or self.draining:
                 self._drive(run)
             else:
                 self._stalled.append(run)
-        if not self.runs:
+        if self._woken:
+            self.take_turns_soon()
+        elif not self.runs:
             self._emptied.set()
 
     def _drive(self, run: OwnedRun) -> None:
@@ -279,6 +282,8 @@ class Tenure:
         await self._inbox.close()
         for run in list(self.runs.values()):
             self._drop(run)
+        self._woken.clear()
+        self.take_turns_soon()
         await asyncio.sleep(0)  # they are closed in their turn
         for timer in (self._later_timer, *self._tasks):
             if timer:

@@ -1,0 +1,77 @@
+"""Reads a connection's replies in the socket's own callback.
+
+redis-py's streams take two more turns of the event loop and a dozen calls for each reply, which is most
+of what Python would add to a signal's path.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+import hiredis
+import redis
+from redis.asyncio.connection import DefaultParser
+
+from .connect import connect_async
+
+
+class Wire(asyncio.Protocol):
+    """One command at a time. After any error, or a cancelled command, it must be closed."""
+
+    def __init__(self, connection: Any, on_message: Callable[[str], None] | None) -> None:
+        self._connection = connection
+        self._on_message = on_message
+        self._loop = asyncio.get_running_loop()
+        self._reader = hiredis.Reader(redis.InvalidResponse, DefaultParser.parse_error, "utf-8")
+        self._reply: asyncio.Future[Any] | None = None
+        self._transport: asyncio.Transport = connection._writer.transport
+        self._transport.set_protocol(self)
+        self.broken: asyncio.Future[None] = self._loop.create_future()
+
+    @classmethod
+    async def open(
+        cls, url: str, key: str, timeout: float, on_message: Callable[[str], None] | None = None
+    ) -> "Wire":
+        """Have redis-py find the primary and log in. `on_message` is given what is published."""
+        return cls(await connect_async(url, key, timeout), on_message)
+
+    async def command(self, timeout: float, *args: Any) -> Any:
+        if self._transport.is_closing():
+            raise redis.ConnectionError("Connection closed by server.")
+        self._transport.write(hiredis.pack_command(args))
+        reply = self._reply = self._loop.create_future()
+        timer = self._loop.call_later(timeout, self._break, TimeoutError())
+        try:
+            return await reply
+        finally:
+            timer.cancel()
+
+    def data_received(self, data: bytes) -> None:
+        self._reader.feed(data)
+        while (reply := self._reader.gets()) is not False:
+            if isinstance(reply, Exception):
+                self._fail(reply)
+            elif self._on_message and reply[0] == "smessage":
+                self._on_message(reply[2])
+            elif self._on_message and reply[0] == "sunsubscribe":
+                self._break(redis.ConnectionError("the namespace's slot has moved"))
+            elif self._reply and not self._reply.done():
+                self._reply.set_result(reply)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._break(redis.ConnectionError(str(exc or "Connection closed by server.")))
+
+    def _fail(self, error: Exception) -> None:
+        if self._reply and not self._reply.done():
+            self._reply.set_exception(error)
+
+    def _break(self, error: Exception) -> None:
+        self._fail(error)
+        if not self._transport.is_closing():
+            self._transport.abort()  # close would wait for a stalled peer to take what is unsent
+        if not self.broken.done():
+            self.broken.set_result(None)
+
+    async def close(self) -> None:
+        self._break(redis.ConnectionError("the connection was closed"))
+        await self._connection.disconnect(nowait=True)
