@@ -41,9 +41,15 @@ local function refuse(class, message)
   error({ class = class, message = message })
 end
 
+-- Numbers as text. Lua takes as long to format one as Redis takes to run a command.
+local digits = setmetatable({ '1', '2', '3' }, { __index = function(known, number)
+  known[number] = string.format('%d', number)
+  return known[number]
+end })
+
 -- Joins two texts so that they can be told apart whatever they hold.
 local function pair(first, second)
-  return #first .. '|' .. first .. second
+  return digits[#first] .. '|' .. first .. second
 end
 
 local function unpair(text)

@@ -7,7 +7,7 @@ journal.FINAL = { COMPLETED = true, FAILED = true, TIMED_OUT = true }
 journal.VOID = { CANCELLED = true, CUT = true }
 
 function journal.key(r, generation)
-  return P .. 'journal:' .. (generation or r.generation) .. ':' .. r.id
+  return P .. 'journal:' .. digits[generation or r.generation] .. ':' .. r.id
 end
 
 function journal.get(r, name, generation)
@@ -32,7 +32,7 @@ function journal.announce(r, e, quietly)
 end
 
 function journal.ref(r, name, generation)
-  return (generation or r.generation) .. '|' .. pair(r.id, name)
+  return digits[generation or r.generation] .. '|' .. pair(r.id, name)
 end
 
 -- The run and the entry behind a reference, if that entry is still open.

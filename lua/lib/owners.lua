@@ -54,7 +54,7 @@ end
 -- Passes on the change numbered r.seq: to the owner if there is one, else by making the run ready.
 function owners.wake(r, kind, json)
   if r.owner then
-    tell(r, '["' .. kind .. '",' .. encode(r.id) .. ',"' .. r.token .. '",' .. r.seq .. ',' .. json .. ']')
+    tell(r, '["' .. kind .. '",' .. encode(r.id) .. ',"' .. r.token .. '",' .. digits[r.seq] .. ',' .. json .. ']')
     owners.set_busy(r, true)
   else
     ready.add(r)

@@ -85,13 +85,14 @@ function signals.send(token, payload, origin)
   local returning = origin.stamp ~= nil
   if origin.expires and origin.expires <= clock.now and returning then return end
   origin.stamp = origin.stamp or clock.stamp()
-  local r, e, unfinished = waits.next(token, clock.exact)
-  if e and call('EXISTS', P .. 'signals:' .. token) == 0 then
+  local r, e, unfinished
+  if call('EXISTS', P .. 'signals:' .. token) == 0 then r, e, unfinished = waits.next(token, clock.exact) end
+  if e then
     waits.settle(r, e, 'COMPLETED', payload, origin)
     return r.id
   end
   buffer(token, payload, origin, returning)
-  if e or unfinished then timers.job('m|' .. token) end
+  if unfinished then timers.job('m|' .. token) end
 end
 
 function signals.wait(r, e)
@@ -101,18 +102,20 @@ function signals.wait(r, e)
   if unfinished then timers.job('m|' .. e.token) end
 end
 
--- Finishes a handshake that a crowd of overdue waiters or expired signals held up.
+-- Finishes a handshake that a crowd of overdue waiters or expired signals held up. A waiter's deadline
+-- is held against the time at which the signal was sent.
 function fire.m(token)
   while work.left > 0 do
-    local r, e, unfinished = waits.next(token, clock.exact)
-    local payload, origin
-    if e then payload, origin, unfinished = signals.take(token) end
-    if payload then
-      waits.settle(r, e, 'COMPLETED', payload, origin)
-      work.left = work.left - 1
-    elseif not unfinished then
-      return
+    local stamp, expires = (call('LINDEX', P .. 'signals:' .. token, 0) or ''):match('^(%d+)|(%d*)')
+    if not stamp then return end
+    if expires ~= '' and tonumber(expires) <= clock.now then
+      signals.pop(token)
+    else
+      local r, e, unfinished = waits.next(token, stamp / 1000)
+      if not e and not unfinished then return end
+      if e then waits.settle(r, e, 'COMPLETED', signals.pop(token)) end
     end
+    work.left = work.left - 1
   end
   timers.job('m|' .. token)
 end

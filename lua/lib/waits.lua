@@ -5,7 +5,7 @@
 --                         signal, r| if it is reserved to a run, e| for an event's bucket, c| for a
 --                         child, l| for a limit and p| for approvals.
 function waits.key(r, generation)
-  return P .. 'open:' .. (generation or r.generation) .. ':' .. r.id
+  return P .. 'open:' .. digits[generation or r.generation] .. ':' .. r.id
 end
 
 function waits.join(r, e)
@@ -44,8 +44,10 @@ function waits.settle(r, e, status, text, origin)
     call('SREM', waits.key(r), e.name)
   end
   waits.detach(r, e)
-  e.status, e.ended, e.origin = status, clock.now, origin
-  e.output, e.error = status == 'COMPLETED' and text or nil, status == 'FAILED' and text or nil
+  e.status, e.ended = status, clock.now
+  if origin then e.origin = origin end
+  if e.error then e.error = nil end
+  if text then e[status == 'FAILED' and 'error' or 'output'] = text end
   -- A parked run that needs a whole group's results is woken by the last of them, not by each.
   local early = e.group and r.groups and r.groups[e.group] and not (e.fail_fast and status == 'FAILED')
   journal.announce(r, e, early)
@@ -85,6 +87,10 @@ function fire.w(ref)
     waits.release_step(r, e)
   elseif e.kind == 'event' then
     events.time_out(e, ref)
+  elseif e.token and call('EXISTS', P .. 'signals:' .. e.token) == 1 then
+    -- The handshake is unfinished, and the signal may have been in time.
+    timers.job('w|' .. ref)
+    fire.m(e.token)
   else
     waits.settle(r, e, e.kind == 'sleep' and 'COMPLETED' or 'TIMED_OUT')
   end

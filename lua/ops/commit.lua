@@ -9,8 +9,9 @@
 -- After a failover or a restart without fsync, the owner can know of things that Redis has lost.
 local function diverged(r, count, handled, proof)
   if count > r.commits + 1 or handled > r.seq then return true end
-  local e = proof and journal.get(r, proof[1])
-  return proof and not (e and (e.status == 'CANCELLED' or e.n == proof[2] and e.ended == proof[3]))
+  if not proof or proof[2] == r.seq and proof[3] == r.updated then return false end
+  local e = journal.get(r, proof[1])
+  return not (e and (e.status == 'CANCELLED' or e.n == proof[2] and e.ended == proof[3]))
 end
 
 local function apply(r, list)

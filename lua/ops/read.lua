@@ -1,5 +1,9 @@
 -- Operations that read. Given a `client`, info and value also have it told of the run's next change.
 
+local function is_live(worker)
+  return tonumber(call('ZSCORE', P .. 'leases', worker) or 0) > clock.real
+end
+
 local function describe(r, most)
   local data = call('HMGET', P .. 'data:' .. r.id, 'input', 'output', 'error')
   local found = { record = r, status = runs.status(r), input = data[1], output = data[2], error = data[3], open = {} }
@@ -10,7 +14,11 @@ local function describe(r, most)
     if e and e.open then found.open[#found.open + 1] = e end
   end
   local low, high = r.version, r.version > 0 and r.version or '+inf'
-  found.served = call('ZCOUNT', P .. 'serving:' .. r.workflow, low, high) > 0
+  found.served, found.silent = false, r.owner and not is_live(r.owner)
+  -- The last worker to die stays listed, as nobody is left to reap it.
+  for _, member in ipairs(call('ZRANGE', P .. 'serving:' .. r.workflow, low, high, 'BYSCORE', 'LIMIT', 0, 20)) do
+    found.served = found.served or is_live(member:match('|(.*)'))
+  end
   return found
 end
 

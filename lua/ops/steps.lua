@@ -3,7 +3,7 @@ local function load(r, name, attempts, elapsed)
   local e = journal.get(r, name)
   if e and journal.FINAL[e.status] then return end
   if not e or journal.VOID[e.status] then
-    e = { name = name, kind = 'step', started = clock.now - elapsed, redo = e and e.redo or nil }
+    return { name = name, kind = 'step', started = clock.now - elapsed, attempts = attempts, redo = e and e.redo or nil }
   end
   e.attempts, e.due = attempts, nil
   return e

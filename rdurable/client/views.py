@@ -126,7 +126,8 @@ def _summary(found: dict[str, Any], status: RunStatus, entries: list[Entry], err
     if status is RunStatus.RUNNING:
         steps = sorted(entry["name"] for entry in found["open"] if entry["status"] == "RUNNING")
         doing = f"step {steps[0]}" if len(steps) == 1 else f"{len(steps)} steps" if steps else ""
-        return f"{'cancelling' if 'cancel' in record else 'running'} {doing}".rstrip()
+        summary = f"{'cancelling' if 'cancel' in record else 'running'} {doing}".rstrip()
+        return f"{summary}, but its worker has gone silent" if found.get("silent") else summary
     if status is RunStatus.SUSPENDED:
         return _waiting(entries, found["open_count"] - len(found["open"]))
     if status is RunStatus.FAILED:

@@ -15,6 +15,7 @@ from functools import lru_cache, partial
 from hashlib import blake2b
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
+from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, PydanticUserError, Secret, SecretBytes, SecretStr, TypeAdapter
 from pydantic_core import ValidationError, from_json, to_json, to_jsonable_python
@@ -25,6 +26,7 @@ from .limits import MAX_DIGITS, MAX_NESTING
 _INT_BOUND = 10**MAX_DIGITS
 _SECRET_MASK = b"**********"
 _CACHE_SIZE = 1024
+_return_types: WeakKeyDictionary[Callable[..., Any], Any] = WeakKeyDictionary()
 
 
 def encode(value: Any, what: str, max_bytes: int, type: Any = None) -> str:
@@ -60,6 +62,17 @@ def encode(value: Any, what: str, max_bytes: int, type: Any = None) -> str:
             "Use plain data or a pydantic model, valid Unicode for text, and base64 for binary data."
         ) from exc
     return data.decode()
+
+
+def encode_result(value: Any, what: str, max_bytes: int, type: Any) -> str:
+    """As `encode`, but also refuse a value that could not be read back as `type`."""
+    text = encode(value, what, max_bytes, type)
+    if type is not None and type is not builtins.type(value):
+        try:
+            decode(text, type)
+        except PayloadError as misfit:
+            raise SerializationError(f"{what} does not match its annotation: {misfit}") from None
+    return text
 
 
 def decode(text: str, type: Any = None) -> Any:
@@ -286,10 +299,15 @@ def _name(annotation: Any) -> str:
 
 def return_type(fn: Callable[..., Any]) -> Any:
     """Give the type of `fn`'s result once awaited, or None if it has none that pydantic can use."""
+    if type(fn) is FunctionType and (known := _return_types.get(fn)):
+        return known
     target, _ = _unwrap(fn)
     if isinstance(target, type):
         return _usable(target, {})
-    return _annotation(target, "return") if isinstance(target, FunctionType) else None
+    found = _annotation(target, "return") if isinstance(target, FunctionType) else None
+    if type(fn) is FunctionType and "<" not in fn.__qualname__:  # others are made anew for each call
+        _return_types[fn] = found
+    return found
 
 
 def parameter_type(fn: Callable[..., Any], index: int) -> Any:

@@ -118,8 +118,14 @@ def start_spec(
     tags: Iterable[str] | None = None,
     priority: int = 0,
     budget: Budget | None = None,
+    **unknown: Any,
 ) -> dict[str, Any]:
     """Check a start's options, and give the beginnings of the run's record."""
+    if unknown:
+        raise TypeError(
+            f"unknown start option {next(iter(unknown))!r}. The options are run_id, start_at, delay, tags, "
+            "priority and budget; a workflow's arguments go in its one input."
+        )
     spec: dict[str, Any] = {"id": run_id, "workflow": workflow, **budget_spec(budget)}
     if start_at is not None and delay is not None:
         raise ValueError("give start_at or delay, not both.")

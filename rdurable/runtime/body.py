@@ -32,7 +32,8 @@ async def _main(run: Execution, input: str) -> None:
         result = await workflow._fn(Context(run), *arguments)
         if not run.loop.closed:
             what, limit = f"the result of {workflow.name}", run.settings.max_payload_bytes
-            run.end("finish", "completed", codec.encode(result, what, limit, workflow._output_type), False)
+            text = codec.encode_result(result, what, limit, workflow._output_type)
+            run.end("finish", "completed", text, False)
     except BaseException as exc:
         if not run.loop.closed:
             await _fail(run, exc)

@@ -65,8 +65,8 @@ class Execution:
     __slots__ = (
         "_cancel", "_counts", "_due", "_ending", "_root", "_settled", "_unstarted", "awaited", "cancelled",
         "commands", "continuing", "journal", "last_step", "log_room", "logs", "loop", "names", "now",
-        "on_workflow", "over", "position", "record", "replaying", "seen", "settings", "to_attempt",
-        "to_stop", "undos", "workflow",
+        "on_log", "on_workflow", "over", "position", "record", "replaying", "seen", "settings",
+        "to_attempt", "to_stop", "undos", "workflow",
     )  # fmt: skip
 
     def __init__(
@@ -86,6 +86,7 @@ class Execution:
         self.last_step: str | None = None
         self.undos: Undos | None = None
         self.on_workflow: Callable[[Workflow[Any, Any]], None] | None = None  # hears of children
+        self.on_log: Callable[[], None] | None = None  # hears that a step has added to `logs`
         self.cancelled = 0  # the cancellation's number, once delivered
         self.continuing: str | None = None  # the next generation's input, while the code awaits that
         self.commands: list[list[Any]] = []
@@ -242,6 +243,9 @@ class Execution:
 
     def close(self) -> None:
         self.loop.close()
+        # With the cycles broken, a run is freed without the garbage collector.
+        self.on_log = None
+        del self.loop.host
 
     # The rest is called from workflow code, on the private loop.
 

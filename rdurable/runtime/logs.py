@@ -44,3 +44,5 @@ class RunLog(logging.LoggerAdapter[logging.Logger]):
             if exc and (exc := exc if isinstance(exc, BaseException) else sys.exception()):
                 text += "\n" + hide("".join(format_exception(exc))).encode(errors="backslashreplace").decode()
             self._run.logs.append((logging.getLevelName(level), text[:_MAX_LINE]))
+            if (on_log := self._run.on_log) and asyncio._get_running_loop() is not self._run.loop:
+                on_log()

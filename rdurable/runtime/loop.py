@@ -8,6 +8,7 @@ import asyncio
 import contextvars
 import logging
 import sys
+import warnings
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from typing import Any, NoReturn, Protocol
 
@@ -147,7 +148,9 @@ class PrivateLoop(asyncio.AbstractEventLoop):
         self.closed = True
         if not self.live_tasks() and not self._generators:
             return
-        with self:
+        with self, warnings.catch_warnings():
+            # Code may make a call before a wait and await it after.
+            warnings.filterwarnings("ignore", "coroutine .* was never awaited")
             self._cancel_all()
             for generator in self._live_generators():
                 self.create_task(_finish(generator))

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
+from inspect import iscoroutinefunction
 from typing import Any, TypedDict
 
 from ..model import codec
@@ -44,60 +45,58 @@ class StepOptions(TypedDict, total=False):
 class Step:
     """A function and how to attempt it. Durations are milliseconds."""
 
-    __slots__ = (
-        "after_commit", "args", "at_most_once", "backoff", "fn", "interruptible", "jitter", "keeps_result",
-        "limit", "limit_key", "max_backoff", "retries", "retry_if", "timeout", "type",
-    )  # fmt: skip
+    retries = 0
+    backoff = 1000
+    max_backoff: int | None = None
+    jitter = 0.0
+    retry_if: Callable[[BaseException], bool] | None = None
+    timeout: int | None = None
+    interruptible = False
+    at_most_once = False
+    limit: Limit | None = None
+    limit_key = ""
+    after_commit = False  # wait until Redis has the run's earlier commands and its abandoned threads end
+    keeps_result = True
 
-    def __init__(
-        self,
-        run: Execution,
-        fn: Callable[..., Any],
-        args: tuple[Any, ...],
-        /,
-        *,
-        retries: int = 0,
-        backoff: Duration = "1s",
-        max_backoff: Duration | None = None,
-        jitter: float = 0.0,
-        retry_if: Callable[[BaseException], bool] | None = None,
-        timeout: Duration | None = None,
-        type: Any = None,
-        interruptible: bool = False,
-        at_most_once: bool = False,
-        limit: Limit | None = None,
-        limit_key: str | None = None,
-        **unknown: Any,
-    ) -> None:
+    def __init__(self, run: Execution, fn: Callable[..., Any], args: tuple[Any, ...], /, **options: Any):
         if not callable(fn):
             if close := getattr(fn, "close", None):
                 close()
             raise TypeError(
                 f"a step needs a function, not {fn!r}. Write ctx.step(fn, arg), not ctx.step(fn(arg))."
             )
-        if unknown:
-            raise TypeError(
-                f"unknown step option {next(iter(unknown))!r}. To pass a keyword argument to the function, "
-                "use functools.partial."
-            )
-        self.fn, self.args, self.retry_if = fn, args, retry_if
-        self.type = codec.return_type(fn) if type is None else type
-        self.retries = retries and _capped(run, fn, check_count(retries, "retries", 0))
-        self.backoff = to_ms(backoff, "backoff")
-        self.max_backoff = None if max_backoff is None else to_ms(max_backoff, "max_backoff")
-        self.timeout = None if timeout is None else to_ms(timeout, "timeout")
-        if not 0 <= jitter <= 1:
-            raise ValueError(f"jitter is a fraction of the backoff, from 0 to 1, not {jitter!r}.")
-        self.jitter, self.interruptible, self.at_most_once = jitter, interruptible, at_most_once
-        if (limit is not None or limit_key is not None) and not isinstance(limit, Limit):
-            raise TypeError(
-                'limit must be a Limit, like Limit("api", concurrency=5), and limit_key needs one.'
-            )
-        self.limit = limit
-        self.limit_key = "" if limit_key is None else check_text(limit_key, "limit_key", MAX_ID)
-        # Wait until Redis has the run's earlier commands, and its abandoned threads have ended.
-        self.after_commit = False
-        self.keeps_result = True
+        self.fn, self.args = fn, args
+        self.type = codec.return_type(fn)
+        for option, value in options.items():
+            if option != "type" or value is not None:
+                setattr(self, option, _checked(option, value))
+        if options:
+            self.retries = _capped(run, fn, self.retries)
+            if self.limit_key and not self.limit:
+                raise TypeError('limit_key needs a limit, like limit=Limit("api", concurrency=5).')
+
+
+def _checked(option: str, value: Any) -> Any:
+    match option:
+        case "retries":
+            return check_count(value, option, 0)
+        case "backoff":
+            return to_ms(value, option)
+        case "max_backoff" | "timeout":
+            return None if value is None else to_ms(value, option)
+        case "limit_key":
+            return "" if value is None else check_text(value, option, MAX_ID)
+        case "jitter" if not 0 <= value <= 1:
+            raise ValueError(f"jitter is a fraction of the backoff, from 0 to 1, not {value!r}.")
+        case "retry_if" if value is not None and (not callable(value) or iscoroutinefunction(value)):
+            raise TypeError("retry_if must be a plain function, like lambda e: isinstance(e, OSError).")
+        case "limit" if not isinstance(value, Limit | None):
+            raise TypeError('limit must be a Limit, like Limit("api", concurrency=5).')
+        case "jitter" | "retry_if" | "limit" | "type" | "interruptible" | "at_most_once":
+            return value
+    raise TypeError(
+        f"unknown step option {option!r}. To pass a keyword argument to the function, use functools.partial."
+    )
 
 
 def _capped(run: Execution, fn: Callable[..., Any], retries: int) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from ..model.errors import StoreUnavailableError
 from ..model.settings import Settings
 from .link import FAULTS, patience, pause, unavailable
 from .script import prefix
@@ -32,13 +33,14 @@ class Inbox:
         self._on_reconnect = on_reconnect
         self._subscribed = asyncio.Event()
         self._problem: BaseException | None = None
+        self._closed = False
         self._task: asyncio.Task[None] | None = None
 
     async def listening(self) -> None:
         """Return once subscribed, or raise after `request_timeout`."""
-        if self._subscribed.is_set():
+        if self._subscribed.is_set() and not self._closed:
             return
-        if self._task is None:
+        if self._task is None and not self._closed:
             self._task = asyncio.create_task(
                 self._run(), name="rdurable inbox", context=contextvars.Context()
             )
@@ -47,6 +49,8 @@ class Inbox:
                 await self._subscribed.wait()
         except TimeoutError:
             raise unavailable(self._settings, self._problem) from None
+        if self._closed:
+            raise StoreUnavailableError("the engine was closed during this wait.")
 
     async def _run(self) -> None:
         failures, first, limit = 0, True, patience(self._settings)
@@ -77,6 +81,8 @@ class Inbox:
         self._on_message(from_json(text))
 
     async def close(self) -> None:
+        self._closed = True
         if task := self._task:
             task.cancel()
             await asyncio.wait([task])
+        self._subscribed.set()

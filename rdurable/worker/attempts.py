@@ -15,15 +15,7 @@ from pydantic_core import to_json
 
 from ..model import codec
 from ..model.durations import format_duration
-from ..model.errors import (
-    NestedStepError,
-    NonRetryableError,
-    PayloadError,
-    RDurableError,
-    RetryAfter,
-    SerializationError,
-    describe,
-)
+from ..model.errors import NestedStepError, NonRetryableError, RDurableError, RetryAfter, describe
 from ..model.hooks import hide
 from ..model.records import StepInfo
 from ..runtime.steps import CURRENT, Step
@@ -91,6 +83,10 @@ class Attempt:
         """Cancel the body. Gives what to await to know that it has ended: a thread cannot be stopped."""
         self.stopped = True
         self._task.cancel()
+        if not self._task.done():
+            unwinding = self._run.tenure.unwinding
+            unwinding.add(self._task)
+            self._task.add_done_callback(unwinding.discard)
         return self._thread if self._thread and not self._thread.done() else self._task
 
     def command(self, status: str, text: str | None = None, delay: int | None = None) -> list[Any]:
@@ -113,7 +109,8 @@ class Attempt:
                 try:
                     result = await self._call()
                 except BaseException as exc:
-                    if self.stopped or (isinstance(exc, asyncio.CancelledError) and self._task.cancelling()):
+                    # A step that cancels its own task has failed. A loop that shuts down cancels all tasks.
+                    if self.stopped or (isinstance(exc, asyncio.CancelledError) and tenure.task.cancelling()):
                         raise
                     command = self.failure(exc)
                     if self._thread and command[2] == "RETRYING":
@@ -128,6 +125,7 @@ class Attempt:
                 self._run.observer.attempt_ended(self, None if self.stopped else command)
             if not self.stopped:
                 self._run.attempt_ended(self, command, self._thread)
+                del self._task  # its context refers back to this attempt
 
     async def _call(self) -> Any:
         step, threads = self.step, self._run.tenure.threads
@@ -171,13 +169,7 @@ class Attempt:
             return self.command("COMPLETED", "null")
         what = f'the result of step "{self.name}"'
         try:
-            text = codec.encode(result, what, self._run.tenure.settings.max_payload_bytes, step.type)
-            if step.type is not None and step.type is not type(result):
-                codec.decode(text, step.type)
-        except PayloadError as misfit:
-            return self.failure(
-                SerializationError(f"{what} does not match its annotation: {misfit}"), final=True
-            )
+            text = codec.encode_result(result, what, self._run.tenure.settings.max_payload_bytes, step.type)
         except RDurableError as error:
             return self.failure(error, final=True)
         return self.command("COMPLETED", text)

@@ -5,6 +5,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
@@ -32,8 +33,8 @@ class OwnedRun:
 
     __slots__ = (
         "_acked", "_answered", "_commits", "_held", "_lingering", "_needs", "_numbering", "_outbox",
-        "_parking", "_paused", "_proof", "_queued", "_stale", "attempts", "execution", "generation",
-        "handled", "id", "observer", "tenure", "token", "undriven",
+        "_parking", "_paused", "_proof", "_queued", "_stale", "attempts", "execution", "expecting",
+        "generation", "handled", "id", "observer", "tenure", "token", "undriven",
     )  # fmt: skip
 
     deadline: float | None = None
@@ -48,6 +49,7 @@ class OwnedRun:
         self.observer: observers.Observer | None = None
         self.attempts: dict[str, Attempt] = {}
         self.undriven = True
+        self.expecting = False  # a step's result is on its way to Redis and back
         self._paused = False
         self._parking = False
         self._stale = False  # this pass cannot go on, so hand the run back for another
@@ -101,6 +103,7 @@ class OwnedRun:
             workflow = self.tenure.workflows[record["workflow"], record["version"]]
             self.execution = begin_pass(workflow, record, input or "null", entries, self.tenure.settings)
             self.execution.on_workflow = self.tenure.worker._on_workflow
+            self.execution.on_log = self._on_log
             if observers.observe is not None:
                 self.observer = observers.observe(self, entries)
             if input is False:
@@ -133,7 +136,7 @@ class OwnedRun:
 
     def drive(self) -> None:
         """Run the workflow's code as far as it goes. Call it from a plain callback of the worker's loop."""
-        execution = self.execution
+        execution, self.expecting = self.execution, False
         if not execution or self.handled < self._needs:
             return
         if self._paused or self._stale or self.tenure.draining or execution.over:
@@ -161,6 +164,11 @@ class OwnedRun:
             self.commit_soon()
         else:
             self.tenure.commit_later(self)
+
+    def _on_log(self) -> None:
+        """A step has logged, perhaps from its thread."""
+        with suppress(RuntimeError):  # the thread has outlived the loop
+            self.tenure.loop.call_soon_threadsafe(self.tenure.commit_later, self)
 
     def _on_over(self, command: list[Any]) -> None:
         # After a bad deploy the attempts in flight still count; after an ending nothing can use them.
@@ -233,7 +241,9 @@ class OwnedRun:
             self._linger(thread)
         if command:
             self._send(command)
-            if self.execution and command[2] == "RETRYING":
+            if command[2] != "RETRYING":
+                self.expecting = True
+            elif self.execution:
                 self.execution.backs_off(attempt.name, command[4] + command[6])
         else:
             self._stale = True  # something other than the worker cancelled its task
@@ -344,7 +354,7 @@ class OwnedRun:
             return "busy"
         if self._stale or (execution and execution.over) or (tenure.draining and self.undriven):
             return "release"
-        if self.undriven or not execution:
+        if self.undriven or self.expecting or not execution:
             return "busy"
         if (
             self._paused

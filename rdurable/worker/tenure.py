@@ -32,17 +32,20 @@ log = logging.getLogger("rdurable.worker")
 
 _WRITE_BEHIND = 0.05  # seconds; a quicker step costs one write instead of two
 _TURN = 16  # runs; the commits of each turn keep Redis busy during the next
+_UNWIND = 2  # seconds
 _OFFER_EVERY = 60  # seconds; lua/lib/registry.lua takes five minutes of silence for a rollback
 
 
 class Tenure:
     """Ends when the worker stops or is reaped. A reaped worker starts another, under a new id."""
 
-    def __init__(self, worker: "Worker") -> None:
+    def __init__(self, worker: "Worker", task: asyncio.Task[Any]) -> None:
         settings = self.settings = worker._settings
         self.worker = worker
         self.id = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
         self.loop = asyncio.get_running_loop()
+        self.task = task
+        self.unwinding: set[asyncio.Task[None]] = set()  # attempts that were stopped and have yet to end
         self.context = contextvars.copy_context()  # steps see the context variables that the lifespan set
         self.workflows = worker._workflows
         self.threads, self.step_places = worker._threads, worker._step_places
@@ -190,8 +193,8 @@ class Tenure:
         self._dropped.append(run)
 
     def note_activity(self, run: OwnedRun) -> None:
-        """A run takes one of the worker's places while it has attempts in flight."""
-        if run.attempts:
+        """A run takes one of the worker's places until it waits for something other than its steps."""
+        if run.attempts or run.expecting:
             self._executing.add(run)
         elif run in self._executing:
             self._executing.remove(run)
@@ -257,6 +260,7 @@ class Tenure:
             await self._hand_back(timeout)
             for run in self.runs.values():
                 run.stop_attempts(lambda attempt: True)
+            await self._let_unwind()
             with suppress(TimeoutError, RDurableError):
                 async with asyncio.timeout(self.settings.request_timeout / 1000):
                     await retired
@@ -264,6 +268,12 @@ class Tenure:
                     await self.lane.call("leave", self.id)
         finally:
             retired.cancel()
+
+    async def _let_unwind(self) -> None:
+        """A cancelled step may need the lifespan's resources to clean up."""
+        if self.unwinding:
+            await asyncio.wait(self.unwinding, timeout=_UNWIND)
+            self.unwinding.clear()
 
     async def _hand_back(self, timeout: float | None) -> None:
         self._emptied.clear()
@@ -289,6 +299,7 @@ class Tenure:
             if timer:
                 timer.cancel()
         self.warm.close()
+        await self._let_unwind()
         await self.lane.close()
         await self._reader.close()
         await self.lease.close()

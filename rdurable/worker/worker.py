@@ -91,7 +91,6 @@ class Worker:
     async def __aenter__(self) -> Self:
         if self._task:
             raise RuntimeError("this worker is already running. Make another with engine.worker().")
-        self._stopping = asyncio.Event()
         started = asyncio.get_running_loop().create_future()
         task = self._task = asyncio.create_task(self._serve(started), name="rdurable worker")
         try:
@@ -99,17 +98,19 @@ class Worker:
         except BaseException:
             task.cancel()
             await asyncio.wait([task])
-            self._task = None
+            self._task, self._stopping = None, asyncio.Event()
             raise
         if task.done():
             await self.__aexit__()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self.stop()
-        task, self._task = self._task, None
-        if task:
-            await task
+        if task := self._task:
+            self.stop()
+            try:
+                await task
+            finally:
+                self._task, self._stopping = None, asyncio.Event()
 
     async def run(self) -> None:
         """Work until `stop`, cancellation or SIGTERM, and then drain."""
@@ -122,8 +123,8 @@ class Worker:
             loop.add_signal_handler(signal.SIGTERM, self.stop)
         try:
             async with self:
-                assert self._task
-                await asyncio.wait([self._task])
+                if self._task:
+                    await asyncio.wait([self._task])
         finally:
             if takes_signal:
                 loop.remove_signal_handler(signal.SIGTERM)
@@ -144,7 +145,8 @@ class Worker:
             stopping = asyncio.create_task(self._stopping.wait())
             stack.callback(stopping.cancel)
             while not self._stopping.is_set():
-                tenure = self._tenure = Tenure(self)
+                assert self._task
+                tenure = self._tenure = Tenure(self, self._task)
                 try:
                     await self._hold(tenure, started, stopping)
                 except StoreUnavailableError:
