@@ -4,9 +4,20 @@ import asyncio
 import atexit
 import os
 import threading
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from functools import wraps
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Self,
+    TypeVar,
+    TypeVarTuple,
+    Unpack,
+    overload,
+)
 
 from ..model.durations import Duration
 from ..model.errors import OutsideStepError
@@ -22,6 +33,7 @@ R = TypeVar("R")
 In = TypeVar("In")
 Out = TypeVar("Out", covariant=True)
 State = TypeVar("State")
+Args = TypeVarTuple("Args")
 
 
 class _Background:
@@ -114,8 +126,20 @@ class BlockingEntityHandle(Generic[State]):
     def __init__(self, target: EntityHandle[State]) -> None:
         self._target = target
 
-    call = _blocking(EntityHandle.call)
-    send = _blocking(EntityHandle.send)
+    if TYPE_CHECKING:
+        # fmt: off
+        @overload
+        def call(self, method: Callable[[State, *Args], Awaitable[R]], /, *args: *Args, timeout: Duration | None = ...) -> R: ...  # noqa: E501
+        @overload
+        def call(self, method: Callable[[State, *Args], R], /, *args: *Args, timeout: Duration | None = ...) -> R: ...  # noqa: E501
+        @overload
+        def call(self, method: str, /, *args: Any, timeout: Duration | None = ...) -> Any: ...
+        def call(self, /, *args: Any, **options: Any) -> Any: ...  # type: ignore[misc]
+        def send(self, method: Callable[[State, *Args], object] | str, /, *args: *Args) -> None: ...
+        # fmt: on
+    else:
+        call = _blocking(EntityHandle.call)
+        send = _blocking(EntityHandle.send)
 
     def state(self) -> State:
         return _background.run(self._target.state())

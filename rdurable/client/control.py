@@ -3,10 +3,11 @@
 import secrets
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..model import codec, errors
 from ..model.durations import Duration, Moment, moment_ms
+from ..model.forms import NO_TYPE
 from ..model.limits import MAX_ID, MAX_NAME, MAX_TAG, check_text
 from ..model.options import check_count, present
 from ..model.records import Entry, RunPage, RunStatus, Stats
@@ -15,6 +16,9 @@ from ..runtime.updates import PREFIX
 from . import views
 from .base import EngineBase
 from .handles import result_of, seconds
+
+if TYPE_CHECKING:
+    from ..model.forms import Absent, Form, T
 
 # A derived id is longer than any that a caller may choose: an entity's holds its class and its key.
 _MAX_STORED_ID = 2 * MAX_ID
@@ -26,8 +30,13 @@ def check_id(run_id: str) -> str:
 
 class Control(EngineBase):
     async def get_event(
-        self, run_id: str, key: str, wait: Duration | None = None, default: Any = None, type: Any = None
-    ) -> Any:
+        self,
+        run_id: str,
+        key: str,
+        wait: Duration | None = None,
+        default: "Absent" = None,  # type: ignore[assignment]
+        type: "Form[T]" = NO_TYPE,
+    ) -> "T | Absent":
         """Read what the run published with `ctx.set_event`, waiting up to `wait` for it to be set."""
         store, run_id, key = self._store(), check_id(run_id), check_text(key, "a key", MAX_NAME)
 

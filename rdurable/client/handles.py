@@ -1,8 +1,8 @@
 """Handles to one run and to one entity."""
 
 import secrets
-from collections.abc import AsyncGenerator, Callable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple, overload
 
 from pydantic_core import to_json
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 Out = TypeVar("Out", covariant=True)
 State = TypeVar("State")
+R = TypeVar("R")
+Args = TypeVarTuple("Args")
 
 EXPORT_FORMAT = 1
 
@@ -112,7 +114,15 @@ class EntityHandle(Generic[State]):
         self._engine = engine
         self._address = Address(cls, key, engine._settings.max_payload_bytes)
 
-    async def call(
+    # fmt: off
+    @overload
+    async def call(self, method: Callable[[State, *Args], Awaitable[R]], /, *args: *Args, timeout: Duration | None = ...) -> R: ...  # noqa: E501
+    @overload
+    async def call(self, method: Callable[[State, *Args], R], /, *args: *Args, timeout: Duration | None = ...) -> R: ...  # noqa: E501
+    @overload
+    async def call(self, method: str, /, *args: Any, timeout: Duration | None = ...) -> Any: ...
+    # fmt: on
+    async def call(  # type: ignore[misc]
         self, method: Callable[..., Any] | str, /, *args: Any, timeout: Duration | None = None
     ) -> Any:
         """Apply an operation and give its result, or raise EntityError. It outlives a timeout."""
@@ -131,7 +141,13 @@ class EntityHandle(Generic[State]):
 
         return address.result(codec.decode(await store.until(key, look, seconds(timeout, "timeout"))), type)
 
-    async def send(self, method: Callable[..., Any] | str, /, *args: Any) -> None:
+    # fmt: off
+    @overload
+    async def send(self, method: Callable[[State, *Args], object], /, *args: *Args) -> None: ...
+    @overload
+    async def send(self, method: str, /, *args: Any) -> None: ...
+    # fmt: on
+    async def send(self, method: Callable[..., Any] | str, /, *args: Any) -> None:  # type: ignore[misc]
         """Queue an operation without waiting for it."""
         address = self._address
         await self._engine._store().admit.call(

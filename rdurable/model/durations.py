@@ -13,6 +13,7 @@ from typing import Literal, TypeAlias
 
 Duration: TypeAlias = timedelta | str | Literal[0]
 Moment: TypeAlias = datetime | int
+Timeout: TypeAlias = Duration | datetime  # how long a wait lasts, or its deadline
 
 _DAY = 86_400_000
 _UNITS = {

@@ -5,8 +5,9 @@ from collections.abc import Callable, Coroutine
 from hashlib import blake2b
 from typing import Any, Generic, TypeVar, Unpack
 
-from ..model.durations import Duration
+from ..model.durations import Timeout
 from ..model.errors import ChildError, MapError, StepError
+from ..model.forms import NO_DEFAULT
 from ..model.limits import MAX_ID, check_text
 from ..model.options import StartOptions, start_spec
 from . import waits
@@ -57,8 +58,8 @@ def child(
     /,
     *,
     run_id: str | None = None,
-    timeout: Duration | None = None,
-    default: Any = waits.NO_DEFAULT,
+    timeout: Timeout | None = None,
+    default: Any = NO_DEFAULT,
     type: Any = None,
     label: str | None = None,
     **options: Unpack[StartOptions],

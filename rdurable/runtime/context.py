@@ -9,7 +9,8 @@ from random import Random
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, TypeVarTuple, Unpack, overload
 
 from ..model import codec
-from ..model.durations import Duration, Moment, moment_ms, parse_duration, to_datetime, to_ms
+from ..model.durations import Duration, Moment, Timeout, moment_ms, parse_duration, to_datetime, to_ms
+from ..model.forms import NO_DEFAULT, NO_TYPE
 from ..model.hooks import hide
 from ..model.limits import MAX_ID, MAX_NAME, check_text
 from ..model.options import StartOptions, check_count, present
@@ -22,15 +23,10 @@ from .execution import Call, Execution
 from .logs import RunLog
 from .rollback import Undos
 from .steps import Step, StepOptions, perform, stem
-from .waits import NO_DEFAULT, WaitOptions, Webhook
+from .waits import WaitOptions, Webhook
 
 if TYPE_CHECKING:
-    import typing_extensions
-
-    # Without `type=` or `default=`, a wait's result is Any.
-    T = typing_extensions.TypeVar("T", default=Any)
-    D = typing_extensions.TypeVar("D", default=NoReturn)
-    Form: TypeAlias = typing_extensions.TypeForm[T] | None
+    from ..model.forms import D, Form, T
 
 In = TypeVar("In")
 R = TypeVar("R")
@@ -38,8 +34,11 @@ Args = TypeVarTuple("Args")
 Later: TypeAlias = Coroutine[Any, Any, R]
 
 
-class ChildOptions(StartOptions, WaitOptions, total=False):
+class ChildOptions(StartOptions, total=False):
     run_id: str | None
+    timeout: Timeout | None
+    label: str | None
+    name: str | None
 
 
 class Context:
@@ -109,9 +108,9 @@ class Context:
         self,
         token: str,
         *,
-        timeout: Duration | None = None,
+        timeout: Timeout | None = None,
         default: "D" = NO_DEFAULT,
-        type: "Form[T]" = None,
+        type: "Form[T]" = NO_TYPE,
         label: str | None = None,
         name: str | None = None,
     ) -> "Later[T | D]":
@@ -124,9 +123,9 @@ class Context:
         event: str,
         match: Mapping[str, Any] | None = None,
         *,
-        timeout: Duration | None = None,
+        timeout: Timeout | None = None,
         default: "D" = NO_DEFAULT,
-        type: "Form[T]" = None,
+        type: "Form[T]" = NO_TYPE,
         label: str | None = None,
         name: str | None = None,
     ) -> "Later[T | D]":
@@ -138,9 +137,9 @@ class Context:
         self,
         update: str,
         *,
-        timeout: Duration | None = None,
+        timeout: Timeout | None = None,
         default: "D" = NO_DEFAULT,
-        type: "Form[T]" = None,
+        type: "Form[T]" = NO_TYPE,
         label: str | None = None,
         name: str | None = None,
     ) -> "Later[T | D]":
@@ -157,7 +156,7 @@ class Context:
         message: str | None = None,
         *,
         notify: Callable[[str], object] | None = None,
-        timeout: Duration | None = "7d",
+        timeout: Timeout | None = "7d",
         default: "D" = NO_DEFAULT,
         type: Any = None,
         label: str | None = None,
@@ -219,12 +218,14 @@ class Context:
         args = {"value": self._encode(value, f"the value of {key}")}
         return waits.ask(self._run, "value", f"set:{key}", args, {"about": key}, name=name)
 
+    # fmt: off
     @overload
-    def child(
-        self, workflow: Workflow[In, R], input: In = ..., **options: Unpack[ChildOptions]
-    ) -> Later[R]: ...
+    def child(self, workflow: Workflow[In, R], input: In = ..., *, default: "D" = ..., **options: Unpack[ChildOptions]) -> "Later[R | D]": ...  # noqa: E501
     @overload
-    def child(self, workflow: str, input: Any = None, **options: Unpack[ChildOptions]) -> Later[Any]: ...
+    def child(self, workflow: Workflow[In, Any], input: In = ..., *, type: "Form[T]", default: "D" = ..., **options: Unpack[ChildOptions]) -> "Later[T | D]": ...  # noqa: E501
+    @overload
+    def child(self, workflow: str, input: Any = None, *, type: "Form[T]" = ..., default: "D" = ..., **options: Unpack[ChildOptions]) -> "Later[T | D]": ...  # noqa: E501
+    # fmt: on
     def child(self, workflow: Any, input: Any = None, *, name: str | None = None, **options: Any) -> Any:
         """Start a child run and give its result. Cancelling this call cancels the child."""
         name = self._run.take_name(f"child:{name_of(workflow)}", name)
@@ -244,16 +245,22 @@ class Context:
         name = self._run.take_name(f"start:{name_of(workflow)}", name)
         return children.start(self._run, name, workflow, input, run_id, detached, options)
 
+    # fmt: off
+    @overload
+    def map(self, target: Callable[[In], Awaitable[R]], inputs: Iterable[In], *, concurrency: int | None = ..., fail_fast: bool = ..., **options: Any) -> Later[list[R]]: ...  # noqa: E501
+    @overload
+    def map(self, target: "Workflow[In, T] | Callable[[In], T] | str", inputs: Iterable[In], *, concurrency: int | None = ..., fail_fast: bool = ..., **options: Any) -> "Later[list[T]]": ...  # noqa: E501
+    # fmt: on
     def map(
         self,
-        target: "Workflow[In, T] | Callable[[In], Awaitable[T] | T] | str",
-        inputs: Iterable[In],
+        target: Any,
+        inputs: Iterable[Any],
         *,
         concurrency: int | None = None,
         fail_fast: bool = False,
         name: str | None = None,
         **options: Any,
-    ) -> "Later[list[T]]":
+    ) -> Any:
         """Run a child per input, or a step if `target` is a function, and give the results in order."""
         run = self._run
         if isinstance(inputs, set | frozenset):

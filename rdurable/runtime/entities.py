@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple, overload
 
 from pydantic import BaseModel
 from pydantic_core import to_json
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 Model = TypeVar("Model", bound=BaseModel)
 State = TypeVar("State")
+R = TypeVar("R")
+Args = TypeVarTuple("Args")
 
 _PER_GENERATION = 50  # operations; each keeps a copy of the state, and two generations are stored
 
@@ -138,7 +140,15 @@ class EntityRef(Generic[State]):
         if run.on_workflow and not isinstance(cls, str):
             run.on_workflow(workflow_of(cls))
 
-    def call(
+    # fmt: off
+    @overload
+    def call(self, method: Callable[[State, *Args], Awaitable[R]], /, *args: *Args, name: str | None = ...) -> Coroutine[Any, Any, R]: ...  # noqa: E501
+    @overload
+    def call(self, method: Callable[[State, *Args], R], /, *args: *Args, name: str | None = ...) -> Coroutine[Any, Any, R]: ...  # noqa: E501
+    @overload
+    def call(self, method: str, /, *args: Any, name: str | None = ...) -> Coroutine[Any, Any, Any]: ...
+    # fmt: on
+    def call(  # type: ignore[misc]
         self, method: Callable[..., Any] | str, /, *args: Any, name: str | None = None
     ) -> Coroutine[Any, Any, Any]:
         """Apply an operation and give its result, or raise EntityError."""
@@ -146,7 +156,13 @@ class EntityRef(Generic[State]):
         call = self._request(operation, name, request=request, reply=True)
         return self._read(call, lambda reply: self._address.result(reply, type))
 
-    def send(
+    # fmt: off
+    @overload
+    def send(self, method: Callable[[State, *Args], object], /, *args: *Args, name: str | None = ...) -> Coroutine[Any, Any, None]: ...  # noqa: E501
+    @overload
+    def send(self, method: str, /, *args: Any, name: str | None = ...) -> Coroutine[Any, Any, None]: ...
+    # fmt: on
+    def send(  # type: ignore[misc]
         self, method: Callable[..., Any] | str, /, *args: Any, name: str | None = None
     ) -> Coroutine[Any, Any, None]:
         """Queue an operation without waiting for it."""

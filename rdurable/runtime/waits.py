@@ -3,22 +3,26 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from ..model import codec, errors, hooks
-from ..model.durations import Duration, to_datetime, to_ms
+from ..model.durations import Timeout, moment_ms, to_datetime, to_ms
+from ..model.forms import NO_DEFAULT, NO_TYPE
 from ..model.limits import MAX_ID, MAX_MATCH_KEYS, check_text
 from ..model.options import present
 from ..model.records import Approval, Entry
 from .execution import CUT, Call, Execution
 from .steps import Step, perform
 
-NO_DEFAULT: Any = object()
+if TYPE_CHECKING:
+    from ..model.forms import D, Form, T
+
 _STATUS = {"sleep": "SLEEPING", "approval": "WAITING_APPROVAL", "child": "WAITING_CHILD"}
 
 
 class WaitOptions(TypedDict, total=False):
-    timeout: Duration | None
+    timeout: Timeout | None
     default: Any
     type: Any
     label: str | None
@@ -39,7 +43,7 @@ def ask(
     entry: dict[str, Any],
     /,
     *,
-    timeout: Duration | None = None,
+    timeout: Timeout | None = None,
     default: Any = NO_DEFAULT,
     type: Any = None,
     label: str | None = None,
@@ -50,10 +54,13 @@ def ask(
     return value(run, request(run.take_name(stem, name), kind, args, **entry, **waiting), type, default)
 
 
-def wait_fields(args: dict[str, Any], timeout: Duration | None, label: str | None) -> dict[str, Any]:
-    if timeout is not None:
+def wait_fields(args: dict[str, Any], timeout: Timeout | None, label: str | None) -> dict[str, Any]:
+    fields: dict[str, Any] = {} if label is None else {"label": check_text(label, "a label", MAX_ID)}
+    if isinstance(timeout, datetime):
+        fields["wake"] = moment_ms(timeout, "timeout")
+    elif timeout is not None:
         args["delay"] = to_ms(timeout, "timeout")
-    return {} if label is None else {"label": check_text(label, "a label", MAX_ID)}
+    return fields
 
 
 async def value(run: Execution, call: Call, type: Any = None, default: Any = NO_DEFAULT) -> Any:
@@ -143,12 +150,12 @@ class Webhook:
     def wait(
         self,
         *,
-        timeout: Duration | None = None,
-        default: Any = NO_DEFAULT,
-        type: Any = None,
+        timeout: Timeout | None = None,
+        default: "D" = NO_DEFAULT,
+        type: "Form[T]" = NO_TYPE,
         label: str | None = None,
         name: str | None = None,
-    ) -> Coroutine[Any, Any, Any]:
+    ) -> "Coroutine[Any, Any, T | D]":
         """Take the oldest post, or wait for one."""
         options = WaitOptions(timeout=timeout, default=default, type=type, label=label, name=name)
         return ask(self._run, "webhook", "webhook:wait", {"token": self.token}, {}, **options)
