@@ -89,6 +89,10 @@ async def test_buttons_and_live_updates(engine, visit):
     await row.get_by_label("Note").press("Enter")  # which must not approve
     await button(row, "Reject").click()
     assert await first.result() == [False, "ops", "too much"]
+    # The next approval has moved under the pointer. The second half of a double click must miss it.
+    await expect(row).to_have_count(0)
+    await page.mouse.down(click_count=2)
+    await page.mouse.up(click_count=2)
     await page.get_by_role("link", name=second.id).click()
     await page.wait_for_url("**/run?*")
     await button(page, "Approve").click()

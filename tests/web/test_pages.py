@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from html import unescape
 
 import pytest
+from fastapi import FastAPI
 from pydantic import BaseModel
 
 import rdurable
@@ -14,7 +15,7 @@ from rdurable.web.render import relative, span
 
 from ..support import eventually, reaches, statuses
 from . import flows
-from .flows import HTML, refused, suspended
+from .flows import HTML, TOKEN, link_of, refused, suspended
 
 
 async def read(http, path, **params):
@@ -49,6 +50,30 @@ async def test_an_empty_namespace_says_what_to_do(connect, client):
         ("/buffers", "No signals are buffered"),
     ]:
         assert saying in await read(http, path)
+
+
+async def test_every_link_stays_under_the_prefix(engine, app, client):
+    outer = FastAPI()
+    outer.mount("/ops/flows", app)
+    http = client(outer, headers=HTML, follow_redirects=True)
+    await suspended(engine, flows.waiter, ["t"], run_id="a/../b#c")
+    approval = await link_of(await engine.start(flows.gated))
+    form = await http.get("/ops/flows")
+    home = await http.post(form.url, data={"token": TOKEN})
+    assert [cookie.path for cookie in http.cookies.jar] == ["/ops/flows"]
+
+    todo, seen = [home.url, home.url.join(approval[1:]), home.url.join("runs")], set()
+    while todo:
+        url = todo.pop()
+        assert url.path.startswith("/ops/flows/")
+        if (page := (url.path, url.params.get("id"))) not in seen:
+            seen.add(page)
+            response = await http.get(url, follow_redirects=False)
+            assert response.status_code == 200, url
+            todo += [url.join(unescape(to)) for to in re.findall(r'(?:href|src)="([^"]*)"', response.text)]
+    assert seen > {("/ops/flows/run", "a/../b#c"), ("/ops/flows/api/runs/a/../b#c", None)}
+    acted = await http.post("/ops/flows/run/pause", params={"id": "a/../b#c"})
+    assert acted.url.path == "/ops/flows/run" and "Resume" in buttons(acted.text)
 
 
 async def test_overview_buffers_and_schedules(engine, http):

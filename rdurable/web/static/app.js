@@ -81,6 +81,8 @@ async function send(event) {
 addEventListener("DOMContentLoaded", () => {
   if (!byId("main")) return;
   byId("main").addEventListener("submit", send);
+  // By the second half of a double click, the button of another row may have moved under the pointer.
+  byId("main").onclick = ({ detail, target }) => !(detail > 1 && target.matches("button"));
   byId("live").onclick = ({ target }) => (target.ariaPressed = target.ariaPressed === "false");
   byId("alert").onclick = ({ target }) => (target.textContent = "");
   byId("theme").onclick = () => {
