@@ -26,7 +26,8 @@ function children.start(r, e, spec, input)
     refuse('RunConflictError', 'the earlier run "' .. spec.id .. '" is still being removed. Use another run_id.')
   end
   r.children = (r.children or 0) + 1
-  spec.parent, spec.maker, spec.depth, spec.priority = r.id, maker, r.depth and r.depth - 1, r.priority
+  spec.parent, spec.maker, spec.priority = r.id, maker, spec.priority or r.priority
+  if r.depth then spec.depth = math.min(spec.depth or r.depth, r.depth - 1) end
   spec.kept, spec.trace = spec.kept and r.generation, r.trace
   lifecycle.create(spec, input)
   call('ZADD', P .. 'children:' .. r.id, spec.stamp, spec.id)
@@ -49,6 +50,18 @@ function children.ended(child)
   end
 end
 
+-- Cancels the child behind an entry, since nobody will read its result.
+function children.give_up(e)
+  local child = runs.get(e.about)
+  if child and not child.ended then lifecycle.cancel(child, 'its parent stopped waiting for it') end
+end
+
+-- True if the child has gone down with its parent, or is about to.
+function children.orphaned(id)
+  local child = runs.get(id)
+  return child and not child.detached and (child.orphaned or not child.ended)
+end
+
 -- True while a parent may still ask for this ended child's result.
 function children.wanted(child)
   local parent = child.kept and runs.get(child.parent)
@@ -68,7 +81,10 @@ function fire.c(job)
     local id = call('SPOP', P .. 'orphans:' .. job)
     if not id then return end
     local child = runs.get(id)
-    if child and not child.ended then lifecycle.cancel(child, 'its parent ended') end
+    if child and not child.ended then
+      child.orphaned = true
+      lifecycle.cancel(child, 'its parent ended')
+    end
     work.left = work.left - 1
   end
   timers.job('c|' .. job)

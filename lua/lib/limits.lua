@@ -41,14 +41,15 @@ local function grant(key)
   local state = call('HMGET', P .. 'limit:' .. key, 'rule', 'used')
   if not state[1] then return end
   local rule, used = decode(state[1]), tonumber(state[2] or 0)
+  timers.expire('u|' .. key, clock.now + (rule.period or 0) + 1)
   while not rule.concurrency or used < rule.concurrency do
     local r, e, unfinished = waits.next('l|' .. key, clock.exact)
     if unfinished then return timers.job('l|' .. key) end
     if not e then break end
     local later = full_until(key, rule)
     if later then return timers.set('l|' .. key, later) end
-    -- A paused run would sit on the place, so it only leaves the queue.
-    if not r.paused then
+    -- A run that cannot execute would sit on the place, so it only leaves the queue.
+    if not r.paused and (r.owner or call('ZCOUNT', P .. 'serving:' .. r.workflow, r.version, r.version) > 0) then
       e.held, r.holds, used = key, true, call('HINCRBY', P .. 'limit:' .. key, 'used', 1)
       call('SADD', P .. 'holds:' .. r.id, e.name)
       if rule.count and call('RPUSH', P .. 'grants:' .. key, clock.exact) > rule.count then
@@ -58,7 +59,6 @@ local function grant(key)
     waits.release_step(r, e)
     work.left = work.left - 1
   end
-  timers.expire('u|' .. key, clock.now + (rule.period or 0) + 1)
 end
 
 function fire.l(key)

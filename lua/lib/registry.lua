@@ -48,29 +48,31 @@ local function start(workflow, input)
   lifecycle.create({ id = workflow .. '-' .. clock.stamp(), workflow = workflow }, input)
 end
 
--- A window closes. The list's first item says which kind it is, so that it outlives a changed definition.
+-- A window closes. The list's first item is 0 for a debounce and the size in bytes for a batch, so the
+-- window outlives a changed definition.
 function fire.g(window)
   local payloads = call('LRANGE', P .. 'window:' .. window, 0, -1)
   call('UNLINK', P .. 'window:' .. window)
-  local kind = table.remove(payloads, 1)
-  if kind then
-    start((unpair(window)), kind == 'batch' and '[' .. table.concat(payloads, ',') .. ']' or payloads[1])
+  local bytes = table.remove(payloads, 1)
+  if bytes then
+    start((unpair(window)), bytes == '0' and payloads[1] or '[' .. table.concat(payloads, ',') .. ']')
   end
 end
 
 local function collect(window, rule, payload)
-  local key, timer, kind = P .. 'window:' .. window, 'g|' .. window, rule.size and 'batch' or 'debounce'
+  local key, timer, adds = P .. 'window:' .. window, 'g|' .. window, rule.size and #payload + 1 or 0
   local closes = call('ZSCORE', P .. 'timers', timer)
-  if closes and (tonumber(closes) <= clock.exact or call('LINDEX', key, 0) ~= kind) then
+  local bytes = closes and tonumber(call('LINDEX', key, 0))
+  if bytes and (tonumber(closes) <= clock.exact or (bytes > 0) ~= (adds > 0) or bytes + adds >= config.max_payload) then
     fire.g(window)
-    closes = false
+    bytes = false
   end
-  if not closes then call('RPUSH', key, kind) end
-  if closes and kind == 'debounce' then call('RPOP', key) end
+  if bytes then call('LSET', key, 0, bytes + adds) else call('RPUSH', key, adds) end
+  if bytes == 0 then call('RPOP', key) end
   if call('RPUSH', key, payload) > (rule.size or 2) then
     timers.clear(timer)
     fire.g(window)
-  elseif not closes or kind == 'debounce' then
+  elseif not bytes or bytes == 0 then
     timers.set(timer, clock.exact + rule.wait)
   end
 end

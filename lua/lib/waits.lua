@@ -49,8 +49,9 @@ function waits.settle(r, e, status, text, origin)
   if e.error then e.error = nil end
   if text then e[status == 'FAILED' and 'error' or 'output'] = text end
   -- A parked run that needs a whole group's results is woken by the last of them, not by each.
-  local early = e.group and r.groups and r.groups[e.group] and not (e.fail_fast and status == 'FAILED')
+  local early = e.group and r.groups and r.groups[e.group] and not (e.fail_fast and status ~= 'COMPLETED')
   journal.announce(r, e, early)
+  if status == 'TIMED_OUT' and e.own then children.give_up(e) end
 end
 
 -- Lets a step that was backing off, or queueing for a limit, make its next attempt.

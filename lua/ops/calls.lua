@@ -88,6 +88,8 @@ function begin.accept(r, e, args)
     signals.send(signals.reserved(runs.need_live(args.run).id, 'u|' .. e.about), args.value)
   end
   done(r, e)
+  -- At once, or a caller that gives up now would believe that the update was withdrawn.
+  lifecycle.finish(r, 'completed', 'null')
 end
 
 -- An operation on an entity. Without a method it reads the state; without `reply` it does not wait.
@@ -107,7 +109,7 @@ function begin.reply(r, e, args)
   if args.state then call('HSET', P .. 'data:' .. r.id, '=state', args.state) end
   local to = args.to or {}
   local caller = to.run and runs.get(to.run)
-  if caller and not caller.ended then
+  if caller and caller.ended ~= 'completed' then -- a retry may yet ask for it
     signals.send(signals.reserved(caller.id, to.purpose), args.reply)
   elseif to.client then
     signals.send('a|' .. to.key, args.reply, { expires = clock.now + REPLY_LIFE })

@@ -80,8 +80,7 @@ function commands.abandon(r, name, with_child)
   local e = journal.get(r, name)
   if not e then return end
   waits.abandon(r, e)
-  local child = with_child and runs.get(e.about)
-  if child and not child.ended then lifecycle.cancel(child, 'its parent stopped waiting for it') end
+  if with_child then children.give_up(e) end
 end
 
 function commands.log(r, lines)
@@ -105,7 +104,9 @@ function commands.code_error(r, problem)
   lifecycle.pause(r, 'code-error', problem)
 end
 
-function commands.finish(r, status, text, cut)
+-- `spare` begins the names of results that a retry keeps although they follow the cut.
+function commands.finish(r, status, text, cut, spare)
+  if spare then r.spare = spare end
   lifecycle.finish(r, status, text, cut or nil)
 end
 

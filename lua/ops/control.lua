@@ -55,13 +55,15 @@ function ops.reply(key)
 end
 
 local function cut_entry(r, e, cut)
-  local discarded = journal.FINAL[e.status] and e.n >= cut
+  local spared = r.spare and e.status == 'COMPLETED' and e.name:sub(1, #r.spare) == r.spare
+  local discarded = journal.FINAL[e.status] and e.n >= cut and not spared
+    or e.kind == 'start' and e.status == 'COMPLETED' and children.orphaned(e.about)
   local child = e.kind == 'child' or e.kind == 'start'
   if not discarded and not (child and e.status == 'CANCELLED') then return end
   -- What had its effect must not be mistaken for the new attempt, so it gets a new key or id.
   local redo = (child or e.status == 'COMPLETED') and (e.redo or 0) + 1 or e.redo
   call('HSET', journal.key(r), e.name, encode({ name = e.name, kind = e.kind, status = 'CUT', redo = redo }))
-  if e.origin then waits.give_back(e) end
+  if e.origin and e.kind ~= 'entity' then waits.give_back(e) end
 end
 
 -- Cuts the journal a page at a time, and reopens the run after the last. Returns the cursor to send
@@ -76,7 +78,7 @@ function ops.retry(id, from_step, cursor)
     if not e then
       refuse('WaitNotFoundError', 'run "' .. id .. '" has no step named "' .. from_step .. '". `rdurable show` lists them.')
     end
-    if journal.FINAL[e.status] then r.cut = math.min(e.n, r.cut or e.n) end
+    if journal.FINAL[e.status] then r.cut, r.spare = math.min(e.n, r.cut or e.n), nil end
   end
   runs.touch(r)
   waits.close(r, r.generation)
@@ -89,7 +91,8 @@ function ops.retry(id, from_step, cursor)
     r.seen = r.seen and r.cut > 1 and math.min(r.seen, r.cut - 2) or nil
     r.cancel = nil
   end
-  r.ended, r.cut, r.passes = nil, nil, math.min(r.passes, 1)
+  r.ended, r.cut, r.spare, r.orphaned, r.passes = nil, nil, nil, nil, math.min(r.passes, 1)
+  r.retried = math.max(clock.now, (r.retried or 0) + 1) -- gives the run a new span in traces
   call('HDEL', P .. 'data:' .. id, 'error')
   timers.keep('r|' .. id)
   lifecycle.resume(r)

@@ -3,6 +3,7 @@
 from ..model.hooks import hide
 from ..store import health
 from ..store.health import Finding
+from ..store.script import prefix
 from .base import EngineBase
 
 __all__ = ["Finding", "audit", "examine"]
@@ -12,8 +13,8 @@ _EXAMPLES = 3
 
 # By the topics of lua/ops/audit*.lua: the fix for each kind of broken invariant...
 _BROKEN = {
-    "keys": "Keep other programs away from the keys under rd:. PERSIST a key with a TTL; restore a damaged one.",
-    "runs": "Pause and resume the run, or restart its worker. If it stays stuck, cancel it with force and retry.",
+    "keys": "Keep other programs off the keys under rd:. PERSIST a key with a TTL; restore a damaged one.",
+    "runs": "Pause and resume the run, or restart its worker. Failing that, cancel it with force and retry.",
     "waits": "Answer the wait by hand, or cancel the run with force and retry it.",
     "journals": "Restore from a backup, or cancel the run with force. Check that Redis evicts no keys.",
     "signals": "Restore from a backup, or have the sender repeat what is missing.",
@@ -48,7 +49,22 @@ async def examine(engine: EngineBase) -> list[Finding]:
     findings += [Finding("ok", topic, fine) for topic, (fine, _) in _WARNINGS.items() if topic not in topics]
     if not topics & _BROKEN.keys():
         findings.append(Finding("ok", "audit", "The stored invariants hold."))
-    return findings + stored
+    return findings + stored + await _ingest(engine)
+
+
+async def _ingest(engine: EngineBase) -> list[Finding]:
+    lane, findings = engine._store().read, []
+    found = await lane.call("ingest_status", _EXAMPLES)
+    if found["rejected"]:
+        key = prefix(engine._settings.namespace) + "ingest:rejected"
+        latest = ", ".join(f"{each['entry']} {each['reason']!r}" for each in found["latest"])
+        message = f"Ingest entries set aside: {found['rejected']:,}. The latest: {latest}."
+        fix = f"Read them with XRANGE '{key}' - +, correct the sender, and DEL that key."
+        findings.append(Finding("warning", "ingest", message, fix))
+    if found["waiting"] and await lane.call("now") - found["oldest_at"] > 60_000:
+        message = f"Ingest entries waiting: {found['waiting']:,}, the oldest for over a minute."
+        findings.append(Finding("warning", "ingest", message, "Start a worker in this namespace."))
+    return findings
 
 
 async def audit(engine: EngineBase) -> list[Finding]:

@@ -1,6 +1,7 @@
 """Runs a workflow's function from the top, and turns how it ends into the run's ending."""
 
 import asyncio
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..model.records import Entry, Record
 from ..model.settings import Settings
 from .context import Context
 from .definitions import Workflow
-from .execution import CUT, Execution
+from .execution import CUT, SPARE, Execution
 
 
 def begin_pass(
@@ -41,24 +42,24 @@ async def _main(run: Execution, input: str) -> None:
 
 async def _fail(run: Execution, exc: BaseException) -> None:
     cancelled = run.cancelled and isinstance(exc, asyncio.CancelledError)
-    if not cancelled and "failing" not in run.record:
-        # The old code got past this point, so the new code is at fault.
-        if run.replaying or (run.workflow._pauses and not _is_ours(exc)):
+    if not cancelled:
+        held = run.workflow._pauses and not _is_ours(exc)
+        cancelled = held and run.cancel_is_undelivered
+        # In a replay the old code got past this point, so the new code is at fault.
+        if "failing" not in run.record and (run.replaying or (held and not cancelled)):
             return run.pause(exc)
-    cut = min(_cuts(exc, set()), default=run.position + 1)
+    causes = [vars(cause) for cause in _causes(exc, set()) if CUT in vars(cause)]
+    cause: dict[str, Any] = min(causes, key=lambda cause: cause[CUT], default={CUT: run.position + 1})
     error = {"type": "RunCancelledError", "message": run.cancel_reason} if cancelled else describe(exc)
     if run.undos:
         await run.undos.run_at_end()
-        cut = min(cut, run.undos.cut or cut)
         if run.undos.failures:
             failed = ", ".join(str(failure) for failure in run.undos.failures)
             error["message"] = f"{error['message']} (rollback incomplete: {failed[:8000]})".lstrip()
-    run.end(
-        "finish",
-        "cancelled" if cancelled else "failed",
-        to_json(error).decode(),
-        min(cut, run.cancelled or cut),
-    )
+    undone = min(run.cancelled or math.inf, (run.undos and run.undos.cut) or math.inf)
+    spare, last = cause.get(SPARE, (False, 0))
+    status = "cancelled" if cancelled else "failed"
+    run.end("finish", status, to_json(error).decode(), min(cause[CUT], undone), undone > last and spare)
 
 
 def _is_ours(exc: BaseException) -> bool:
@@ -67,12 +68,11 @@ def _is_ours(exc: BaseException) -> bool:
     return isinstance(exc, RDurableError)
 
 
-def _cuts(exc: BaseException | None, visited: set[int]) -> Iterator[int]:
-    """The numbers of the outcomes that led to an exception."""
+def _causes(exc: BaseException | None, visited: set[int]) -> Iterator[BaseException]:
+    """An exception and all that led to it."""
     while exc is not None and id(exc) not in visited:
         visited.add(id(exc))
-        if CUT in exc.__dict__:
-            yield exc.__dict__[CUT]
+        yield exc
         for member in exc.exceptions if isinstance(exc, BaseExceptionGroup) else ():
-            yield from _cuts(member, visited)
+            yield from _causes(member, visited)
         exc = exc.__cause__ or exc.__context__

@@ -12,7 +12,7 @@ from ..model.limits import MAX_ID, check_text
 from ..model.options import StartOptions, start_spec
 from . import waits
 from .definitions import Workflow, encode_input, name_of
-from .execution import CUT, Execution
+from .execution import CUT, SPARE, Execution
 
 Out = TypeVar("Out")
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "~": "%7E"})
@@ -145,8 +145,13 @@ async def fan_out(
     finally:
         for task in tasks:
             task.cancel()
+        # An undo that follows the map, or names it, undoes all of it.
+        numbers = (run.names.get(f"{name}[{index}]") for index in range(len(inputs)))
+        if first := min(filter(None, numbers), default=0):
+            run.names[name], run.last_step = first, name
     if failures:
         failed = MapError(dict(sorted(failures.items())), results)
         failed.__dict__[CUT] = min(failure.__dict__[CUT] for failure in failures.values())
+        failed.__dict__[SPARE] = f"{name}[", run.position
         raise failed
     return results

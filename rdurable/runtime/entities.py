@@ -14,7 +14,7 @@ from ..model.limits import MAX_ID, MAX_NAME, check_text
 from ..model.options import present
 from . import waits
 from .definitions import Workflow
-from .execution import Call, Execution
+from .execution import CUT, Call, Execution
 
 if TYPE_CHECKING:
     from .context import Context
@@ -181,4 +181,9 @@ class EntityRef(Generic[State]):
         )
 
     async def _read(self, call: Call, convert: Callable[[Any], Any]) -> Any:
-        return convert(await waits.value(self._run, call))
+        reply = await waits.value(self._run, call)
+        try:
+            return convert(reply)
+        except EntityError as error:
+            error.__dict__[CUT] = self._run.names[call.name]
+            raise

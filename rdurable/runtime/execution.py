@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 # An exception carries, under this key, the sequence number at which `retry` would cut to get past it.
 CUT = "_rdurable_cut"
+# Under this one: the prefix of later results that a retry should keep, and the number of the last.
+SPARE = "_rdurable_spare"
 _LONG_JOURNAL = 10_000
 _LONGEST_TIMER = 1000 * 365 * 86_400
 
@@ -135,7 +137,7 @@ class Execution:
         return self._cancel is not None and "n" not in self._cancel
 
     @property
-    def _cancel_is_undelivered(self) -> bool:
+    def cancel_is_undelivered(self) -> bool:
         return self._cancel is not None and not self.cancelled
 
     @property
@@ -150,13 +152,13 @@ class Execution:
                 while not self._ending:
                     self.loop.run_until_blocked()
                     # A cancellation that is on its way goes first, and so arrives at continue_as_new.
-                    if self.continuing is not None and not self._cancel_is_undelivered:
+                    if self.continuing is not None and not self.cancel_is_undelivered:
                         self.end("continue_as_new", self.continuing)
                     if self._ending or not self._deliver_next():
                         break
             except LimitExceededError as error:
                 self.give_up(error)
-        if not self._ending and not self.awaited and not self._cancel_is_undelivered:
+        if not self._ending and not self.awaited and not self.cancel_is_undelivered:
             self.give_up(OutsideStepError(
                 f"run {self.record['id']} waits for something that rdurable cannot wake, such as a thread, "
                 "or a lock or queue that no task will touch. Wait through ctx, or move it into a step."
@@ -211,7 +213,7 @@ class Execution:
         return self.over
 
     def _begin_new_work(self) -> None:
-        if not self._unstarted or self._cancel_is_undelivered:
+        if not self._unstarted or self.cancel_is_undelivered:
             return
         calls, self._unstarted = self._unstarted, {}
         for call in calls.values():

@@ -71,7 +71,7 @@ async def value(run: Execution, call: Call, type: Any = None, default: Any = NO_
         error = _error(run, entry)
         error.__dict__[CUT] = entry["n"]
         raise error
-    if call.kind == "child":
+    if call.kind in ("child", "start", "entity"):
         run.last_step = call.name
     misfit = None
     try:
@@ -172,13 +172,16 @@ async def approval(
     if notify is None:
         return await value(run, call, type, default)
     _, url = await value(run, mint(run, run.reserve(f"{call.name}:link"), "/approvals/", call.name))
+    step = Step(run, notify, (url,), retries=run.settings.max_retries)
+    step.after_commit, step.keeps_result = True, False
     # The wait opens first, so that the link works from the moment it is sent.
     decision = run.loop.create_task(value(run, call, type, default))
+    notified = run.loop.create_task(perform(run, run.reserve(f"{call.name}:notify"), step))
     try:
-        await asyncio.sleep(0)
-        step = Step(run, notify, (url,), retries=run.settings.max_retries)
-        step.after_commit, step.keeps_result = True, False
-        await perform(run, run.reserve(f"{call.name}:notify"), step)
+        await asyncio.wait([decision, notified], return_when=asyncio.FIRST_COMPLETED)
+        if notified.done():
+            notified.result()
         return await decision
     finally:
         decision.cancel()
+        notified.cancel()

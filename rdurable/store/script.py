@@ -69,6 +69,7 @@ class Sender:
                 retention=settings.retention,
                 dedupe=settings.dedupe_window,
                 event_ttl=settings.event_buffer_ttl,
+                max_payload=settings.max_payload_bytes,
                 max_crashes=settings.max_crashes,
                 remember=max(600_000, 2 * settings.request_timeout),
             )

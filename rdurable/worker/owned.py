@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from ..model.errors import RDurableError, StoreFormatError
 from ..model.hooks import hide
@@ -175,14 +175,14 @@ class OwnedRun:
         ended = command[0] in ("finish", "continue_as_new")
         self.stop_attempts(lambda attempt: ended or not attempt.began)
         if command[0] == "code_error":
-            log.error(
-                "run %r is paused by an error in its code: %s",
-                self.id,
-                hide(command[1]),
-                extra={"run_id": self.id},
-            )
+            self._log(logging.ERROR, "is paused by an error in its code", command[1])
         elif command[0] == "finish" and command[1] == "failed":
-            log.warning("run %r failed: %s", self.id, hide(command[2]), extra={"run_id": self.id})
+            self._log(logging.WARNING, "failed", command[2])
+
+    def _log(self, level: int, what: str, stored_error: str) -> None:
+        error = from_json(hide(stored_error))
+        text = f"{error['type']}: {error['message']}\n{error.get('traceback', '')}".rstrip("\n")
+        log.log(level, "run %r %s: %s", self.id, what, text, extra={"run_id": self.id})
 
     def _prepare_cancel(self) -> None:
         """A cancellation is numbered once the attempts in flight have been recorded."""
