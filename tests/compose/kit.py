@@ -49,6 +49,20 @@ class Gate:
         self._open.set()
 
 
+class Service:
+    """`call` is a step body that notes its idempotency key, and fails while its step's name is in `down`."""
+
+    def __init__(self, *down):
+        self.down, self.keys = set(down), []
+
+    async def call(self, value=None):
+        step = rdurable.current_step()
+        self.keys.append(step.idempotency_key)
+        if step.name in self.down:
+            raise ConnectionError(step.name)
+        return value
+
+
 async def suspended(engine, workflow, input=None, summary="", **options):
     run = await engine.start(workflow, input, **options)
     await reaches(run, "suspended", summary)
@@ -63,6 +77,16 @@ async def children(engine, run, count, status="suspended"):
         return len(page.runs) == count and [engine.handle(info.id) for info in reversed(page.runs)]
 
     return await eventually(found)
+
+
+async def settled(run):
+    """The run's info once it is neither queued nor executing."""
+
+    async def at_rest():
+        info = await run.info()
+        return info.status not in ("pending", "running") and info
+
+    return await eventually(at_rest)
 
 
 async def failure(run):

@@ -2,7 +2,7 @@ import pytest
 
 import rdurable
 from rdurable import Budget
-from tests.compose.kit import Gate, cancellation, echo, failure, gated, same, skip, suspended
+from tests.compose.kit import Gate, cancellation, children, echo, failure, gated, same, skip, suspended
 from tests.support import eventually, reaches, statuses
 
 
@@ -138,7 +138,7 @@ async def test_a_map_past_the_budget_raises_budget_exceeded(serve):
     engine = await serve(flow, gated)
     run = await engine.start(flow)
     assert (await failure(run)).error_type == "BudgetExceededError"
-    assert [await cancellation(engine.handle(info.id)) for info in await engine.list_runs(parent=run.id)]
+    await children(engine, run, 2, "cancelled")
 
 
 async def test_depth_binds_every_descendant(serve):

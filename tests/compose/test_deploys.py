@@ -4,7 +4,7 @@ import re
 import pytest
 
 import rdurable
-from tests.compose.kit import broken, cancellation, failure, same, suspended
+from tests.compose.kit import broken, cancellation, failure, same, settled, suspended
 from tests.support import reaches, statuses
 
 
@@ -291,3 +291,52 @@ async def test_a_patch_gives_the_same_answer_after_a_retry(connect, serve):
     await engine.retry(run.id)
     await engine.signal("never")
     assert await run.result() == "old branch"
+
+
+@pytest.mark.parametrize("handler", ["finally", "except"])
+async def test_a_bad_deploy_does_not_set_off_the_workflows_own_clean_up(connect, serve, handler):
+    effects = []
+
+    def version(is_bad):
+        async def flow(ctx):
+            await ctx.step("charge", effects.append, "charge")
+            ctx.on_rollback(effects.append, "refund")
+            try:
+                if is_bad:
+                    raise NameError("typo")
+                await ctx.wait_for_signal("packed")
+            except Exception:
+                if handler == "except":
+                    await ctx.rollback()
+                raise
+            finally:
+                await ctx.step("release", effects.append, "release")
+
+        return release(flow)
+
+    engine, run = await park(connect, version(False))
+    async with connect(version(True)).worker():
+        await engine.signal("packed")
+        assert (await settled(run)).summary == "paused: code error: NameError: typo"
+    assert effects == ["charge"]
+    await serve(version(False))
+    await engine.resume(run.id)
+    await run.result()
+    assert effects == ["charge", "release"]
+
+
+async def test_a_step_added_before_a_patch_does_not_change_its_answer(connect, serve):
+    async def old(ctx):
+        await ctx.step("charge", same)
+        await ctx.wait_for_signal("packed")
+
+    async def new(ctx):
+        await ctx.step("added", same)
+        await ctx.step("charge by card" if await ctx.patched("cards") else "charge", same)
+        await ctx.wait_for_signal("packed")
+
+    engine, run = await park(connect, release(old))
+    await serve(release(new))
+    await engine.signal("packed")
+    await run.result()
+    assert set(await statuses(run)) == {"added", "charge", "signal:packed#1"}

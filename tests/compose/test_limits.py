@@ -4,7 +4,7 @@ import pytest
 
 import rdurable
 from rdurable import Limit
-from tests.compose.kit import Gate, cancellation, echo, same, skip, stored, suspended
+from tests.compose.kit import Gate, cancellation, echo, same, settled, skip, stored, suspended
 from tests.processes import worker_process
 from tests.support import eventually, reaches, statuses
 
@@ -114,12 +114,7 @@ async def test_a_window_is_remembered_after_its_queue_has_emptied(serve):
     skip(engine, "11m")
     await eventually(lambda: "run:first" not in stored(engine))
     run = await engine.start(flow, 2)
-    assert (await eventually(lambda: settled(run))).summary == "waiting for limit api"
-
-
-async def settled(run):
-    info = await run.info()
-    return info.status in ("suspended", "completed") and info
+    assert (await settled(run)).summary == "waiting for limit api"
 
 
 async def test_each_attempt_counts_and_a_backoff_holds_no_place(serve):

@@ -154,7 +154,7 @@ async def test_bad_arguments_are_explained(serve):
     assert await run.journal() == []
 
 
-@pytest.mark.parametrize("count", [100, 1000])
+@pytest.mark.parametrize(("count", "keep_warm"), [(100, 0), (1000, "60s"), (1000, 0)])
 async def test_a_parent_is_not_replayed_for_each_child_or_step(connect, serve, count):
     @rdurable.workflow
     async def flow(ctx):

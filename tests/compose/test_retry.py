@@ -3,22 +3,8 @@ import asyncio
 import pytest
 
 import rdurable
-from tests.compose.kit import Gate, cancellation, children, failure, gated, skip, suspended
-from tests.support import eventually, reaches, statuses
-
-
-class Service:
-    """`call` is a step body that notes its idempotency key, and fails while its step's name is in `down`."""
-
-    def __init__(self, *down):
-        self.down, self.keys = set(down), []
-
-    async def call(self, value=None):
-        step = rdurable.current_step()
-        self.keys.append(step.idempotency_key)
-        if step.name in self.down:
-            raise ConnectionError(step.name)
-        return value
+from tests.compose.kit import Gate, Service, cancellation, children, failure, gated, settled, skip, suspended
+from tests.support import reaches, statuses
 
 
 async def test_retry_keeps_what_came_before_the_failure_and_discards_the_clean_up(serve):
@@ -253,12 +239,7 @@ async def test_a_child_that_went_down_with_its_parent_comes_back_with_it(serve, 
     await cancellation(run)
     await cancellation(child)
     await engine.retry(run.id)
-
-    async def settled():
-        info = await run.info()
-        return info.status in ("suspended", "failed") and info
-
-    info = await eventually(settled)
+    info = await settled(run)
     assert info.summary == "waiting for 1 child"
     await engine.signal(info.waits[0].children[0], "done")
     assert await run.result() == "done"

@@ -4,8 +4,7 @@ import time
 import pytest
 
 import rdurable
-from tests.compose.kit import Gate, broken, cancellation, echo, failure, same, skip, suspended
-from tests.compose.test_retry import Service
+from tests.compose.kit import Gate, Service, broken, cancellation, echo, failure, same, skip, suspended
 from tests.support import reaches, statuses
 
 

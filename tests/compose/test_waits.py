@@ -83,7 +83,7 @@ async def test_every_kind_of_wait_is_legible_and_accepts_what_it_advertises(serv
     run, wait = await waiting()
     if wait.answer_with or wait.reason == "timer":
         payload = None if kind == "approval" else SENT
-        for naming in {None, "name", "answer_with" if wait.answer_with else None}:
+        for naming in (None, "name", "answer_with") if wait.answer_with else (None, "name"):
             await engine.answer(run.id, payload, naming and getattr(wait, naming))
             assert await run.result() == result
             run, wait = await waiting()
