@@ -1,0 +1,47 @@
+"""Deliberate bugs in the script's source, which show that the chaos suite and the model test can fail."""
+
+from functools import cache
+from hashlib import sha1
+from typing import NamedTuple
+
+from rdurable.store import link
+from rdurable.store.script import Script, script
+
+
+class Break(NamedTuple):
+    old: str  # text of the script
+    new: str
+    violation: str = ""  # the kind that a round must then find
+    faults: tuple[str, ...] = ()  # those that bring it to light soonest
+
+    def apply(self, admits=False):
+        source = script(admits).source.decode()
+        if (copies := source.count(self.old)) != 1:
+            raise LookupError(f"lua/ has {copies} copies of {self.old!r}, not one. Update this break.")
+        source = source.replace(self.old, self.new).encode()
+        return Script(source, sha1(source, usedforsecurity=False).hexdigest())
+
+    def install(self):
+        """Have this process send the broken script."""
+        assert link.script is script
+        link.script = cache(self.apply)
+
+
+BREAKS = {
+    # A wait registers without looking in the buffer.
+    "handshake": Break("unfinished = signals.take(e.token)", "unfinished", "stuck"),
+    # A former owner's commit passes as the present owner's next.
+    "fencing": Break(
+        "if not r or r.token ~= token then\n    if workers",
+        "if r and r.token and r.token ~= token then token, count = r.token, r.commits + 1 end\n"
+        "  if not r or r.token ~= token then\n    if workers",
+        "ran again",
+        ("delay_result",),
+    ),
+    # A batch that is sent again runs again. Commits are still safe, by their count.
+    "resend": Break("sender ~= '' and call('GET', record)", "false", "doubled", ("drop_sender_reply",)),
+    # A signal that settled a wait is dropped when that wait is abandoned.
+    "give-back": Break("if value then waits.give_back(value) end", "", "lost"),
+    # A signal that is given back joins the end of the buffer.
+    "order": Break("returning and insert(key, item) or ", "", "reordered"),
+}

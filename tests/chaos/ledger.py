@@ -1,0 +1,110 @@
+"""What senders, steps and workflow code saw, kept in files so that it owes nothing to Redis.
+
+A stream is a token, an event or an entity that a few writers send numbered items to. Each process
+appends lines of JSON to its own file:
+
+    ["opened", stream, time]
+    ["sent", stream, writer, count, unsure]    items 0 to count - 1 were acknowledged, but for the unsure
+    ["took", stream, reader, position, items]  a reader's items from that position on, as [writer, number]
+    ["ran", step, execution]                   a step's body began
+    ["saw", step, execution, time]             workflow code was given the result of that execution
+    ["ended", run, error]                      a run ended in a way that it should not have
+    ["closed", stream, time]                   every run of the stream has ended
+
+An execution is named by two times: when workflow code asked for the step, and when its body began.
+"""
+
+import os
+import time
+from collections import Counter, defaultdict
+from itertools import pairwise
+
+from pydantic_core import from_json, to_json
+
+now = time.monotonic_ns  # one clock for all processes
+_file = None
+
+
+def begin(directory, role):
+    global _file
+    _file = os.open(directory / f"{role}-{os.getpid()}.ledger", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+
+
+def write(*line):
+    # One unbuffered write, which outlives a SIGKILL. The semicolon tells a whole line from a torn one.
+    os.write(_file, b"\n%b;" % to_json(line))
+
+
+def read(directory):
+    # Senders sort before workers, so even during a round a closed stream comes with all that was taken.
+    for path in sorted(directory.glob("*.ledger")):
+        for line in path.read_bytes().splitlines():
+            if line.endswith(b";"):
+                yield from_json(line[:-1])
+
+
+def check(lines, finished=True):
+    """Give the counts, and the violations as (kind, description)."""
+    kinds = defaultdict(list)
+    for kind, *rest in lines:
+        kinds[kind].append(rest)
+    opened, closed = dict(kinds["opened"]), dict(kinds["closed"])
+    counts = Counter(longest=max((closed[stream] - opened[stream] for stream in closed), default=0) / 1e9)
+    violations = [
+        *_check_streams(kinds["sent"], kinds["took"], closed, counts),
+        *_check_steps(kinds["ran"], kinds["saw"], counts),
+        *(("ended badly", f"run {run}: {error}") for run, error in kinds["ended"]),
+        *(
+            ("stuck", f"a run of {stream} never ended")
+            for stream in opened
+            if finished and stream not in closed
+        ),
+    ]
+    return counts, violations
+
+
+def _check_streams(sent, took, closed, counts):
+    readers = defaultdict(lambda: defaultdict(dict))
+    for stream, reader, position, items in took:
+        places = readers[stream][reader]
+        for place, item in enumerate(map(tuple, items), position):
+            if places.setdefault(place, item) != item:
+                yield "replayed differently", f"{stream}: item {place} was both {places[place]} and {item}"
+    writers = defaultdict(list)
+    for stream, *writer in sent:
+        writers[stream].append(writer)
+    for stream, its_writers in writers.items():
+        orders = [[places[place] for place in sorted(places)] for places in readers.pop(stream, {}).values()]
+        times = Counter(item for order in orders for item in order)
+        for writer, count, unsure in its_writers:
+            counts[stream.partition("-")[0]] += count - len(unsure)
+            counts["unsure"] += len(unsure)
+            lost = [n for n in range(count) if not times[writer, n] and n not in unsure]
+            if lost and stream in closed:
+                yield "lost", f"{stream}: writer {writer}'s {lost[:10]}"
+            if doubled := [n for n in range(count) if times[writer, n] > 1]:
+                yield "doubled", f"{stream}: writer {writer}'s {doubled[:10]}"
+            for order in orders:
+                numbers = [n for by, n in order if by == writer]
+                if swaps := [pair for pair in pairwise(numbers) if pair[0] > pair[1]]:
+                    yield "reordered", f"{stream}: writer {writer}'s {swaps[:10]}"
+
+
+def _check_steps(ran, saw, counts):
+    executions, results, known = defaultdict(list), defaultdict(set), {}
+    for step, execution in ran:
+        executions[step].append(tuple(execution))
+    for step, execution, at in saw:
+        results[step].add(tuple(execution))
+        known[step] = min(at, known.get(step, at))
+    counts["steps"] = len(results)
+    for step, (result, *others) in results.items():
+        if others:
+            yield "two results", f"{step} gave workflow code both {result} and {others[0]}"
+        for execution in set(executions[step]) - results[step]:
+            if execution > result:
+                # Whoever asks later is a later owner. Either it ran a recorded step, or a stale write won.
+                yield "ran again", f"{step} has the result of {result}, and yet ran as {execution}"
+            else:
+                # A worker can be frozen between the check of its lease and the body's first line.
+                counts["late" if execution[1] > known[step] else "repeated"] += 1

@@ -1,0 +1,51 @@
+"""Short seeded rounds of the chaos suite."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from .breaks import BREAKS, Break
+from .rig import FAULTS
+
+pytestmark = pytest.mark.timeout(150)
+
+
+def play(arguments):
+    command = [sys.executable, "-m", "tests.chaos", *arguments.split()]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_a_round_with_every_fault_has_no_violation():
+    report = play(f"--signals 4000 --faults {len(FAULTS)} --streams 12")
+    assert set(re.findall(r"\b1 ([a-z_]+)", re.search("^faults: .*", report, re.MULTILINE)[0])) == set(FAULTS)
+    load = re.search(r"load: (\S+) signals, (\S+) events, (\S+) entity operations, (\S+) steps", report)
+    signals, *others = (int(count.replace(",", "")) for count in load.groups())
+    assert signals >= 4000 and all(others)
+    assert "violations: none" in report
+
+
+@pytest.mark.parametrize(
+    "name, arguments",
+    [
+        ("handshake", "--signals 500 --faults 0 --patience 3"),
+        ("fencing", "--signals 100 --faults 60"),
+        ("resend", "--signals 3000 --faults 100"),
+    ],
+    ids=["handshake", "fencing", "resend"],
+)
+def test_a_round_catches_a_break(name, arguments):
+    report = play(f"--break {name} --streams 4 {arguments}")
+    assert re.search(rf"^{BREAKS[name].violation}: ", report, re.MULTILINE), report
+    # A slow machine can look stuck, but cannot leave a waiter beside a buffered signal.
+    assert name != "handshake" or "both a waiter and a buffered signal" in report, report
+
+
+@pytest.mark.parametrize("old", ["no such text", "function"])
+def test_a_break_that_no_longer_fits_the_script_is_refused(old):
+    with pytest.raises(LookupError, match="Update this break"):
+        Break(old, "").apply()
