@@ -7,6 +7,7 @@ import pytest
 import redis.asyncio
 
 import rdurable
+from rdurable.client.doctor import examine
 from rdurable.store.script import prefix
 from tests.servers import AclServer, Server
 from tests.support import eventually, reaches
@@ -263,3 +264,20 @@ async def test_entries_wait_while_redis_is_full(connect, key):
             assert found["oldest_at"] > 10**12
             server.call("CONFIG SET", "maxmemory", 0)
             assert await result(engine, "a") == 7
+
+
+async def test_doctor_shows_what_is_set_aside_and_what_nobody_takes(connect, serve, add, client, key):
+    async def findings():
+        return [finding for finding in await examine(connect()) if finding.topic == "ingest"]
+
+    assert await findings() == []
+    await client.xadd(key, {"sginal": "item"}, id="1000-0")  # added long ago
+    (stuck,) = await findings()
+    assert (stuck.severity, "Start a worker" in stuck.fix) == ("warning", True)
+    await drained(await serve(echo))
+    (rejected,) = await findings()
+    assert rejected.severity == "warning"
+    assert "1000-0" in rejected.message and "needs a field named signal" in rejected.message
+    assert f"{key}:rejected" in rejected.fix
+    await client.delete(f"{key}:rejected")
+    assert await findings() == []

@@ -7,6 +7,7 @@ import redis.asyncio
 
 import rdurable
 from rdurable import Cron
+from rdurable.client.admin import forget_workflow
 from rdurable.client.schedules import pause_schedule, resume_schedule, schedules, trigger_schedule
 from rdurable.model.cron import ticks
 from rdurable.store.script import prefix
@@ -305,3 +306,22 @@ def test_a_bad_schedule_is_refused_at_definition(arguments, message):
 def test_an_expression_must_be_wrapped_in_cron():
     with pytest.raises(TypeError, match="must be a Cron"):
         job("0 8 * * *")
+
+
+def test_a_scheduled_workflow_cannot_require_an_input():
+    async def needs(ctx, day: str):
+        pass
+
+    async def may_take(ctx, day: str = "today"):
+        pass
+
+    assert rdurable.workflow(schedule=Cron("@daily"))(may_take).name == "may_take"
+    with pytest.raises(TypeError, match="a schedule gives no input"):
+        rdurable.workflow(schedule=Cron("@daily"))(needs)
+
+
+async def test_forgetting_a_workflow_removes_its_schedule(clock, connect):
+    async with connect(job(Cron("0 * * * *"))).worker():
+        await clock.next_tick_is("2040-06-01 12:00")
+    await forget_workflow(clock.engine, "job")
+    assert (await schedules(clock.engine), await clock.timer()) == ([], None)
