@@ -327,7 +327,7 @@ class Context:
         if id in self._patches:
             return self._patches[id]
         recorded = run.journal.get(name, {}).get("status") in FINAL
-        patched = self._patches[id] = recorded or not run.replaying
+        patched = self._patches[id] = recorded or not run.is_on_old_ground
         if patched:
             await waits.value(run, waits.request(name, "patch", {}))
         return patched

@@ -75,6 +75,8 @@ class Workflow(Generic[In, Out]):
             raise ValueError("event_batch must be a Debounce or a Batch, and needs on_event too.")
         if schedule is not None and not isinstance(schedule, Cron):
             raise TypeError(f'schedule must be a Cron, like Cron("0 8 * * *"), not {schedule!r}.')
+        if schedule and not self._input_is_optional:
+            raise TypeError(f"a schedule gives no input, so give that of workflow {self.name} a default.")
         # What a worker stores in Redis, so that those who send need no code.
         self._definition = present(
             version=version,

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import heapq
+import math
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -16,6 +17,7 @@ from ..model.errors import (
     LimitExceededError,
     NestedStepError,
     OutsideStepError,
+    RDurableError,
     ReplayMismatchError,
     StoreFormatError,
     describe,
@@ -65,10 +67,10 @@ class Execution:
     """After each `advance` the host takes `commands`, `to_attempt` and `to_stop`, and honours `over`."""
 
     __slots__ = (
-        "_cancel", "_counts", "_due", "_ending", "_root", "_settled", "_unstarted", "awaited", "cancelled",
-        "commands", "continuing", "journal", "last_step", "log_room", "logs", "loop", "names", "now",
-        "on_log", "on_workflow", "over", "position", "record", "replaying", "seen", "settings",
-        "to_attempt", "to_stop", "undos", "workflow",
+        "_cancel", "_counts", "_due", "_ending", "_raised", "_replayed", "_root", "_settled", "_unstarted",
+        "awaited", "cancelled", "commands", "continuing", "journal", "last_step", "log_room", "logs",
+        "loop", "names", "now", "on_log", "on_workflow", "over", "position", "record", "replaying", "seen",
+        "settings", "to_attempt", "to_stop", "undos", "workflow",
     )  # fmt: skip
 
     def __init__(
@@ -103,6 +105,8 @@ class Execution:
         self._cancel: dict[str, Any] | None = record.get("cancel")
         self._ending: list[Any] | None = None
         self._settled = False
+        self._replayed = 0  # the last outcome delivered that an earlier pass had also seen
+        self._raised: BaseException | None = None  # what a replay was handling when it asked for new work
         self._root: asyncio.Task[None]
 
     def begin(self, main: Any) -> None:
@@ -163,7 +167,9 @@ class Execution:
                 f"run {self.record['id']} waits for something that rdurable cannot wake, such as a thread, "
                 "or a lock or queue that no task will touch. Wait through ctx, or move it into a step."
             ))  # fmt: skip
-        self.replaying = False
+        if self._raised and self._has_ground_ahead(math.inf):
+            self.pause(self._raised)  # new code raised short of the old code's place, and is cleaning up
+        self.replaying, self._raised = False, None
         if self._ending:
             if self._ending[0] == "code_error":
                 # Nothing that the faulty code decided is kept.
@@ -200,6 +206,22 @@ class Execution:
         self.position, self.now = number, max(self.now, at)
         self.replaying = number <= self.record.get("seen", 0)
         self.seen = max(self.seen or 0, number)
+        if self.replaying:
+            self._replayed = number
+
+    @property
+    def is_on_old_ground(self) -> bool:
+        """Tell whether an earlier pass went further, even if new work has come between."""
+        return self.replaying or self._has_ground_ahead(self.record.get("seen", 0))
+
+    def _has_ground_ahead(self, up_to: float) -> bool:
+        """Tell whether the journal has an entry, past those replayed, that the code has not asked for."""
+        return any(
+            name not in self.names
+            and entry["status"] not in VOID
+            and self._replayed < entry.get("n", math.inf) <= up_to
+            for name, entry in self.journal.items()
+        )
 
     def _abandon_unreached(self) -> bool:
         """Give up the open waits that changed code no longer asks for. A fresh pass then sees them gone."""
@@ -279,6 +301,9 @@ class Execution:
         self.names[name] = 0
         if handled := sys.exception():
             handled.__dict__.setdefault(CUT, self.position + 1)  # what follows is its clean-up
+            foreign = isinstance(handled, Exception) and not isinstance(handled, RDurableError)
+            if self.replaying and foreign and name not in self.journal:
+                self._raised = handled
         if len(self.names) > self.settings.max_journal_entries:
             self.give_up(LimitExceededError(
                 f"run {self.record['id']} has over {self.settings.max_journal_entries:,} "
