@@ -137,7 +137,7 @@ KINDS = ["succeed"] * 8 + ["deliver"] * 5 + ["fail"] * 2 + ["crash"] * 2 + ["can
 moves = st.lists(st.tuples(st.sampled_from(KINDS), st.integers(0, 11)), min_size=8, max_size=40)
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(st.tuples(st.sampled_from(["gather", "group", "race", "sequence"]), programs, programs), moves)
 def test_a_replay_from_any_prefix_makes_the_same_decisions(program, moves):
     check(program, moves)

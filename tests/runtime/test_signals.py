@@ -92,6 +92,17 @@ async def test_a_timeout_raises_or_gives_the_default(serve):
     assert list((await statuses(trial.run)).values()) == ["TIMED_OUT"] * 3 + ["COMPLETED"]
 
 
+async def test_a_timeout_may_be_a_deadline_and_a_past_one_polls(serve):
+    async def body(ctx):
+        deadline = ctx.now() + timedelta(milliseconds=20)
+        first = await ctx.wait_for_signal("go", timeout=deadline, default="lapsed")
+        assert ctx.now() >= deadline
+        await ctx.signal("go", "buffered")
+        return first, [await ctx.wait_for_signal("go", timeout=deadline, default=None) for _ in range(2)]
+
+    assert await value(serve, body) == ("lapsed", ["buffered", None])
+
+
 async def test_a_label_and_deadline_are_shown_and_the_timer_goes_with_the_wait(serve):
     async def body(ctx):
         return await ctx.wait_for_signal("go", timeout="3 days", label="Warehouse")

@@ -50,16 +50,16 @@ async def test_a_past_moment_wakes_at_once(serve):
 
 
 async def test_the_farthest_moment_can_be_slept_to_and_shown(serve):
-    last = datetime.max.replace(year=9998, tzinfo=UTC)
+    last = datetime(9998, 12, 31, 23, 59, 59, tzinfo=UTC)
 
     async def body(ctx):
         await ctx.sleep_until(last)
 
     trial = await begin(serve, body)
-    info = await trial.waiting("sleeping until 999")
+    info = await trial.waiting("sleeping until 9998-12-31")
     assert abs(last - info.waits[0].wake_at) < timedelta(seconds=1)
     delayed = await trial.engine.start("body", start_at=last)
-    assert "starts at 999" in (await delayed.info()).summary
+    assert "starts at 9998-12-31" in (await delayed.info()).summary
 
 
 async def test_bad_times_are_refused_and_write_nothing(serve):

@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import warnings
 import weakref
 from contextlib import asynccontextmanager
 
@@ -172,6 +173,20 @@ async def test_a_call_made_before_a_wait_and_awaited_after_it_warns_of_nothing(s
     assert await trial.value() == "later"
     gc.collect()
     assert [str(each.message) for each in recwarn] == []
+
+
+async def test_parking_does_not_make_python_repeat_a_warning(serve, recwarn):
+    async def dated():
+        warnings.warn("an old library", stacklevel=1)
+
+    async def body(ctx):
+        for _ in range(3):
+            await ctx.step(dated)
+            await ctx.sleep("5ms")
+
+    warnings.simplefilter("default")
+    await value(serve, body)
+    assert [str(each.message) for each in recwarn] == ["an old library"]
 
 
 async def test_now_random_and_uuid4_are_the_same_on_replay(serve):

@@ -155,6 +155,8 @@ async def test_a_killed_workers_runs_go_on_where_they_were(serve, connect, resou
 async def test_once_the_only_worker_is_dead_summaries_say_so(connect, resources, path):
     engine = connect()
     process = await resources.enter_async_context(worker_process(engine, __name__, lease="200ms"))
+    run = await engine.start(two_steps, path)
+    await reaches(run, "running", "step slow")
     process.kill()
     await process.wait()
 
@@ -162,6 +164,7 @@ async def test_once_the_only_worker_is_dead_summaries_say_so(connect, resources,
         return not (await engine.stats()).workers
 
     await eventually(gone)
+    assert (await run.info()).summary == "running step slow, but its worker has gone silent"
     assert (await (await engine.start(idle)).info()).summary == "pending: no live worker runs idle"
 
 
