@@ -301,9 +301,8 @@ class Execution:
         self.names[name] = 0
         if handled := sys.exception():
             handled.__dict__.setdefault(CUT, self.position + 1)  # what follows is its clean-up
-            foreign = isinstance(handled, Exception) and not isinstance(handled, RDurableError)
-            if self.replaying and foreign and name not in self.journal:
-                self._raised = handled
+            if name not in self.journal:
+                self._note_clean_up()
         if len(self.names) > self.settings.max_journal_entries:
             self.give_up(LimitExceededError(
                 f"run {self.record['id']} has over {self.settings.max_journal_entries:,} "
@@ -315,6 +314,11 @@ class Execution:
                 self.record["id"], _LONG_JOURNAL,
             )  # fmt: skip
         return name
+
+    def _note_clean_up(self) -> None:
+        handled = sys.exception()
+        if self.replaying and isinstance(handled, Exception) and not isinstance(handled, RDurableError):
+            self._raised = handled
 
     async def outcome(self, call: Call) -> Entry:
         """Wait for the call's entry to settle. If cancelled, abandon it."""
@@ -345,6 +349,8 @@ class Execution:
         self.awaited[call.name] = call
         if entry is None or entry["status"] in VOID:
             self._unstarted[call.name] = call
+            if self.replaying:
+                self._note_clean_up()
         elif entry["kind"] != call.kind:
             self.pause(ReplayMismatchError(
                 f'run {self.record["id"]} recorded "{call.name}" as a {entry["kind"]}, but the code now '
