@@ -239,7 +239,8 @@ async def test_an_idle_worker_blocks_on_the_stream_and_outlives_restarts(connect
             run = await engine.start(collect, 3)
             for number in range(3):
                 await eventually(blocked)
-                assert server.call("INFO", "commandstats")["cmdstat_xread"]["calls"] <= 3
+                # Valkey counts a blocked call only once it returns.
+                assert server.call("INFO", "commandstats").get("cmdstat_xread", {"calls": 0})["calls"] <= 3
                 if number < 2:
                     server.restart()
                     server.call("XADD", key, "*", "signal", "item", "payload", number)
