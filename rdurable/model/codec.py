@@ -35,6 +35,8 @@ def encode(value: Any, what: str, max_bytes: int, type: Any = None) -> str:
     if type is Any:
         type = None
     try:
+        if isinstance(value, (str, bytes)) and len(value) > max_bytes:
+            raise _TooLargeError
         if (type is None or type is kind) and (
             kind is str
             or value is None

@@ -136,12 +136,12 @@ def start_spec(
     if tags:
         if isinstance(tags, dict):
             raise TypeError('tags are a list of text, like ["customer:42"], not a dict.')
-        unique = dict.fromkeys([tags] if isinstance(tags, str) else tags)
-        if len(unique) > MAX_TAGS:
-            raise LimitExceededError(
-                f"a run may have {MAX_TAGS} tags, not {len(unique):,}. Put data in its input."
-            )
-        spec["tags"] = [check_text(tag, "a tag", MAX_TAG) for tag in unique]
+        unique: dict[str, None] = {}
+        for tag in [tags] if isinstance(tags, str) else tags:
+            unique[check_text(tag, "a tag", MAX_TAG)] = None
+            if len(unique) > MAX_TAGS:
+                raise LimitExceededError(f"a run may have {MAX_TAGS} tags. Put data in its input.")
+        spec["tags"] = list(unique)
     if priority:
         if type(priority) is not int or abs(priority) > MAX_PRIORITY:
             raise ValueError(f"priority must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}.")

@@ -5,11 +5,13 @@ import uuid
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from datetime import datetime
 from functools import cached_property
+from itertools import islice
 from random import Random
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, TypeVarTuple, Unpack, overload
 
 from ..model import codec
 from ..model.durations import Duration, Moment, Timeout, moment_ms, parse_duration, to_datetime, to_ms
+from ..model.errors import LimitExceededError
 from ..model.forms import NO_DEFAULT, NO_TYPE
 from ..model.hooks import hide
 from ..model.limits import MAX_ID, MAX_NAME, check_text
@@ -269,6 +271,11 @@ class Context:
             )
         if concurrency is not None:
             check_count(concurrency, "concurrency", 1)
+        most = run.settings.max_journal_entries
+        if len(items := list(islice(inputs, most + 1))) > most:
+            raise LimitExceededError(
+                f"map has over {most:,} inputs (max_journal_entries). Split them among child runs."
+            )
         name = run.take_name(f"map:{stem(target) if callable(target) else name_of(target)}", name)
         # With no window to refill, a parked run need not wake until the last child ends.
         group = {} if concurrency else present(group=name, fail_fast=fail_fast or None)
@@ -278,7 +285,7 @@ class Context:
                 return perform(run, item_name, Step(run, target, (item,), **options))
             return children.child(run, item_name, target, item, group, **options)
 
-        return children.fan_out(run, name, one, list(inputs), concurrency, fail_fast)
+        return children.fan_out(run, name, one, items, concurrency, fail_fast)
 
     def entity(self, cls: "type[T] | str", key: str) -> "EntityRef[T]":
         """Refer to an entity. Its operations are journaled."""

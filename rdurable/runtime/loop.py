@@ -7,9 +7,11 @@ blocked, and the same outcomes in the same order always lead to the same decisio
 import asyncio
 import contextvars
 import logging
+import re
 import sys
 import warnings
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn, Protocol
 
 from ..model.errors import LimitExceededError, OutsideStepError
@@ -18,6 +20,7 @@ log = logging.getLogger("rdurable.workflow")
 
 _SUSPENDING = "rdurable: the run is leaving memory"
 _UNWIND_ROUNDS = 20
+_NEVER_AWAITED = ("ignore", re.compile("coroutine .* was never awaited"), RuntimeWarning, None, 0)
 _MAX_CALLBACKS = 5_000_000  # between two outcomes; only a loop that never waits gets there
 
 
@@ -148,9 +151,7 @@ class PrivateLoop(asyncio.AbstractEventLoop):
         self.closed = True
         if not self.live_tasks() and not self._generators:
             return
-        with self, warnings.catch_warnings():
-            # Code may make a call before a wait and await it after.
-            warnings.filterwarnings("ignore", "coroutine .* was never awaited")
+        with self, _unawaited_calls_allowed():
             self._cancel_all()
             for generator in self._live_generators():
                 self.create_task(_finish(generator))
@@ -231,6 +232,20 @@ class PrivateLoop(asyncio.AbstractEventLoop):
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         if not self.closed:
             log.warning("in a workflow: %s", context["message"], exc_info=context.get("exception"))
+
+
+@contextmanager
+def _unawaited_calls_allowed() -> Iterator[None]:
+    """Code may make a call before a wait and await it after.
+
+    `catch_warnings` would make Python forget which warnings it has already shown.
+    """
+    filters: Any = warnings.filters
+    filters.insert(0, _NEVER_AWAITED)
+    try:
+        yield
+    finally:
+        filters.remove(_NEVER_AWAITED)
 
 
 async def _finish(generator: AsyncGenerator[Any, Any]) -> None:

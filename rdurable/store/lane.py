@@ -80,7 +80,10 @@ class Lane:
                     self._idle = asyncio.get_running_loop().create_future()
                     await self._idle
                 batch, texts, size = [], [], 0
-                while self._queue and len(batch) < MAX_OPS and size < MAX_BYTES:
+                # An operation that queues itself again, with more to send, waits for the next batch.
+                for _ in range(min(len(self._queue), MAX_OPS)):
+                    if size >= MAX_BYTES:
+                        break
                     operation = self._queue.popleft()
                     if text := operation.build():
                         batch.append(operation)

@@ -88,11 +88,13 @@ class Link:
                 return reply
             except FAULTS as problem:
                 _raise_if_final(problem, self._settings)
-                self.problem = problem
+                # A try that the deadline cut short says less than the one before it.
+                if not (failures and isinstance(problem, TimeoutError) and self._until == deadline):
+                    self.problem = problem
                 await self.close()
                 wait = pause(failures)
                 if deadline and (_denied(problem) or time.monotonic() + wait + 0.01 >= deadline):
-                    raise unavailable(self._settings, problem) from None
+                    raise unavailable(self._settings, self.problem) from None
                 failures += 1
                 if not deadline and failures % 100 == 2:
                     log.warning("%s Trying again.", unavailable(self._settings, problem))
