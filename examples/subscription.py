@@ -9,7 +9,7 @@ Each month is a generation of its own, so the journal stays short and new code i
 """
 
 import calendar
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel
@@ -43,9 +43,9 @@ async def subscription(ctx: rdurable.Context, account: Account) -> Literal["canc
 
     # Counted from the first day, so that neither a late payment nor a short month moves later renewals.
     renewal = add_months(account.since, account.months_paid)
-    while (left := renewal - ctx.now()) > timedelta(0):
+    while ctx.now() < renewal:
         await ctx.set_event("account", account)
-        account.plan = await ctx.on_update("plan", timeout=left, default=account.plan)
+        account.plan = await ctx.on_update("plan", timeout=renewal, default=account.plan)
 
     if account.plan == CANCELLED:
         return "cancelled"

@@ -24,19 +24,24 @@ class Clock:
         self._turn = asyncio.Lock()
         self._skipper: asyncio.Task[None] | None = None
         self._offset = 0
-        self.joining = 0  # workflows that Redis has yet to hear the worker serves
+        self.met = self.joined = 0  # workflows that the worker serves, and those that Redis has heard of
 
     async def _move(self, limit: int | None, skip: bool) -> str:
         async with self._turn:
-            tenure = self._worker._tenure
-            assert tenure
-            if self.joining:
+            # A run of a workflow that Redis has yet to hear of takes no place, and so passes for idle.
+            joined = self.joined
+            if await self._travel(False, False) == "busy" or self.met != joined:
                 return "busy"
-            state, self._offset = await self._lane.call(
-                "travel", tenure.id, self._worker._concurrency, limit or False, skip and self._waited()
-            )
-            # A run may have met a new workflow meanwhile.
-            return "busy" if self.joining else str(state)
+            if not skip and (limit or 0) <= self._offset:
+                return "idle"
+            return await self._travel(limit or False, skip and self._waited())
+
+    async def _travel(self, limit: int | bool, waited: list[str] | bool) -> str:
+        worker = self._worker
+        assert worker._tenure
+        travel = "travel", worker._tenure.id, worker._concurrency, limit, waited
+        state, self._offset = await self._lane.call(*travel)
+        return str(state)
 
     async def settle(self, limit: int | None = None) -> None:
         """Return once the worker is idle, having moved the offset up to `limit`."""

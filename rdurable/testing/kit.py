@@ -82,8 +82,9 @@ class Kit(Engine):
                 self._redefined.add(workflow.name)
             self._meet(workflow)
         # From another loop the worker's may be blocked, by a call to `sync` that led here.
-        while asyncio.get_running_loop() is self._loop and (self._evict_old_code() or self._clock.joining):
-            await asyncio.sleep(0.001)
+        if asyncio.get_running_loop() is self._loop:
+            while self._evict_old_code() or self._clock.joined < self._clock.met:
+                await asyncio.sleep(0.001)
 
     def _evict_old_code(self) -> bool:
         """Do what a draining worker does to the runs of replaced code. Tells whether any is yet to park."""
@@ -104,7 +105,7 @@ class Kit(Engine):
         if (workflow.name, workflow.version) not in self._workflows:
             self._workflows[workflow.name, workflow.version] = workflow
             self._worker._add(workflow)
-            self._clock.joining += 1
+            self._clock.met += 1
             self._loop.call_soon_threadsafe(self._join_soon, context=contextvars.Context())
 
     def _join_soon(self) -> None:
@@ -115,7 +116,7 @@ class Kit(Engine):
             try:
                 await tenure.join()
             finally:
-                self._clock.joining -= 1
+                self._clock.joined += 1
 
         tenure.spawn(join())
 

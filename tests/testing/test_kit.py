@@ -94,6 +94,41 @@ async def test_settle_waits_for_steps_children_and_entities_but_moves_no_time(du
     assert [wait.reason for wait in (await run.info()).waits] == ["timer"]
 
 
+async def test_settle_is_not_fooled_by_a_child_that_the_worker_is_only_now_offering(durable, monkeypatch):
+    """The first look is held until the child is pending, and its answer until the worker has offered it."""
+    go, looked = asyncio.Event(), asyncio.Event()
+    tenure, lane = durable._worker._tenure, durable._clock._lane
+    join, travel = tenure.join, lane.call
+
+    async def late_join():
+        await looked.wait()
+        await join()
+
+    async def slow_travel(*op):
+        go.set()
+        await reaches(run, "suspended")
+        answer = await travel(*op)
+        looked.set()
+        await eventually(lambda: durable._clock.joined == 2)
+        monkeypatch.undo()
+        return answer
+
+    @rdurable.workflow
+    async def child(ctx):
+        await ctx.step(asyncio.sleep, 0.1)
+
+    @rdurable.workflow
+    async def parent(ctx):
+        await ctx.step(go.wait)
+        await ctx.child(child)
+
+    run = await durable.start(parent)
+    monkeypatch.setattr(tenure, "join", late_join)
+    monkeypatch.setattr(lane, "call", slow_travel)
+    await durable.settle()
+    assert (await run.info()).status == "completed"
+
+
 async def test_advance_drives_schedules_windows_budgets_and_expiry(durable):
     seen = []
 
@@ -237,7 +272,7 @@ async def test_always_replay_finds_nondeterminism_that_the_run_survived(redis_ur
     async def fickle(ctx):
         await ctx.step(f"send-{next(counter)}", int)
 
-    with pytest.raises(rdurable.ReplayMismatchError, match=r'run f takes another path.*"send-0".*"send-1"'):
+    with pytest.raises(rdurable.ReplayMismatchError, match=r'run f takes another path.*"send-1".*"send-0"'):
         async with Kit(redis_url)._running() as durable:
             durable.always_replay()
             await durable.run(fickle, run_id="f")

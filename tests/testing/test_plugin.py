@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from tests.test_docs import ROOT, blocks
+
 USES_THE_KIT = """
 import asyncio, pytest, rdurable
 
@@ -105,3 +107,11 @@ async def test_through_an_async_fixture(started, durable):
         USES_THE_KIT + source, "asyncio", "anyio", ini=ini, RDURABLE_URL="unix:///no/such/socket"
     )
     assert "5 passed in" in output, output
+
+
+def test_the_manuals_tests_pass(project):
+    source = "".join(blocks(ROOT / "docs/testing.md"))
+    output = project(
+        source, "asyncio", ini="asyncio_mode = auto\nasyncio_default_fixture_loop_scope = function"
+    )
+    assert f"{source.count('def test_')} passed in" in output, output
