@@ -1,6 +1,7 @@
 """The package works outside the checkout, however it was installed."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -36,8 +37,8 @@ def commit_working_tree(directory):
     return f"git+{directory.as_uri()}"
 
 
-def scripts(directory):
-    return {path.relative_to(directory): path.read_bytes() for path in directory.rglob("*.lua")}
+def contents(directory):
+    return {path.relative_to(directory): path.read_bytes() for path in directory.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
@@ -49,11 +50,14 @@ def test_demo_runs_after_installing(kind, tmp_path):
 
     assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"bin", "rdurable"}
     assert (site / "rdurable" / "py.typed").exists()
-    assert scripts(site / "rdurable" / "lua") == scripts(ROOT / "lua") != {}
+    assert contents(site / "rdurable" / "lua") == contents(ROOT / "lua") != {}
+    for folder in ("rdurable/web/static", "rdurable/web/templates"):
+        assert contents(site / folder) == contents(ROOT / folder) != {}
 
     elsewhere.mkdir()
     outside = {"cwd": elsewhere, "env": {**os.environ, "PYTHONPATH": str(site)}}
     imported = run(sys.executable, "-c", "import rdurable; print(rdurable.__file__)", **outside)
     assert Path(imported.strip()).is_relative_to(site)
-    assert "completed" in run(site / "bin" / "rdurable", "demo", **outside).lower()
+    story = run(site / "bin" / "rdurable", "demo", **outside)
+    assert re.search(r"is retried.*SIGKILL.*ship +COMPLETED.*repeated no step", story, re.DOTALL), story
     assert not any(elsewhere.iterdir())

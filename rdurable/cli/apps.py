@@ -18,6 +18,8 @@ from .base import blame
 def load(app: str, url: str | None = None, namespace: str | None = None) -> Engine:
     """Give APP's own engine, with these settings in place of its own, or else one for its workflows."""
     source, _, name = app.partition(":")
+    if not source:
+        raise ValueError(f"{app!r} names no code. APP is a file, a module, or module:engine.")
     members = vars(_import(source))
     # By type, since isinstance would make a lazy proxy, such as Django's settings, load itself.
     engines = {value: key for key, value in members.items() if issubclass(type(value), Engine)}

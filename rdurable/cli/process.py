@@ -96,8 +96,10 @@ def work(app: str, options: WorkerOptions) -> None:
 async def _serve(engine: Engine, worker: Worker) -> None:
     names = ", ".join(sorted({name for name, _ in worker._workflows if not name.startswith(PREFIX)}))
     url, namespace = redact(engine._settings.url), engine._settings.namespace
+    slow = announce_wait(engine)
     try:
         async with worker:
+            slow.cancel()
             log.info("Worker %d is ready at %s, namespace %s, for: %s", os.getpid(), url, namespace, names)
             assert worker._task
             await asyncio.wait([worker._task])
@@ -105,6 +107,14 @@ async def _serve(engine: Engine, worker: Worker) -> None:
         raise
     except Exception as error:  # from the lifespan
         raise RDurableError(f"the worker failed: {blame(error)}") from None
+    finally:
+        slow.cancel()
+
+
+def announce_wait(engine: Engine) -> asyncio.TimerHandle:
+    """Unless cancelled, break the silence of a start that takes long."""
+    url = redact(engine._settings.url)
+    return asyncio.get_running_loop().call_later(2, log.info, "Still starting. Is Redis running at %s?", url)
 
 
 def _supervised() -> None:

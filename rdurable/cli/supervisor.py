@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 from ..client.engine import Engine
 from .base import short_path
 from .output import to_json
+from .process import announce_wait
 from .work import WorkerOptions
 
 log = logging.getLogger("rdurable.cli")
@@ -58,7 +59,9 @@ class Supervisor:
 
     async def keep(self, count: int, engine: Engine) -> None:
         async with engine:
+            slow = announce_wait(engine)
             await engine.stats()  # a wrong URL is an error now, not a loop of restarts
+            slow.cancel()
         async with asyncio.TaskGroup() as group:
             for index in range(count):
                 group.create_task(self._restart(index))

@@ -95,6 +95,7 @@ async def test_a_wrong_app_is_explained(cli, write):
     write("needs.py", "import absent_library")
     write("json.py", "")
     for app, message in {
+        ":engine": "names no code",
         "absent.py": "there is no file absent.py",
         "absent.module": "there is no module absent.module",
         "two": "several engines. Name one, as in two:first",

@@ -98,6 +98,18 @@ async def test_processes_are_restarted_and_stop_with_their_supervisor(launch, co
     assert not supervisor.family()
 
 
+async def test_a_worker_without_redis_says_so_and_exits(launch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        env = {
+            "RDURABLE_URL": f"redis://127.0.0.1:{closed.getsockname()[1]}",
+            "RDURABLE_REQUEST_TIMEOUT": "2800ms",
+        }
+        for program in [await launch("worker", "app.py", *how, **env) for how in ([], ["--processes", 2])]:
+            assert await program.ends() == 1
+            assert re.search("Is Redis running.*\n.*cannot use Redis", program.screen)
+
+
 async def test_dev_reloads_keeps_its_data_and_leaves_nothing_running(launch, connect, write):
     url, port = f"redis://127.0.0.1:{_free_port()}", _free_port()
     engine = connect(url=url)

@@ -106,6 +106,11 @@ async def test_a_closed_pipe_is_no_error_to_print(connect):
     assert (result.returncode, result.stderr) == (1, b"")
 
 
+async def test_the_demo_says_how_to_install_redis(cli, monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "environ", {**os.environ, "PATH": str(tmp_path)})
+    assert "apt-get install redis-server" in (await cli("demo", status=1)).err
+
+
 async def test_completion(cli, serve, monkeypatch):
     engine = await serve(echo)
     for id in ("order-1", "order-$(date)", "other"):
