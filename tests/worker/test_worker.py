@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import gc
 import threading
 from contextlib import asynccontextmanager
 
@@ -307,8 +308,10 @@ LOOPS = {
 
 
 @pytest.mark.parametrize("loop", LOOPS)
-async def test_a_worker_runs_on_other_loops_and_off_the_main_thread(connect, loop):
+async def test_a_worker_runs_on_other_loops_and_off_the_main_thread(connect, loop, caplog):
     calls = []
+    gc.collect()
+    caplog.clear()
 
     async def note(number):
         calls.append(number)
@@ -336,3 +339,5 @@ async def test_a_worker_runs_on_other_loops_and_off_the_main_thread(connect, loo
 
     assert await asyncio.to_thread(thread) == [list(range(6))] * 3
     assert len(calls) == 15
+    gc.collect()
+    assert [record.getMessage() for record in caplog.records if record.name == "asyncio"] == []
