@@ -68,7 +68,7 @@ class Lane:
     def put(self, operation: Operation) -> None:
         self._queue.append(operation)
         if self._task is None:
-            self._task = asyncio.create_task(self._run(), name="rdurable lane", context=contextvars.Context())
+            self._task = asyncio.Task(self._run(), name="rdurable lane", context=contextvars.Context())
         elif self._idle and not self._idle.done():
             self._idle.set_result(None)
 

@@ -77,7 +77,7 @@ class Attempt:
         context = self._run.tenure.context.copy()
         context.run(CURRENT.set, self._info)
         name = f"step {self.name!r} of run {self._run.id!r}"
-        self._task = self._run.tenure.loop.create_task(self._attempt(), name=name, context=context)
+        self._task = asyncio.Task(self._attempt(), loop=self._run.tenure.loop, name=name, context=context)
 
     def stop(self) -> asyncio.Future[Any]:
         """Cancel the body. Gives what to await to know that it has ended: a thread cannot be stopped."""

@@ -92,7 +92,7 @@ class Worker:
         if self._task:
             raise RuntimeError("this worker is already running. Make another with engine.worker().")
         started = asyncio.get_running_loop().create_future()
-        task = self._task = asyncio.create_task(self._serve(started), name="rdurable worker")
+        task = self._task = asyncio.Task(self._serve(started), name="rdurable worker")  # never eager
         try:
             await asyncio.wait([started, task], return_when=asyncio.FIRST_COMPLETED)
         except BaseException:
