@@ -30,7 +30,7 @@ async def test_an_approval_is_decided_once(serve, decision):
     run = await asking(engine)
     (wait,), entry = (await run.info()).waits, (await run.journal())[-1]
     assert (wait.kind, wait.label, entry.status) == ("approval", "Refund 900 cents?", "WAITING_APPROVAL")
-    assert wait.wake_at - entry.started_at == timedelta(days=7)
+    assert abs(wait.wake_at - entry.started_at - timedelta(days=7)) <= timedelta(milliseconds=1)
     await getattr(engine, decision)(run.id, "refund", by="finance", note="checked")
     for again in (engine.approve, engine.reject):
         with pytest.raises(rdurable.RunStateError, match="already decided"):

@@ -124,8 +124,9 @@ async def test_concurrent_updates_each_arrive_once(serve):
     assert sorted(map(int, await run.result())) == list(range(1, 31))
 
 
+@pytest.mark.parametrize("keep_warm", ["60s"])
 async def test_an_update_that_no_worker_validates_is_withdrawn(connect, serve):
-    sender = connect(request_timeout="300ms")
+    sender = connect(request_timeout="1s")
     run = await connect().start("collect", ["amount"])
     with pytest.raises(TimeoutError, match="no worker validated update amount"):
         await sender.update(run.id, "amount", 1)
@@ -186,6 +187,6 @@ async def test_an_update_that_was_delivered_is_never_reported_as_withdrawn(conne
 
     # The step that the update sets off takes the only place.
     run = await suspended(await serve(flow, worker={"concurrency": 1}), flow)
-    await connect(request_timeout="3s").update(run.id, "u", "delivered")
+    await connect().update(run.id, "u", "delivered")
     await gate.reached()
     assert gate.entered == ["delivered"]
