@@ -43,6 +43,10 @@ class Proxy:
         """Swallow the next pushed message with these bytes, and keep its connection. Gives an event too."""
         return self._plan(self._pushes, containing)
 
+    def redirect(self, url):
+        """Send new connections to another server and leave the open ones, as a change in DNS does."""
+        self._port = urlsplit(url).port
+
     def cut(self):
         """Close every connection. New ones are accepted."""
         self._do(self._cut)

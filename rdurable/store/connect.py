@@ -18,7 +18,7 @@ from redis.backoff import NoBackoff
 from redis.cluster import ClusterNode, NodesManager
 from redis.connection import URL_QUERY_ARGUMENT_PARSERS, AbstractConnection, parse_url
 from redis.crc import key_slot
-from redis.exceptions import RedisClusterException
+from redis.exceptions import NoPermissionError, RedisClusterException
 from redis.retry import Retry
 
 _SCHEMES = "redis rediss unix redis+sentinel rediss+sentinel redis+cluster rediss+cluster".split()
@@ -59,7 +59,7 @@ def connect(url: str, key: str, timeout: float) -> AbstractConnection:
     with ExitStack() as on_error:
         on_error.callback(connection.disconnect)
         connection.connect()  # type: ignore[no-untyped-call]
-        if target.topology == "sentinel":
+        if target.topology:
             connection.send_command("HELLO", 2)  # type: ignore[no-untyped-call]
             _require_primary(connection.read_response())
         on_error.pop_all()
@@ -78,7 +78,7 @@ async def connect_async(url: str, key: str, timeout: float) -> AsyncConnection:
         # A frozen server accepts the socket and then never answers the handshake.
         async with asyncio.timeout(timeout):
             await connection.connect()  # type: ignore[no-untyped-call]
-            if target.topology == "sentinel":
+            if target.topology:
                 await connection.send_command("HELLO", 2)
                 _require_primary(await connection.read_response())
     except BaseException as error:
@@ -95,9 +95,10 @@ def _class(package: Any, target: _Target) -> Any:
 
 
 def _require_primary(hello: Any) -> None:
+    # A replica would accept a subscription, which the primary's scripts could not see.
     # HELLO tells the role and, unlike ROLE or INFO, needs no ACL permission.
     if hello[hello.index("role") + 1] != "master":
-        raise redis.ConnectionError("The node that Sentinel named is a replica: a failover is under way.")
+        raise redis.ConnectionError("The node named as primary is a replica: a failover is under way.")
 
 
 def _locate(target: _Target, key: str, timeout: float) -> dict[str, Any]:
@@ -154,6 +155,9 @@ def _ask_cluster(target: _Target, key: str, options: dict[str, Any]) -> _Address
     except RedisClusterException as error:
         if isinstance(error.__cause__, redis.AuthenticationError):
             raise error.__cause__ from None
+        # redis-py words any refusal of CLUSTER SLOTS as "Cluster mode is not enabled".
+        if isinstance(refusal := error.__cause__ and error.__cause__.__context__, NoPermissionError):
+            raise refusal from None
         raise redis.ConnectionError(str(error)) from error
     except IndexError:
         raise redis.ConnectionError("The Redis Cluster has no slots assigned yet.") from None

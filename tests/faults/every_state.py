@@ -1,14 +1,16 @@
-"""Workflows, and a way to leave one run in every state and kind of wait."""
+"""Workflows, a way to leave one run in every state and kind of wait, and a way to finish them all."""
 
 import asyncio
 
+import pytest
 from pydantic import BaseModel
 
 import rdurable
+from rdurable.store.connect import connect
+from rdurable.store.script import prefix
 from tests.support import eventually, reaches
 
-# Longer than any release will be around, so that a saved copy of these runs never times out.
-AGES = "10000 weeks"
+AGES = "400d"
 attempts = []
 
 
@@ -42,6 +44,11 @@ async def batch(ctx, payloads):
     await ctx.signal("batch", payloads)
 
 
+@rdurable.workflow(schedule=rdurable.Cron("0 0 1 1 *", catch_up=AGES))
+async def yearly(ctx):
+    await ctx.signal("yearly", ctx.scheduled_at.month)
+
+
 @rdurable.workflow(updates={"amount": lambda value: None})
 async def waiting(ctx, kind: str):
     await ctx.step("first", work, ctx.run_id)
@@ -50,7 +57,7 @@ async def waiting(ctx, kind: str):
         case "sleep":
             return await ctx.sleep(AGES)
         case "timer":
-            return await asyncio.sleep(10**10)
+            return await asyncio.sleep(400 * 86_400)
         case "signal":
             return await ctx.wait_for_signal(ctx.run_id, timeout=AGES)
         case "event":
@@ -77,9 +84,7 @@ async def waiting(ctx, kind: str):
             ctx.on_rollback(work, "undone")
             return await ctx.wait_for_signal(ctx.run_id)
         case "failure":
-            if await ctx.wait_for_signal(ctx.run_id, timeout=0, default=False):
-                return "mended"
-            raise ValueError("not yet")
+            return await ctx.wait_for_signal(ctx.run_id, timeout=0)
         case "buffers":
             signals = [await ctx.wait_for_signal("early") for _ in range(3)]
             return [*signals, await ctx.wait_for_event("stocked", match={"item": 7})]
@@ -99,7 +104,7 @@ async def buggy(ctx):
 
 @rdurable.workflow
 async def limited(ctx):
-    return await ctx.step("slow", held, limit=rdurable.Limit("one", concurrency=1))
+    return await ctx.step("slow", held, limit=rdurable.Limit("one", concurrency=1, rate="9/1h"))
 
 
 async def held():
@@ -107,7 +112,17 @@ async def held():
     return "done"
 
 
-WORKFLOWS = [echo, Counter, batch, waiting, mapped, buggy, limited]
+@rdurable.workflow
+async def collect(ctx, token: str):
+    return await ctx.wait_for_signal(token)
+
+
+@rdurable.workflow
+async def unreleased(ctx, value):
+    return value
+
+
+WORKFLOWS = [echo, Counter, batch, yearly, waiting, mapped, buggy, limited, collect]
 WAITS = "sleep timer signal event update webhook approval backoff child map generation rollback".split()
 
 
@@ -144,3 +159,58 @@ async def populate(engine):
 
     await eventually(in_its_step)
     await reaches(await engine.start(limited, run_id="queued"), "suspended")
+
+
+def advance(engine, duration):
+    """Move the namespace's clock on."""
+    meta = prefix(engine._settings.namespace) + "meta"
+    connection = connect(engine._settings.url, meta, 30)
+    try:
+        connection.send_command("HINCRBY", meta, "offset", rdurable.parse_duration(duration))
+        connection.read_response()
+    finally:
+        connection.disconnect()
+
+
+async def finish(engine):
+    """Needs a worker. Gives each run that `populate` left what it waits for, and checks the results."""
+
+    async def ended(**expected):
+        assert {id: await engine.handle(id).result("30s") for id in expected} == expected
+
+    attempts[:] = ["released", "fixed"]
+    url, namespace = engine._settings.url, engine._settings.namespace
+    async with rdurable.Engine(url, [unreleased], namespace=namespace) as later, later.worker():
+        await ended(completed={"big": 2**64, "empty": []}, ready="ready", running="done", queued="done")
+    assert [run.id for run in await engine.list_runs(tag="kept")] == ["completed"]
+    assert [line.message for line in await engine.handle("signal").logs()] == ["waiting for signal"]
+
+    for id in ("failure", "cancelled", "paused", "budget", "signal", "generation", "kid", "mapped"):
+        await engine.signal(id, f"to {id}")
+    for id in ("failure", "cancelled"):
+        await engine.retry(id)
+    for id in ("paused", "budget", "code-error"):
+        await engine.resume(id)
+    assert await engine.publish_event("paid", {"order": 2}, buffer=False) == 0
+    assert await engine.publish_event("paid", {"order": 1}) == 1
+    await engine.update("update", "amount", 9)
+    await engine.signal(await engine.get_event("webhook", "token"), "posted")
+    await engine.approve("approval", "release", by="ops")
+    await ended(**{id: f"to {id}" for id in ("cancelled", "paused", "budget", "signal", "generation")})
+    await ended(child="to kid", map=[0, "to mapped"], event={"order": 1}, update=9, webhook="posted")
+    await ended(approval="ops", failure="to failure", **{"code-error": "fixed"})
+    await engine.cancel("rollback")
+    with pytest.raises(rdurable.RunCancelledError):
+        await engine.handle("rollback").result("30s")
+
+    assert (await engine.signal("early", 1, id="once")).status == "duplicate"
+    assert await engine.run(waiting, "buffers", run_id="buffers") == [1, 2, 3, {"item": 7}]
+    assert await engine.entity(Counter, "a").call(Counter.add, 1) == 6
+    await engine.publish_event("batched", "second")
+    assert await engine.run(collect, "batch") == ["first", "second"]
+
+    advance(engine, "401d")
+    await ended(sleep=None, timer=None, backoff="second attempt", delayed="late")
+    assert await engine.run(collect, "yearly") == 1
+    # The budget may have run out before that run's first step. No other recorded step ran again.
+    assert sorted(set(attempts) - {"budget"}) == ["buffers", "fixed", "released", "undone"]

@@ -8,6 +8,7 @@ from urllib.parse import quote
 import pytest
 import redis
 
+import rdurable
 from rdurable.store.connect import check_url, connect, connect_async
 from tests.servers import (
     PASSWORD,
@@ -191,7 +192,12 @@ def test_sentinel_and_cluster_over_tls(ask):
         assert ask(node.url.replace("rediss", "rediss+cluster"), "PING") == "PONG"
 
 
-def test_follows_a_cluster_slot_through_migration_and_failover():
+@pytest.mark.parametrize("url", ["rediss+sentinel://host/main", "rediss+cluster://host"])
+def test_an_engine_takes_those_tls_schemes(url):
+    assert url in repr(rdurable.Engine(url))
+
+
+def test_follows_a_cluster_slot_through_migration_and_failover(monkeypatch):
     def reached(key):
         return {port_reached(ask, f"{cluster.url}?client_name=lookup", key=key) for ask in BOTH}
 
@@ -209,10 +215,28 @@ def test_follows_a_cluster_slot_through_migration_and_failover():
 
         replica = cluster.nodes[cluster.nodes.index(target) + 3]
         until(lambda: replica.call("DBSIZE") == 2)
+        with monkeypatch.context() as stale_view:
+            stale_view.setattr("rdurable.store.connect._ask_cluster", lambda *_: ("127.0.0.1", replica.port))
+            for ask in BOTH:
+                with pytest.raises(redis.ConnectionError, match="is a replica"):
+                    ask(cluster.url, "PING")
         promoted = cluster.failover(KEY)
         assert promoted is replica
         assert reached(KEY) == {promoted.port}
         assert ask_blocking(cluster.url, "GET", KEY) == "kept"
+
+
+def test_a_cluster_needs_one_more_acl_rule(ask):
+    class AclNode(AclServer, ClusterNode):
+        pass
+
+    with AclNode() as node:
+        node.call("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        url = node.url.replace("redis", "redis+cluster")
+        with pytest.raises(redis.RedisError, match=r"cluster\|slots"):
+            ask(url, "PING")
+        node.call("ACL", "SETUSER", "app", "+cluster|slots")
+        assert ask(url, "PING") == "PONG"
 
 
 def test_cluster_lookup_failures_are_connection_errors(ask, redis_url):
