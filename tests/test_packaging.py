@@ -41,6 +41,7 @@ def contents(directory):
     return {path.relative_to(directory): path.read_bytes() for path in directory.rglob("*") if path.is_file()}
 
 
+@pytest.mark.timeout(180)
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
 def test_demo_runs_after_installing(kind, tmp_path):
     source = commit_working_tree(tmp_path / "repo") if kind == "git" else build(kind, tmp_path / "dist")

@@ -27,7 +27,7 @@ log = logging.getLogger("rdurable.cli")
 def until_stopped(
     work: Coroutine[Any, Any, None], force: Callable[[], object] = lambda: os._exit(130)
 ) -> None:
-    """Run `work`, and cancel it at SIGTERM or Ctrl-C. Ctrl-C after that calls `force`."""
+    """Run `work`, and cancel it at SIGTERM, SIGHUP or Ctrl-C. Ctrl-C after that calls `force`."""
     loop = (import_module("uvloop") if find_spec("uvloop") else asyncio).new_event_loop()
     task, stopping = loop.create_task(work), False
 
@@ -42,7 +42,10 @@ def until_stopped(
         elif number == signal.SIGINT:
             force()
 
-    before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # nohup has it ignored
+        numbers.append(signal.SIGHUP)
+    before = {number: signal.signal(number, on_signal) for number in numbers}
     try:
         # asyncio.run would end by waiting for the threads of `asyncio.to_thread`, which may never finish.
         with suppress(asyncio.CancelledError):

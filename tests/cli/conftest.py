@@ -3,6 +3,7 @@ import json
 import os
 import pty
 import re
+import signal
 import sys
 import textwrap
 from contextlib import suppress
@@ -138,6 +139,11 @@ class Program:
 
 @pytest.fixture
 def launch(resources):
+    # A suite run under nohup or in the background would have its programs inherit ignored signals.
+    for number in (signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            resources.callback(signal.signal, number, signal.signal(number, lambda *_: None))
+
     async def launch(*arguments, **env):
         ours, theirs = pty.openpty()
         os.set_blocking(ours, False)

@@ -98,6 +98,15 @@ async def test_processes_are_restarted_and_stop_with_their_supervisor(launch, co
     assert not supervisor.family()
 
 
+async def test_processes_drain_when_their_supervisor_is_killed(launch, connect):
+    supervisor = await launch("worker", "app.py", "--processes", "1")
+    await supervisor.prints("is ready")
+    assert supervisor.family()
+    supervisor.process.kill()
+    await eventually(lambda: not supervisor.family())
+    assert not (await connect().stats()).workers
+
+
 async def test_a_worker_without_redis_says_so_and_exits(launch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -110,6 +119,7 @@ async def test_a_worker_without_redis_says_so_and_exits(launch):
             assert re.search("Is Redis running.*\n.*cannot use Redis", program.screen)
 
 
+@pytest.mark.timeout(180)
 async def test_dev_reloads_keeps_its_data_and_leaves_nothing_running(launch, connect, write):
     url, port = f"redis://127.0.0.1:{_free_port()}", _free_port()
     engine = connect(url=url)
@@ -138,8 +148,8 @@ async def test_dev_reloads_keeps_its_data_and_leaves_nothing_running(launch, con
     assert await run.result() == "howdy"
     assert dev.family()
     dev.process.send_signal(signal.SIGHUP)  # the terminal is closed
-    await dev.ends()
-    await eventually(lambda: not dev.family())
+    assert await dev.ends() == 0
+    assert not dev.family()
 
 
 async def test_dev_uses_a_redis_that_listens_and_names_a_busy_port(launch):
