@@ -169,27 +169,32 @@ class Rig(ExitStack):
         """A step's result reaches Redis just after the run was taken over, when it can do the most harm."""
         async with node.lock:
             with node.proxy.stalled_from(b'"plod","COMPLETED"') as began:
-                if not await self.happens(began):
+                if not await self.happens(lambda: began):
                     return False
                 await asyncio.sleep(1.6 * LEASE)
 
     async def drop_worker_reply(self, node):
-        return await self.happens(node.proxy.drop_reply(b'"commit"'))
+        return await self.happens(lambda: node.proxy.drop_reply(b'"commit"'))
 
     async def drop_sender_reply(self, node):
-        return await self.happens(node.proxy.drop_reply(b'["signal"'))
+        return await self.happens(lambda: node.proxy.drop_reply(b'["signal"'))
 
     async def drop_push(self, node):
-        return await self.happens(
-            node.proxy.drop_push(self.choices.choice([b'"entry"', b'"snapshot"', b'"drop"']))
-        )
+        kind = self.choices.choice([b'"entry"', b'"snapshot"', b'"drop"'])
+        return await self.happens(lambda: node.proxy.drop_push(kind))
 
     async def cut(self, node):
         node.proxy.cut()
 
-    async def happens(self, event):
-        deadline = time.monotonic() + 120
-        while not event.is_set() and not self.ending.value:
-            assert time.monotonic() < deadline, "the proxy never saw the bytes that this fault looks for"
+    async def happens(self, plan):
+        """Plan again now and then, since another fault can close the connection that a plan had chosen."""
+        events = []
+        for turn in range(6000):
+            if turn % 100 == 0:
+                events.append(plan())
             await asyncio.sleep(0.02)
-        return event.is_set()
+            if any(event.is_set() for event in events):
+                return True
+            if self.ending.value:
+                return False
+        raise LookupError("for two minutes the proxy has not seen the bytes that this fault looks for")

@@ -1,9 +1,10 @@
 """Drives the script's operations in any order, and compares Redis with a small reference model."""
 
+import asyncio
 import json
 import os
-import secrets
 from collections import defaultdict
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from math import inf
@@ -20,6 +21,8 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+import rdurable
+from rdurable.client.doctor import audit
 from rdurable.model import codec
 from rdurable.model.settings import load_settings
 from rdurable.store.link import unwrap
@@ -29,7 +32,9 @@ from tests.chaos.reference import DEDUPE_WINDOW, EVENT_LIFE, NOTHING, OPEN, Mess
 
 # The clock moves by whole hours and every span ends on a half hour, so real time decides nothing.
 HOUR = 3_600_000
-SETTINGS = load_settings(event_buffer_ttl=f"{EVENT_LIFE}h", dedupe_window=f"{DEDUPE_WINDOW}h")
+SETTINGS = load_settings(
+    namespace="model", event_buffer_ttl=f"{EVENT_LIFE}h", dedupe_window=f"{DEDUPE_WINDOW}h"
+)
 SEED = int(os.environ.get("MODEL_SEED", 1))
 EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", 50))
 TOKENS = ("a", "b")
@@ -62,13 +67,10 @@ def choose(items, pick):
 class Machine(RuleBasedStateMachine):
     """Plays a client and one worker, which knows only what its inbox tells it."""
 
-    def __init__(self, client, inbox, sha, namespaces):
+    def __init__(self, client, inbox, sha, url):
         super().__init__()
-        self.client, self.inbox, self.sha = client, inbox, sha
-        namespace = secrets.token_hex(6)
-        namespaces.add(namespace)
-        self.prefix = prefix(namespace)
-        self.settings = SETTINGS.model_copy(update={"namespace": namespace})
+        self.client, self.inbox, self.sha, self.url = client, inbox, sha, url
+        self.prefix = prefix(SETTINGS.namespace)
         self.model = Model()
         self.numbers = count(1)
         self.batches = []  # (frame, reply)
@@ -84,6 +86,14 @@ class Machine(RuleBasedStateMachine):
         self.inbox.send_command("PING")
         while self.inbox.read_response() != "PONG":
             pass
+        try:
+            assert not self.url or not asyncio.run(self.audit())
+        finally:
+            self.client.flushdb()
+
+    async def audit(self):
+        async with rdurable.Engine(self.url, namespace=SETTINGS.namespace) as engine:
+            return await audit(engine)
 
     def send(self, *op):
         frame = self.sender.frame([json.dumps(op).encode()])
@@ -123,7 +133,7 @@ class Machine(RuleBasedStateMachine):
 
     def join(self):
         self.worker = f"worker-{next(self.numbers)}"
-        self.sender = Sender(self.settings, writes=True, worker=self.worker)
+        self.sender = Sender(SETTINGS, writes=True, worker=self.worker)
         self.inbox.send_command("SSUBSCRIBE", f"{self.prefix}inbox:{self.worker}")
         self.read_inbox()
         self.send("join", self.worker, {"concurrency": 100, "lease": HOUR, "serves": [["flow", 1]]}, {})
@@ -332,23 +342,39 @@ class Machine(RuleBasedStateMachine):
             assert list(map(json.loads, texts)) == [m.payload for m in self.model.buffer if m.token == token]
 
 
-def explore(url, source, namespaces, **options):
+@contextmanager
+def machines(server, source, audits):
+    url = f"{server}/9"  # a database of its own, which is emptied after each example
     with redis.Redis.from_url(url, protocol=2, decode_responses=True) as client:
         inbox, sha = client.connection_pool.get_connection(), client.script_load(source)
-        run_state_machine_as_test(
-            seed(SEED)(lambda: Machine(client, inbox, sha, namespaces)),
-            settings=settings(
-                stateful_step_count=60,
-                suppress_health_check=list(HealthCheck),
-                report_multiple_bugs=False,
-                **options,
-            ),
-        )
+        yield lambda: Machine(client, inbox, sha, audits and url)
+
+
+def explore(server, source, audits=False, **options):
+    options = settings(
+        stateful_step_count=60, suppress_health_check=list(HealthCheck), report_multiple_bugs=False, **options
+    )
+    with machines(server, source, audits) as new:
+        run_state_machine_as_test(seed(SEED)(new), settings=options)
+
+
+def test_an_event_that_has_expired_is_not_given_back(redis_url):
+    with machines(redis_url, script(False).source, True) as new:
+        machine = new()
+        try:
+            machine.publish(fields={}, id=False, buffer=True, late=False)
+            for slot in (0, 1):
+                machine.wait_for_event(slot=slot, match={}, timeout=None, state="busy")
+            machine.time_out(hours=2)
+            machine.give_back(pick=0, state="busy")
+            machine.waits_have_the_outcomes_of_the_model()
+        finally:
+            machine.teardown()
 
 
 @pytest.mark.timeout(max(60, EXAMPLES))
-def test_the_script_agrees_with_the_model(redis_url, audited):
-    explore(redis_url, script(False).source, audited, max_examples=EXAMPLES)
+def test_the_script_agrees_with_the_model(redis_url):
+    explore(redis_url, script(False).source, audits=True, max_examples=EXAMPLES)
 
 
 PLANTED = {
@@ -361,9 +387,8 @@ PLANTED = {
 }
 
 
-@pytest.mark.corrupts
 @pytest.mark.parametrize("bug", PLANTED)
-def test_the_model_catches(redis_url, audited, bug):
+def test_the_model_catches(redis_url, bug):
     source = PLANTED[bug].apply().source
     with pytest.raises(AssertionError):
-        explore(redis_url, source, audited, max_examples=300, phases=[Phase.generate])
+        explore(redis_url, source, max_examples=300, phases=[Phase.generate])
