@@ -126,14 +126,28 @@ async def test_a_run_is_removed_after_its_retention(serve):
     async def kept(ctx):
         pass
 
-    engine = await serve(double, kept, retention=0, worker={"interval": "10ms"})
+    engine = await serve(double, kept, retention=0, worker={"interval": "1ms"})
     await engine.run(kept)
-    assert await engine.run(double, 1, run_id="brief") == 2
+    # Some of these end in the batch that also removes them.
+    assert await asyncio.gather(*(engine.run(double, 1) for _ in range(300))) == [2] * 300
 
     async def only_one_is_left():
         return [info.workflow for info in await engine.list_runs()] == ["kept"]
 
     await eventually(only_one_is_left)
+
+
+async def test_a_waiter_gets_the_outcome_of_a_run_that_is_deleted_as_it_ends(connect):
+    engine = connect()
+    result = asyncio.create_task(engine.run("gate", run_id="brief"))
+
+    async def started():
+        return (await engine.list_runs()).runs
+
+    await eventually(started)
+    await asyncio.gather(engine.cancel("brief", "unwanted"), engine.delete("brief"))
+    with pytest.raises(rdurable.RunCancelledError, match="unwanted"):
+        await result
 
 
 async def test_watch_gives_each_state_until_the_end(serve, connect):
