@@ -97,6 +97,7 @@ function perform.publish(event, task)
 end
 
 function perform.give_back(event, task)
+  if task.expires and task.expires <= clock.now then return true end
   local run, entry, longest
   for _, place in ipairs(buckets(event, task.fields)) do
     local r, e, unfinished = waits.next('e|' .. place, clock.exact)

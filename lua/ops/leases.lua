@@ -73,7 +73,8 @@ function fire.p(id)
   timers.job('p|' .. id)
 end
 
--- Returns false if the worker has been reaped. `may_reap` is false just after it lost touch itself.
+-- Returns false if the worker has been reaped, and 'deaf' if it is not subscribed here, as when a
+-- failover left its inbox on a replica. `may_reap` is false just after it lost touch itself.
 function ops.renew(id, lease, may_reap)
   if not workers.get(id) then return false end
   call('ZADD', P .. 'leases', clock.real + lease, id)
@@ -86,7 +87,7 @@ function ops.renew(id, lease, may_reap)
   if may_reap and clock.real >= calm then
     for _, dead in ipairs(call('ZRANGE', P .. 'leases', 0, clock.real, 'BYSCORE', 'LIMIT', 0, 10)) do remove(dead) end
   end
-  return true
+  return workers.listening(id) or 'deaf'
 end
 
 -- Tells a worker that may have missed messages which runs it owns. Returns the next cursor.

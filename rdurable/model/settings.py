@@ -12,7 +12,7 @@ from .durations import expiry_ms, to_ms
 from .limits import MAX_NAME, check_text
 
 _PREFIX = "RDURABLE_"
-_SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "redis+cluster")
+SCHEMES = "redis rediss unix redis+sentinel rediss+sentinel redis+cluster rediss+cluster".split()
 _HOST = re.compile(r"(?:\[[^\]]+\]|[^:\[\]\s]*)(?::([0-9]{0,5}))?")
 _SIZE = re.compile(r"[0-9]+(\.[0-9]+)? *[a-zA-Z]*")
 _REDIS_MAX_VALUE = 512 * 2**20
@@ -77,8 +77,8 @@ class Settings(BaseSettings):
         # No message quotes the URL: when it is malformed, any part of it may be the password.
         scheme, separator, rest = url.strip().partition("://")
         scheme = scheme.lower()
-        if not separator or scheme not in _SCHEMES:
-            raise ValueError(f"it must start with one of {', '.join(f'{s}://' for s in _SCHEMES)}")
+        if not separator or scheme not in SCHEMES:
+            raise ValueError(f"it must start with one of {', '.join(f'{s}://' for s in SCHEMES)}")
         url = f"{scheme}://{rest}"
         if not _well_formed(url):
             raise ValueError(

@@ -21,7 +21,8 @@ from redis.crc import key_slot
 from redis.exceptions import NoPermissionError, RedisClusterException
 from redis.retry import Retry
 
-_SCHEMES = "redis rediss unix redis+sentinel rediss+sentinel redis+cluster rediss+cluster".split()
+from ..model.settings import SCHEMES
+
 _TLS_OPTIONS = (
     "ssl_ca_certs ssl_ca_path ssl_cert_reqs ssl_certfile ssl_check_hostname ssl_ciphers "
     "ssl_keyfile ssl_min_version ssl_password"
@@ -171,8 +172,8 @@ def _invalid(problem: str) -> ValueError:
 
 def _parse(url: str) -> _Target:
     scheme, separator, rest = url.strip().partition("://")
-    if not separator or scheme.lower() not in _SCHEMES:
-        raise _invalid(f"it must start with one of {', '.join(f'{name}://' for name in _SCHEMES)}.")
+    if not separator or scheme.lower() not in SCHEMES:
+        raise _invalid(f"it must start with one of {', '.join(f'{name}://' for name in SCHEMES)}.")
     transport, _, topology = scheme.lower().partition("+")
     if "#" in rest:
         raise _invalid(f"it cannot contain #. {_ESCAPE}")

@@ -5,6 +5,7 @@ import contextvars
 from collections.abc import Callable
 from typing import Any
 
+import redis
 from pydantic_core import from_json
 
 from ..model.errors import StoreUnavailableError
@@ -31,14 +32,15 @@ class Inbox:
         self._channels = [prefix(settings.namespace) + channel for channel in channels]
         self._on_message = on_message
         self._on_reconnect = on_reconnect
-        self._subscribed = asyncio.Event()
+        self._ready = asyncio.Event()
         self._problem: BaseException | None = None
+        self._wire: Wire | None = None
         self._closed = False
         self._task: asyncio.Task[None] | None = None
 
     async def listening(self) -> None:
         """Return once subscribed, or raise after `request_timeout`."""
-        if self._subscribed.is_set() and not self._closed:
+        if self._ready.is_set() and not self._closed:
             return
         if self._task is None and not self._closed:
             self._task = asyncio.create_task(
@@ -46,7 +48,7 @@ class Inbox:
             )
         try:
             async with asyncio.timeout(self._settings.request_timeout / 1000):
-                await self._subscribed.wait()
+                await self._ready.wait()
         except TimeoutError:
             raise unavailable(self._settings, self._problem) from None
         if self._closed:
@@ -60,7 +62,8 @@ class Inbox:
                     wire = await Wire.open(self._settings.url, self._channels[0], limit, self._receive)
                     try:
                         await wire.command(limit, "SSUBSCRIBE", *self._channels)
-                        self._subscribed.set()
+                        self._wire = wire
+                        self._ready.set()
                         if not first:
                             self._on_reconnect()
                         failures, first = 0, False
@@ -68,14 +71,23 @@ class Inbox:
                             await asyncio.wait([wire.broken], timeout=limit)
                             await wire.command(limit, "PING")
                     finally:
-                        self._subscribed.clear()
+                        self._wire = None
+                        self._ready.clear()
                         await wire.close()
+                except redis.exceptions.OutOfMemoryError:
+                    # A full Redis 8 refuses subscribers. Reading, deleting and retention must still go on.
+                    first = False
+                    self._ready.set()
                 except FAULTS as problem:
                     self._problem = problem
                 await asyncio.sleep(pause(failures))
                 failures += 1
         finally:
             self._task = None
+
+    def reconnect(self) -> None:
+        if self._wire:
+            self._wire.abort(redis.ConnectionError("the subscription is not on the primary"))
 
     def _receive(self, text: str) -> None:
         self._on_message(from_json(text))
@@ -85,4 +97,4 @@ class Inbox:
         if task := self._task:
             task.cancel()
             await asyncio.wait([task])
-        self._subscribed.set()
+        self._ready.set()

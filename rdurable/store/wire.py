@@ -40,7 +40,7 @@ class Wire(asyncio.Protocol):
             raise redis.ConnectionError("Connection closed by server.")
         self._transport.write(hiredis.pack_command(args))
         reply = self._reply = self._loop.create_future()
-        timer = self._loop.call_later(timeout, self._break, TimeoutError())
+        timer = self._loop.call_later(timeout, self.abort, TimeoutError())
         try:
             return await reply
         finally:
@@ -54,18 +54,18 @@ class Wire(asyncio.Protocol):
             elif self._on_message and reply[0] == "smessage":
                 self._on_message(reply[2])
             elif self._on_message and reply[0] == "sunsubscribe":
-                self._break(redis.ConnectionError("the namespace's slot has moved"))
+                self.abort(redis.ConnectionError("the namespace's slot has moved"))
             elif self._reply and not self._reply.done():
                 self._reply.set_result(reply)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._break(redis.ConnectionError(str(exc or "Connection closed by server.")))
+        self.abort(redis.ConnectionError(str(exc or "Connection closed by server.")))
 
     def _fail(self, error: Exception) -> None:
         if self._reply and not self._reply.done():
             self._reply.set_exception(error)
 
-    def _break(self, error: Exception) -> None:
+    def abort(self, error: Exception) -> None:
         self._fail(error)
         if not self._transport.is_closing():
             self._transport.abort()  # close would wait for a stalled peer to take what is unsent
@@ -73,5 +73,5 @@ class Wire(asyncio.Protocol):
             self.broken.set_result(None)
 
     async def close(self) -> None:
-        self._break(redis.ConnectionError("the connection was closed"))
+        self.abort(redis.ConnectionError("the connection was closed"))
         await self._connection.disconnect(nowait=True)

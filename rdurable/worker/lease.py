@@ -17,16 +17,21 @@ _STUCK_AFTER = 300  # seconds; a loop blocked this long has hung, and its runs a
 
 
 class Lease:
-    """`on_timer` and `on_lost` are called on the worker's loop."""
+    """The callbacks are called on the worker's loop."""
 
     def __init__(
-        self, settings: Settings, worker: str, on_timer: Callable[[float], None], on_lost: Callable[[], None]
+        self,
+        settings: Settings,
+        worker: str,
+        on_timer: Callable[[float], None],
+        on_deaf: Callable[[], None],
+        on_lost: Callable[[], None],
     ) -> None:
         self._worker = worker
         self._length = settings.lease / 1000
         self._link = BlockingLink(settings, min(self._length / 2, patience(settings)), worker)
         self._loop = asyncio.get_running_loop()
-        self._on_timer, self._on_lost = on_timer, on_lost
+        self._on_timer, self._on_deaf, self._on_lost = on_timer, on_deaf, on_lost
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._keep, name="rdurable lease", daemon=True)
         self._fresh = asyncio.Event()
@@ -64,6 +69,8 @@ class Lease:
                 if not alive:
                     self._loop.call_soon_threadsafe(self._on_lost)
                     break
+                if alive == "deaf":
+                    self._loop.call_soon_threadsafe(self._on_deaf)
                 last, self.valid_until = began, began + self._length
                 self._asked = self._asked or began
                 self._loop.call_soon_threadsafe(

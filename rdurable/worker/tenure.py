@@ -59,7 +59,7 @@ class Tenure:
         self.lane = Lane(self._link, None, self._ticker.notice)
         self._reader = Lane(Link(settings, admits=False, writes=False, worker=self.id), None)
         self._inbox = Inbox(settings, [f"inbox:{self.id}", "clock"], self._on_message, self._reconcile)
-        self.lease = Lease(settings, self.id, self._ticker.notice, self._lose)
+        self.lease = Lease(settings, self.id, self._ticker.notice, self._inbox.reconnect, self._lose)
         self._received = 0
         self._woken: deque[OwnedRun] = deque()
         self._stalled: deque[OwnedRun] = deque()  # woken while every place was taken
