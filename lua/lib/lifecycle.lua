@@ -136,6 +136,7 @@ function lifecycle.purge(r)
     return false
   end
   local id = r.id
+  if r.watchers then runs.tell_watchers(r) end -- it may have ended in this very batch
   call('UNLINK', journal.key(r), journal.key(r, r.generation - 1), P .. 'data:' .. id, P .. 'logs:' .. id,
     P .. 'children:' .. id, P .. 'attached:' .. id, P .. 'waiters:c|' .. id)
   for _, tag in ipairs(r.tags or {}) do call('ZREM', P .. 'tag:' .. tag, id) end

@@ -79,7 +79,7 @@ function runs.watch(r, client, any)
   mark(r)
 end
 
-local function tell_watchers(r)
+function runs.tell_watchers(r)
   local message = encode({ r.id, r.ended, r.ended and runs.outcome(r) })
   for client, mode in pairs(r.watchers) do
     if r.ended or mode == 'any' then
@@ -100,7 +100,7 @@ function runs.flush()
   for _, r in ipairs(order) do
     if changed[r] then
       r.updated = clock.now
-      if r.watchers then tell_watchers(r) end
+      if r.watchers then runs.tell_watchers(r) end
     end
     if cache[r.id] == r then
       local status = runs.status(r)
