@@ -13,8 +13,10 @@ import pytest
 import redis
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
+from hypothesis.errors import FlakyFailure
 from hypothesis.stateful import (
     RuleBasedStateMachine,
+    initialize,
     invariant,
     precondition,
     rule,
@@ -173,6 +175,13 @@ class Machine(RuleBasedStateMachine):
         # A wait that settles at once keeps the run with its worker, whatever that had in mind.
         assert (wait.run in self.claims) == (state != "park" or wait.outcome != OPEN)
 
+    @initialize(early=st.integers(0, 3), waits=st.lists(st.tuples(spans, states), min_size=2, max_size=2))
+    def contend(self, early, waits):
+        """Hypothesis leaves rules out of each example, and many would never have a signal meet a wait."""
+        self.signal("a", [None] * early, False, False)
+        for slot, (timeout, state) in enumerate(waits):
+            self.wait_for_signal(slot, "a", timeout, state)
+
     @rule(slot=slots, token=tokens, timeout=timeouts, state=states)
     def wait_for_signal(self, slot, token, timeout, state):
         self.begin_wait(slot, token, {}, timeout, state, {"kind": "signal", "about": token}, {"token": token})
@@ -259,7 +268,7 @@ class Machine(RuleBasedStateMachine):
     @rule()
     def reap(self):
         busy = {run for run, claim in self.claims.items() if claim.busy}
-        self.former += self.claims.items()
+        self.former += sorted(self.claims.items())
         self.claims, dead = {}, self.worker
         self.join()
         self.client.zadd(f"{self.prefix}leases", {dead: 0})
@@ -296,9 +305,8 @@ class Machine(RuleBasedStateMachine):
     @rule(pick=picks)
     def resend_a_commit_in_a_new_batch(self, pick):
         """As after an outage so long that the sender's record has expired."""
-        assert (
-            self.send(*choose([op for claim in self.claims.values() for op in claim.commits], pick)) is True
-        )
+        commits = [op for run in sorted(self.claims) for op in self.claims[run].commits]
+        assert self.send(*choose(commits, pick)) is True
 
     def entries(self):
         texts = [
@@ -390,5 +398,7 @@ PLANTED = {
 @pytest.mark.parametrize("bug", PLANTED)
 def test_the_model_catches(redis_url, bug):
     source = PLANTED[bug].apply().source
-    with pytest.raises(AssertionError):
-        explore(redis_url, source, max_examples=300, phases=[Phase.generate])
+    # Runs are reaped in any order, so a failure may not repeat. It is then reported in a group.
+    with pytest.raises((AssertionError, FlakyFailure)) as caught:
+        explore(redis_url, source, max_examples=500, phases=[Phase.generate])
+    assert caught.type is AssertionError or caught.group_contains(AssertionError)
