@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 import rdurable
+from rdurable.client.doctor import audit
 from tests.faults.every_state import advance
 from tests.faults.flows import sized
 from tests.servers import Server
@@ -98,11 +99,12 @@ async def test_an_event_with_a_crowd_of_waiters_reaches_all_before_the_next(serv
 
 
 @pytest.mark.parametrize("force", [False, True], ids=["gently", "by-force"])
-async def test_cancelling_the_parent_of_a_crowd_and_removing_them_all(serve, server, force):
+async def test_a_parent_of_a_crowd_is_audited_cancelled_and_removed(serve, server, force):
     engine, count = await serve(parent, sleeper, worker={"interval": "100ms"}), sized(1_000, 10_000)
     run = await engine.start(parent, count)
     await all_become(engine, "suspended", count + 1)
     with in_short_scripts(server):
+        assert await audit(engine) == []
         await engine.cancel(run.id, force=force)
         await all_become(engine, "cancelled", count + 1)
         advance(engine, "8d")

@@ -7,6 +7,7 @@ import re
 import sys
 
 import pytest
+from pydantic_core import from_json, to_json
 
 import rdurable
 from rdurable.store.script import prefix
@@ -114,12 +115,14 @@ async def test_keys_and_worker_memory_return_to_baseline_after_every_kind_of_end
         await eventually(all_ended)
         advance(engine, "2h")
         await come_down_to(keys, set())
+        # The JSON parser keeps 16,384 short strings, which would look like growth until all are taken.
+        from_json(to_json([f"filler {n}" for n in range(200_000)]))
         gc.collect()
         return sys.getallocatedblocks()
 
     count = sized(720, 20_000)
     baseline = await blocks_after(1)
-    # Caches take some hundreds more blocks, whatever the count.
+    # Other caches take some hundreds of blocks, whatever the count.
     assert await blocks_after(count) - baseline < 1000 + count // 2
 
 
