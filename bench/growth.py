@@ -235,6 +235,24 @@ async def fan_out(lab: Lab) -> None:
     await lab.alternate({"map": lab.server()}, small=small, large=large)
 
 
+async def rate_limit(lab: Lab) -> None:
+    """Start to result of a `map` of steps held to 2,000 a second, per item, and one-step runs meanwhile."""
+
+    async def per_item(count: int, rig: Client, sizes: Sizes) -> Figures:
+        began, others = time.monotonic(), []
+        mapping = asyncio.create_task(rig.run("throttled", count))
+        while not mapping.done():
+            sent = time.monotonic_ns()
+            await rig.run("steps", 1)
+            others.append(time.monotonic_ns() - sent)
+            await asyncio.wait([mapping], timeout=0.02)
+        expect(mapping.result(), count, "the sum of the items")
+        return {"us": (time.monotonic() - began) / count * 1e6} | percentiles(others)
+
+    small, large = (partial(per_item, lab.scaled(count)) for count in (5000, 50_000))
+    await lab.once("limited", lab.server(), small=small, large=large)
+
+
 async def entity(lab: Lab) -> None:
     """Calls to one entity: the median of the 100 that end at its 100th and at its 50,000th.
 

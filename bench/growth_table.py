@@ -13,6 +13,7 @@ ITEMS = [
     "idle",
     "redis-cpu",
     "fan-out",
+    "rate-limit",
     "entity",
     "waiters",
     "buffered",
@@ -46,6 +47,7 @@ def _rows(options: Namespace) -> list[Row]:
     others = ("few", "100"), ("many", f"{options.bystanders:,}")
     journals = ("short", scaled(1000)), ("long", scaled(10_000))
     maps = ("small", scaled(1000)), ("large", scaled(10_000))
+    queues = ("small", scaled(5000)), ("large", scaled(50_000))
     ages = ("young", "100"), ("old", scaled(50_000))
     halves = ("young", "first"), ("old", "second")
     return [
@@ -57,6 +59,8 @@ def _rows(options: Namespace) -> list[Row]:
         *_pair("Replay of {} entries, per second", "{}.replay.rate", *journals),
         ("The same, against the least allowed", "long.replay.rate", Target("≥", 50_000)),
         *_pair("Map of {} children, per child (µs)", "map.{}.us", *maps, bound=1.5),
+        *_pair("Map of {} steps under a rate limit, per step (µs)", "limited.{}.us", *queues),
+        *_latency("A one-step run during the larger", "limited.large"),
         *_pair("Entity call at operation {}, p50 (ms)", "{}.entity.p50", *ages, bound=1.2),
         *_pair("Entity storage, peak in the {} half (kB)", "{}.entity.kb", *halves),
         *_latency("Warm signal with 8 runs in flight", "load.light"),

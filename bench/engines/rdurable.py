@@ -80,6 +80,11 @@ async def fan_out(ctx: Context, count: int) -> int:
     return sum(await ctx.map(steps, [1] * count))
 
 
+@rdurable.workflow
+async def throttled(ctx: Context, count: int) -> int:
+    return sum(await ctx.map(increment, [0] * count, limit=rdurable.Limit("api", rate="200/100ms")))
+
+
 @rdurable.entity
 class Counter(BaseModel):
     value: int = 0
@@ -98,6 +103,7 @@ WORKFLOWS: dict[str, Any] = {
     "wait_event": wait_event,
     "take_event": take_event,
     "fan_out": fan_out,
+    "throttled": throttled,
     "Counter": Counter,
 }
 

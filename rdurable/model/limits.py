@@ -11,7 +11,6 @@ MAX_NAME = 200  # step, workflow and queue names, get_event keys
 MAX_TAGS = 50
 MAX_TAG = 200
 MAX_MATCH_KEYS = 16
-MAX_MATCH_SETS = 64
 MAX_PRIORITY = 100
 
 
