@@ -11,13 +11,14 @@ from pathlib import Path
 from rdurable.check.effects import effects
 from rdurable.check.loops import loop_capture, name_in_loop
 from rdurable.check.reach import Code
-from rdurable.check.waits import as_completed, bare_sleep, race_loser, swallowed_suspension
+from rdurable.check.waits import as_completed, bare_sleep, race_loser, swallowed_suspension, unawaited
 
 # Each is shown every expression and handler in workflow code, and yields (rule, message, fix).
 _RULES = (
     effects,
     name_in_loop,
     loop_capture,
+    unawaited,
     bare_sleep,
     swallowed_suspension,
     as_completed,

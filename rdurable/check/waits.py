@@ -12,11 +12,32 @@ _UNWINDING = {
     "asyncio.exceptions.CancelledError",
 }
 _NEW_TASK = ("asyncio.create_task(...)", "asyncio.ensure_future(...)")
+_COROUTINES = {"asyncio.sleep"} | {
+    f"ctx.{method}"
+    for methods in (
+        "step map sleep sleep_until wait_for_signal wait_for_event wait_for_approval on_update webhook",
+        "signal publish_event set_event child start_child continue_as_new rollback patched",
+        "entity(...).call entity(...).send entity(...).state",
+    )
+    for method in methods.split()
+}
+
+
+def unawaited(code: Code, node: ast.AST) -> Iterator[tuple[str, str, str]]:
+    match node, code.parent[node]:
+        case ast.Call(func=func), ast.Expr() if (called := code.dotted(func)) in _COROUTINES:
+            yield (
+                "unawaited",
+                f"{called}(...) is not awaited, so it does nothing.",
+                "Put await before it, or give it to asyncio.create_task(...) and await that later.",
+            )
 
 
 def bare_sleep(code: Code, node: ast.AST) -> Iterator[tuple[str, str, str]]:
     match node:
-        case ast.Call(func=func, args=[given, *_]) if code.dotted(func) == "ctx.sleep":
+        case ast.Call(func=func, args=args) if code.dotted(func) == "ctx.sleep" and (
+            given := args[0] if args else keyword(node, "duration")
+        ):
             text = ast.unparse(given)
             in_ms = text.lower().endswith(("_ms", "millis", "milliseconds")) or text == "ms"
             if not in_ms and (number := _number(code.value(given))):

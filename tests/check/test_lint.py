@@ -42,6 +42,20 @@ BODIES = {
             await client.post("/")  # finding: io
         await ctx.step("argument", print, time.time())  # finding: clock
     """,
+    "a forgotten await": """
+        ctx.step(print, 1)  # finding: unawaited
+        ctx.sleep("1h")  # finding: unawaited
+        ctx.continue_as_new(items)  # finding: unawaited
+        ctx.entity("Cart", "a").send("add", 1)  # finding: unawaited
+        asyncio.sleep(1)  # finding: unawaited
+        later = ctx.step(print, 2)
+        asyncio.create_task(ctx.sleep("1h"))
+        ctx.on_rollback(print)
+        ctx.log.info("a")
+        ctx.random()
+        await later
+        await ctx.sleep(duration=30)  # finding: bare-sleep
+    """,
     "harmless lookalikes": """
         ctx.now() + timedelta(days=1), ctx.random(), ctx.uuid4()
         datetime.fromisoformat(items[0]).time(), time.gmtime(0), uuid.uuid5(uuid.NAMESPACE_URL, "a")
