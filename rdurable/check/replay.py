@@ -19,13 +19,18 @@ _PAGE = 50
 # Journals that are read together share a script, which must stay short.
 _GROUP_ENTRIES, _GROUP_BYTES = 1000, 2**20
 _READS = 3
+_SEVERITIES = ("breaks", "warning", "note")
+
+
+class _Note(Difference):
+    """Trouble that a run has already, and that this code does not cause."""
 
 
 @dataclass(frozen=True, slots=True)
 class Problem:
     run_id: str
     workflow: str
-    severity: Literal["breaks", "warning"]
+    severity: Literal["breaks", "warning", "note"]
     message: str
     fix: str
 
@@ -56,11 +61,18 @@ async def check_live_runs(
         skipped += len(group) - len(ours)
         for found, differences in zip(ours, await _check_group(engine, ours), strict=True):
             checked, skipped = checked + (differences is not None), skipped + (differences is None)
-            run = found["record"]["id"], found["record"]["workflow"]
-            problems += [Problem(*run, each.severity, each.message, each.fix) for each in differences or ()]
+            problems += [_problem(found["record"], each) for each in differences or ()]
         if on_progress:
             on_progress(checked + skipped, max(total, checked + skipped))
-    return ReplayReport(checked, skipped, sorted(problems, key=lambda p: (p.severity, p.workflow)))
+    problems.sort(key=lambda each: (_SEVERITIES.index(each.severity), each.workflow))
+    return ReplayReport(checked, skipped, problems)
+
+
+def _problem(record: Record, found: Difference) -> Problem:
+    noted = isinstance(found, _Note)
+    return Problem(
+        record["id"], record["workflow"], "note" if noted else found.severity, found.message, found.fix
+    )
 
 
 def _foreign_workflows(engine: Engine, stats: dict[str, Any]) -> set[str]:
@@ -124,7 +136,7 @@ async def _check(engine: Engine, found: dict[str, Any], turn: asyncio.Lock) -> l
 
 def _awaiting_a_fix(found: dict[str, Any]) -> Difference:
     message = f"it is paused by {error_info(found['error'])}. This code replays all that it did before that."
-    return Difference("warning", message, "If this code mends the error, resume the run after the deploy.")
+    return _Note("warning", message, "If this code mends the error, resume the run after the deploy.")
 
 
 def _is_lasting(difference: Difference) -> bool:
@@ -156,7 +168,7 @@ def _unserved(engine: Engine, found: dict[str, Any]) -> Difference:
         )
     if not version and record["generation"] == 1 and not found["served"]:
         message = f"it has not begun, and neither this code nor a live worker has a workflow named {name}."
-        return Difference("warning", message, "Deploy that workflow, or cancel the run.")
+        return _Note("warning", message, "Deploy that workflow, or cancel the run.")
     return Difference(
         "breaks",
         f"this code has no workflow named {name}, so no worker would take it.",

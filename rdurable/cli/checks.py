@@ -13,7 +13,7 @@ from typer import Argument, Option
 
 from ..model.errors import RDurableError
 from .base import Json, Target, blame, command, short_path
-from .output import count, draw, print_json, progress, prose, say, status, table, text
+from .output import count, draw, note, print_json, progress, prose, say, status, table, text
 
 if TYPE_CHECKING:
     from ..check.lint import Finding
@@ -25,12 +25,16 @@ _RUNS_NAMED = 5
 _SEVERITIES = ("ok", "warning", "broken")  # the worst last, where the eye is
 
 
-@command(PANEL, "check app.py", "check shop.flows:engine --replay")
+@command(PANEL, "check app.py", "check shop.flows:engine --replay --strict")
 def check(
     app: Annotated[str, Argument(metavar="APP", help="A file, a folder, a module, or module:engine.")],
     target: Target,
     replay: Annotated[
         bool, Option("--replay", help="Also replay the live runs against this code. Writes nothing.")
+    ] = False,
+    strict: Annotated[
+        bool,
+        Option("--strict", help="Also exit 1 for a replay's warning, such as a step that would run again."),
     ] = False,
     json: Json = False,
 ) -> None:
@@ -41,6 +45,8 @@ def check(
     from ..check.lint import lint_file
     from . import apps
 
+    if strict and not replay:
+        raise ValueError("--strict needs --replay. The lint exits 1 for any finding without it.")
     folder = os.path.isdir(app)
     engine = apps.load(app, target.url, target.namespace) if replay or not folder else None
     files = apps.sources(engine) if engine and not folder else sorted(_python_files(app))
@@ -57,8 +63,11 @@ def check(
         print_json({"findings": findings, "replay": report})
     elif report:
         _print_replay(report)
-    if findings or (report and any(problem.severity == "breaks" for problem in report.problems)):
+    severities = {problem.severity for problem in report.problems} if report else set()
+    if findings or "breaks" in severities or (strict and "warning" in severities):
         raise typer.Exit(1)
+    if "warning" in severities and not json:
+        note("A warning does not change the exit status. To fail on one, add --strict.")
 
 
 def _python_files(folder: str) -> Iterator[Path]:
@@ -85,10 +94,15 @@ def _print_findings(findings: list["Finding"], files: int) -> None:
 
 async def _replay(engine: "Engine") -> "ReplayReport":
     from ..check.replay import check_live_runs
+    from ..model.settings import redact
 
     async with engine:
         with progress("Replaying") as advance:
-            return await check_live_runs(engine, advance)
+            report = await check_live_runs(engine, advance)
+    if not (report.checked or report.skipped):  # a wrong address would otherwise pass as a safe deploy
+        place = f"{redact(engine._settings.url)}, namespace {engine._settings.namespace}"
+        note(f"No run is live at {place}. If some should be, check --url and --namespace.")
+    return report
 
 
 def _print_replay(report: "ReplayReport") -> None:
@@ -102,14 +116,16 @@ def _print_replay(report: "ReplayReport") -> None:
         prose(status(severity), text(f"{count(len(runs), 'run')} of {workflow}:", "bold"), message)
         _indented(text(", ".join(runs[:_RUNS_NAMED]) + more))
         _indented(text(fix, "dim"))
-    broken = len({each.run_id for each in report.problems if each.severity == "breaks"})
-    skipped = f" Skipped {report.skipped:,}: ended meanwhile, or another app's." if report.skipped else ""
-    verdict = (
-        f"Replayed {count(report.checked, 'live run')}: {f'{broken:,}' if broken else 'none'} would break."
+    broken, warned = (
+        {each.run_id for each in report.problems if each.severity == level} for level in ("breaks", "warning")
     )
+    verdict = f"{len(broken):,} would break" if broken else "none would break"
+    verdict += f", {len(warned - broken):,} with a warning" if warned - broken else ""
+    skipped = f" Skipped {report.skipped:,}: ended meanwhile, or another app's." if report.skipped else ""
     if ways:
         say()
-    say(text(verdict + skipped, "red" if broken else "green"))
+    colour = "red" if broken else "yellow" if warned else "green"
+    say(text(f"Replayed {count(report.checked, 'live run')}: {verdict}.{skipped}", colour))
 
 
 @command(PANEL, "doctor")

@@ -52,8 +52,8 @@ async def test_unchanged_code_passes_in_every_state_and_nothing_is_run_logged_or
 
     assert (report.checked, report.skipped) == (len(live.runs), 0)
     assert {each.run_id: (each.severity, each.message[:31]) for each in report.problems} == {
-        "code-error": ("warning", "it is paused by KeyError: 'a ba"),
-        "ready": ("warning", "it has not begun, and neither t"),
+        "code-error": ("note", "it is paused by KeyError: 'a ba"),
+        "ready": ("note", "it has not begun, and neither t"),
     }
     assert (contents(redis_url, namespace), every_state.attempts, caplog.messages) == (stored, attempts, [])
 

@@ -54,6 +54,40 @@ async def test_check_replay_names_the_runs_that_a_deploy_would_break(cli, serve,
     assert {problem["run_id"] for problem in report["problems"]} == {f"r{n}" for n in range(7)}
 
 
+async def test_strict_fails_a_deploy_that_would_repeat_a_step(cli, serve, write):
+    @rdurable.workflow(on_error="pause")
+    async def flow(ctx):
+        await ctx.step("charge", str)
+        raise KeyError(await ctx.wait_for_signal("go"))
+
+    engine = await serve(flow)
+    run = await engine.start(flow)
+    await reaches(run, "suspended")
+    write("same.py", FLOW.format(line='await ctx.step("charge", str)'))
+    write("renamed.py", FLOW.format(line='await ctx.step("pay", str)'))
+    lenient = await cli("check", "renamed.py", "--replay")
+    assert lenient.rows[-1] == "Replayed 1 live run: none would break, 1 with a warning."
+    assert "--strict" in lenient.err
+    strict = await cli("check", "renamed.py", "--replay", "--strict", status=1)
+    assert (strict.out, strict.err) == (lenient.out, "")
+    await cli("check", "renamed.py", "--replay", "--strict", "--json", status=1)
+    await cli("check", "same.py", "--replay", "--strict")
+    assert "needs --replay" in (await cli("check", "same.py", "--strict", status=2)).err
+
+    # A run that awaits a fix must not hold up the deploy that brings it.
+    await engine.signal("go")
+    await reaches(run, "paused")
+    write("mended.py", FLOW.format(line='await ctx.step("charge", str)') + '    await ctx.sleep("1s")')
+    assert "note 1 run of flow:" in (await cli("check", "mended.py", "--replay", "--strict")).out
+
+
+async def test_a_replay_of_nothing_says_where_it_looked(cli, write, redis_url):
+    write("app.py", FLOW.format(line="pass"))
+    hint = (await cli("check", "app.py", "--replay", "--namespace", "mistyped")).err
+    assert "mistyped" in hint
+    assert redis_url in hint
+
+
 @pytest.mark.corrupts
 async def test_doctor_fails_only_for_what_is_broken(cli, connect, redis_url, namespace):
     await connect().start("unserved", run_id="r")
