@@ -42,7 +42,8 @@ engine.sync.signal("s", None)
 
 async def test_a_client_that_forks_after_use_works_on_both_sides(serve, redis_url, namespace, effects):
     engine = await serve(*effects.workflows)
-    command = [sys.executable, "-c", FORKER, redis_url, namespace]
+    # From 3.12 Python warns of any fork beside a thread, and the blocking API has one.
+    command = [sys.executable, "-Wignore:This process:DeprecationWarning", "-c", FORKER, redis_url, namespace]
     done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, timeout=50)
     assert (done.returncode, done.stderr) == (0, "")
     values = await engine.run("sum", run_id="s")

@@ -89,8 +89,8 @@ async def test_a_single_server_runs_everything_and_is_found_after_a_restart(
     await populate(engine)
     await finish(engine)
     await engine.stats()
-    with server.client() as client:  # only the check of the server's settings may be refused
-        assert {entry["object"] for entry in client.acl_log()} <= {"config|get"}
+    with server.client() as client:  # only what is optional may be refused
+        assert {entry["object"] for entry in client.acl_log()} <= {"config|get", "client|setinfo"}
     await work_through([server.restart], engine, effects, resources)
     assert set(effects.counts.values()) == {1}
 
