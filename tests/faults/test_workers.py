@@ -104,6 +104,7 @@ async def test_a_worker_that_outlived_its_lease_writes_nothing(
     note(path, f"go {os.getpid()}")
     assert await run.result() == os.getpid()
     assert [line for line in notes(path) if line.startswith("then")] == [f"then {os.getpid()}"]
+    assert (await run.info()).passes == 2  # the new owner was not disturbed either
 
 
 @pytest.mark.timeout(180)
