@@ -124,15 +124,15 @@ function lifecycle.continue_as_new(r, input)
   if r.children then children.cancel_all(r) end
   hooks.retire(r, old - 1)
   drop_reserved(r, 'a|')
-  call('UNLINK', journal.key(r, old - 1))
+  if not (r.closing and r.closing[digits[old - 1]]) then call('UNLINK', journal.key(r, old - 1)) end
   call('HSET', P .. 'data:' .. r.id, 'input', input)
   ready.add(r)
 end
 
 -- Removes an ended run. Returns false if there was too much for one go and it must be called again.
 function lifecycle.purge(r)
-  waits.close(r, r.generation)
-  if call('EXISTS', waits.key(r)) == 1 or not hooks.retire(r, '+inf') or not drop_reserved(r, '') then
+  waits.close(r, r.closing and next(r.closing) or r.generation)
+  if r.closing or call('EXISTS', waits.key(r)) == 1 or not hooks.retire(r, '+inf') or not drop_reserved(r, '') then
     return false
   end
   local id = r.id

@@ -28,11 +28,14 @@ end
 local function insert(key, item)
   local last = call('LINDEX', key, -1)
   if not last or last:sub(1, 16) < item:sub(1, 16) then return call('RPUSH', key, item) end
-  local older = {}
-  while call('LINDEX', key, 0):sub(1, 16) < item:sub(1, 16) do older[#older + 1] = call('LPOP', key) end
-  local length = call('LPUSH', key, item)
-  for i = #older, 1, -1 do length = call('LPUSH', key, older[i]) end
-  return length
+  if item:sub(1, 16) < call('LINDEX', key, 0):sub(1, 16) then return call('LPUSH', key, item) end
+  local low, high, later = 1, call('LLEN', key) - 1, last
+  while low < high do
+    local middle = math.floor((low + high) / 2)
+    local other = call('LINDEX', key, middle)
+    if other:sub(1, 16) < item:sub(1, 16) then low = middle + 1 else high, later = middle, other end
+  end
+  return call('LINSERT', key, 'BEFORE', later, item)
 end
 
 local function buffer(token, payload, origin, returning)

@@ -125,7 +125,17 @@ function waits.close(r, generation)
   table.sort(entries, function(a, b) return (a.n or 0) < (b.n or 0) end)
   for _, e in ipairs(entries) do waits.abandon(r, e, generation) end
   work.left = work.left - #names
-  if #names == most then timers.job('o|' .. generation .. '|' .. r.id) end
+  local closing, which = r.closing or {}, digits[tonumber(generation)]
+  if #names < most and not closing[which] then return end
+  -- A journal is kept until its generation has been closed.
+  closing[which] = #names == most or nil
+  r.closing = next(closing) and closing or nil
+  runs.touch(r)
+  if #names == most then
+    timers.job('o|' .. generation .. '|' .. r.id)
+  elseif tonumber(generation) < r.generation - 1 then
+    call('UNLINK', journal.key(r, generation))
+  end
 end
 
 function fire.o(argument)

@@ -79,8 +79,9 @@ end
 function commands.abandon(r, name, with_child)
   local e = journal.get(r, name)
   if not e then return end
+  local started = e.open -- after a conflict, the id is another run's
   waits.abandon(r, e)
-  if with_child then children.give_up(e) end
+  if with_child and started then children.give_up(e) end
 end
 
 function commands.log(r, lines)
@@ -100,7 +101,9 @@ function commands.failing(r)
   r.failing = true
 end
 
-function commands.code_error(r, problem)
+-- A cancellation that the pass had not heard of gets a pass of its own.
+function commands.code_error(r, problem, knew_of_cancel)
+  if r.cancel and not knew_of_cancel then return end
   lifecycle.pause(r, 'code-error', problem)
 end
 

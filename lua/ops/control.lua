@@ -59,7 +59,8 @@ local function cut_entry(r, e, cut)
   local discarded = journal.FINAL[e.status] and e.n >= cut and not spared
     or e.kind == 'start' and e.status == 'COMPLETED' and children.orphaned(e.about)
   local child = e.kind == 'child' or e.kind == 'start'
-  if not discarded and not (child and e.status == 'CANCELLED') then return end
+  local afresh = child or e.kind == 'sleep' and e.name:find('^timer#')
+  if not discarded and not (afresh and e.status == 'CANCELLED') then return end
   -- What had its effect must not be mistaken for the new attempt, so it gets a new key or id.
   local redo = (child or e.status == 'COMPLETED') and (e.redo or 0) + 1 or e.redo
   call('HSET', journal.key(r), e.name, encode({ name = e.name, kind = e.kind, status = 'CUT', redo = redo }))
@@ -78,7 +79,10 @@ function ops.retry(id, from_step, cursor)
     if not e then
       refuse('WaitNotFoundError', 'run "' .. id .. '" has no step named "' .. from_step .. '". `rdurable show` lists them.')
     end
-    if journal.FINAL[e.status] then r.cut, r.spare = math.min(e.n, r.cut or e.n), nil end
+    if journal.FINAL[e.status] then
+      if r.children and not r.cut then children.cancel_all(r) end -- an engine failure left them running
+      r.cut, r.spare = math.min(e.n, r.cut or e.n), nil
+    end
   end
   runs.touch(r)
   waits.close(r, r.generation)
@@ -92,9 +96,11 @@ function ops.retry(id, from_step, cursor)
     r.cancel = nil
   end
   r.ended, r.cut, r.spare, r.orphaned, r.passes = nil, nil, nil, nil, math.min(r.passes, 1)
+  r.taken = r.seq -- the signals that are still in the journal were all read
   r.retried = math.max(clock.now, (r.retried or 0) + 1) -- gives the run a new span in traces
   call('HDEL', P .. 'data:' .. id, 'error')
   timers.keep('r|' .. id)
+  if not r.detached and children.wanted(r) then call('SADD', P .. 'attached:' .. r.parent, id) end
   lifecycle.resume(r)
   return false
 end

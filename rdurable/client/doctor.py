@@ -30,7 +30,7 @@ _WARNINGS = {
     ),
     "workers": (
         "Every workflow has a live worker.",
-        "Start a worker that has this workflow and version, or forget it with `rdurable workflows`.",
+        "Start a worker that has this workflow and version, or drop it with `rdurable workflows forget NAME`.",
     ),
     "code": (
         "No run is paused by an error in its code.",
@@ -88,9 +88,12 @@ async def _walk(engine: EngineBase) -> list[Finding]:
 
 
 def _finding(topic: str, message: str, keys: list[str]) -> Finding:
+    if topic in ("workers", "code"):
+        keys = [key.removeprefix("run:") for key in keys if key.startswith("run:")]
     more = f" and {len(keys) - _EXAMPLES:,} more" if len(keys) > _EXAMPLES else ""
     message = repr(message)[1:-1]  # it may hold a workflow's name
-    message = hide(f"{message[0].upper()}{message[1:]}: {', '.join(map(repr, keys[:_EXAMPLES]))}{more}.")
+    examples = f": {', '.join(map(repr, keys[:_EXAMPLES]))}" if keys else ""
+    message = hide(f"{message[0].upper()}{message[1:]}{examples}{more}.")
     if topic in _WARNINGS:
         return Finding("warning", topic, message, _WARNINGS[topic][1])
     return Finding("broken", topic, message, _BROKEN[topic])

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Any, TypedDict
 
 from .durations import Duration, Moment, moment_ms, to_ms
@@ -18,6 +19,11 @@ def check_count(value: object, what: str, least: int) -> int:
     if not least <= value <= 10**9:
         raise ValueError(f"{what} must be from {least} to 1,000,000,000, not {value}.")
     return value
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    near = get_close_matches(name, known, 1)
+    return f" Did you mean {near[0]!r}?" if near else ""
 
 
 def present(**values: Any) -> dict[str, Any]:

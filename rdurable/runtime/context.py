@@ -87,7 +87,7 @@ class Context:
         name = options.pop("name", None)
         if args and isinstance(args[0], str):
             name, args = args[0], args[1:]
-        fn: Any = args[0] if args else None
+        fn: Any = args[0] if args else options.pop("fn", None)
         step = Step(self._run, fn, args[1:], **options)
         return perform(self._run, self._run.take_name(stem(step.fn), name), step)
 
@@ -271,17 +271,18 @@ class Context:
             )
         if concurrency is not None:
             check_count(concurrency, "concurrency", 1)
+        spawns = isinstance(target, Workflow) or not callable(target)
         most = run.settings.max_journal_entries
         if len(items := list(islice(inputs, most + 1))) > most:
             raise LimitExceededError(
                 f"map has over {most:,} inputs (max_journal_entries). Split them among child runs."
             )
-        name = run.take_name(f"map:{stem(target) if callable(target) else name_of(target)}", name)
+        name = run.take_name(f"map:{name_of(target) if spawns else stem(target)}", name)
         # With no window to refill, a parked run need not wake until the last child ends.
         group = {} if concurrency else present(group=name, fail_fast=fail_fast or None)
 
         def one(item_name: str, item: Any) -> Later[Any]:
-            if callable(target):
+            if not spawns:
                 return perform(run, item_name, Step(run, target, (item,), **options))
             return children.child(run, item_name, target, item, group, **options)
 
@@ -324,10 +325,10 @@ class Context:
         if self._run.undos and (failures := await self._run.undos.run_all()):
             raise failures[0]
 
-    def patched(self, id: str) -> Later[bool]:
+    def patched(self, id: str, *, name: str | None = None) -> Later[bool]:
         """Give False in a run that had passed this point under older code, and otherwise True."""
         id = check_text(id, "a patch's id", MAX_NAME)
-        return self._patched(id, self._run.take_name(f"patch:{id}"))
+        return self._patched(id, self._run.take_name(f"patch:{id}", name))
 
     async def _patched(self, id: str, name: str) -> bool:
         run = self._run
@@ -336,7 +337,11 @@ class Context:
         recorded = run.journal.get(name, {}).get("status") in FINAL
         patched = self._patches[id] = recorded or not run.is_on_old_ground
         if patched:
-            await waits.value(run, waits.request(name, "patch", {}))
+            call = waits.request(name, "patch", {})
+            if not recorded and not run.loop.closed:
+                # Now, since a cancellation would withdraw the call and leave the decision unrecorded.
+                run.commands.append(["call", call.entry, {}])
+            await waits.value(run, call)
         return patched
 
     @cached_property

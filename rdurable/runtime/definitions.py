@@ -3,13 +3,25 @@
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypedDict, TypeVar, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    NoReturn,
+    Protocol,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
 from ..model import codec
 from ..model.cron import Cron
 from ..model.durations import Duration, expiry_ms
+from ..model.errors import PayloadError
 from ..model.limits import MAX_ID, MAX_NAME, check_text
-from ..model.options import Batch, Budget, Debounce, budget_spec, check_count, present
+from ..model.options import Batch, Budget, Debounce, budget_spec, check_count, did_you_mean, present
 
 if TYPE_CHECKING:
     from .context import Context
@@ -50,7 +62,13 @@ class Workflow(Generic[In, Out]):
         event_batch: Debounce | Batch | None = None,
         updates: Mapping[str, Callable[[Any], object] | None] | None = None,
         schedule: Cron | None = None,
+        **unknown: NoReturn,
     ) -> None:
+        for option in unknown:
+            known = WorkflowOptions.__annotations__
+            raise TypeError(
+                f"unknown workflow option {option!r}.{did_you_mean(option, known)} The options are {', '.join(known)}."
+            )
         if isinstance(fn, str):
             raise TypeError(f'give a workflow its name by keyword: @rdurable.workflow(name="{fn}").')
         if not inspect.iscoroutinefunction(fn):
@@ -100,7 +118,18 @@ class Workflow(Generic[In, Out]):
     def _arguments(self, text: str) -> tuple[Any, ...]:
         if not self._takes_input or (text == "null" and self._input_is_optional):
             return ()
-        return (codec.decode(text, self._input_type),)
+        try:
+            return (codec.decode(text, self._input_type),)
+        except PayloadError as misfit:
+            raise PayloadError(f"the input of {self.name}: {misfit}") from None
+
+    if not TYPE_CHECKING:  # a type checker should flag the call itself
+
+        def __call__(self, *_: Any, **__: Any) -> NoReturn:
+            raise TypeError(
+                f"workflow {self.name} cannot be called. Start it with engine.start({self.name}, input), "
+                f"or from another workflow with ctx.child({self.name}, input)."
+            )
 
     def __repr__(self) -> str:
         return f"<Workflow {self.name} v{self.version}>"

@@ -67,10 +67,39 @@ class Execution:
     """After each `advance` the host takes `commands`, `to_attempt` and `to_stop`, and honours `over`."""
 
     __slots__ = (
-        "_cancel", "_counts", "_due", "_ending", "_raised", "_replayed", "_root", "_settled", "_unstarted",
-        "awaited", "cancelled", "commands", "continuing", "journal", "last_step", "log_room", "logs",
-        "loop", "names", "now", "on_log", "on_workflow", "over", "position", "record", "replaying", "seen",
-        "settings", "to_attempt", "to_stop", "undos", "workflow",
+        "_cancel",
+        "_counts",
+        "_due",
+        "_ending",
+        "_raised",
+        "_replayed",
+        "_root",
+        "_settled",
+        "_timer",
+        "_unstarted",
+        "awaited",
+        "cancelled",
+        "commands",
+        "continuing",
+        "journal",
+        "last_step",
+        "log_room",
+        "logs",
+        "loop",
+        "names",
+        "now",
+        "on_log",
+        "on_workflow",
+        "over",
+        "position",
+        "record",
+        "replaying",
+        "seen",
+        "settings",
+        "to_attempt",
+        "to_stop",
+        "undos",
+        "workflow",
     )  # fmt: skip
 
     def __init__(
@@ -105,6 +134,7 @@ class Execution:
         self._cancel: dict[str, Any] | None = record.get("cancel")
         self._ending: list[Any] | None = None
         self._settled = False
+        self._timer = -1  # the number of the last asyncio timer that fired
         self._replayed = 0  # the last outcome delivered that an earlier pass had also seen
         self._raised: BaseException | None = None  # what a replay was handling when it asked for new work
         self._root: asyncio.Task[None]
@@ -174,6 +204,7 @@ class Execution:
             if self._ending[0] == "code_error":
                 # Nothing that the faulty code decided is kept.
                 self.seen, self.commands, self.to_stop = seen, [], []
+                self._ending[2:] = [self._cancel is not None]
             self.commands.append(self._ending)
             self.over = True
         elif self._settled or not self._abandon_unreached():
@@ -197,6 +228,7 @@ class Execution:
         self._move_to(number, entry["ended"])
         self.names[name] = number
         if isinstance(target, Callback):
+            self._timer = number
             self.loop.schedule(target)
         elif not target.done():
             target.set_result(entry)
@@ -204,7 +236,9 @@ class Execution:
 
     def _move_to(self, number: int, at: int) -> None:
         self.position, self.now = number, max(self.now, at)
-        self.replaying = number <= self.record.get("seen", 0)
+        # What a retry kept can follow newer outcomes, and then it is new ground too.
+        kept = number <= self.record.get("taken", 0)
+        self.replaying = number <= self.record.get("seen", 0) and (self.replaying or not kept)
         self.seen = max(self.seen or 0, number)
         if self.replaying:
             self._replayed = number
@@ -226,7 +260,7 @@ class Execution:
     def _abandon_unreached(self) -> bool:
         """Give up the open waits that changed code no longer asks for. A fresh pass then sees them gone."""
         self._settled = True
-        seen = self.record.get("seen", 0)
+        seen = max(self.record.get("seen", 0), self.record.get("taken", 0))
         for name, entry in self.journal.items():
             waits = "open" in entry and entry["status"] != "RUNNING"
             if name not in self.awaited and (waits or ("origin" in entry and entry["n"] > seen)):
@@ -326,7 +360,9 @@ class Execution:
         self._request(call)
         try:
             entry: Entry = await future
-        except asyncio.CancelledError:
+        except asyncio.CancelledError as cancelled:
+            if self._timer == self.position:  # asyncio raises its TimeoutError from this
+                cancelled.__dict__.setdefault(CUT, self.position)
             self._withdraw(call)
             raise
         return entry
@@ -374,6 +410,8 @@ class Execution:
         entry = self.journal.get(call.name)
         if not call.begun or (entry and entry["status"] in FINAL and "origin" not in entry):
             return
+        if call.step and self.replaying:
+            return  # an earlier pass abandoned it, so an open entry is an undo that was taken up again
         self.commands.append(["abandon", call.name, call.kind == "child" and "own" in (call.entry or ())])
         if entry:
             self.journal[call.name] = {"kind": call.kind, "status": "CANCELLED", "redo": entry.get("redo", 0)}

@@ -11,8 +11,9 @@ from ..model import codec
 from ..model.durations import Duration, to_ms
 from ..model.errors import OutsideStepError, PayloadError, SerializationError, StepError
 from ..model.limits import MAX_ID, check_text
-from ..model.options import Limit, check_count
+from ..model.options import Limit, check_count, did_you_mean
 from ..model.records import StepInfo
+from .definitions import Workflow
 from .execution import CUT, Call, Execution
 
 log = logging.getLogger("rdurable.workflow")
@@ -59,6 +60,10 @@ class Step:
     keeps_result = True
 
     def __init__(self, run: Execution, fn: Callable[..., Any], args: tuple[Any, ...], /, **options: Any):
+        if isinstance(fn, Workflow):
+            raise TypeError(
+                f"{fn.name} is a workflow, not a step's function. Use ctx.child({fn.name}, input)."
+            )
         if not callable(fn):
             if close := getattr(fn, "close", None):
                 close()
@@ -88,14 +93,17 @@ def _checked(option: str, value: Any) -> Any:
             return "" if value is None else check_text(value, option, MAX_ID)
         case "jitter" if not 0 <= value <= 1:
             raise ValueError(f"jitter is a fraction of the backoff, from 0 to 1, not {value!r}.")
-        case "retry_if" if value is not None and (not callable(value) or iscoroutinefunction(value)):
+        case "retry_if" if value is not None and (
+            not callable(value) or isinstance(value, type) or iscoroutinefunction(value)
+        ):
             raise TypeError("retry_if must be a plain function, like lambda e: isinstance(e, OSError).")
         case "limit" if not isinstance(value, Limit | None):
             raise TypeError('limit must be a Limit, like Limit("api", concurrency=5).')
         case "jitter" | "retry_if" | "limit" | "type" | "interruptible" | "at_most_once":
             return value
     raise TypeError(
-        f"unknown step option {option!r}. To pass a keyword argument to the function, use functools.partial."
+        f"unknown step option {option!r}.{did_you_mean(option, StepOptions.__annotations__)} "
+        "To pass a keyword argument to the function, use functools.partial."
     )
 
 

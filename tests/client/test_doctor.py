@@ -214,7 +214,7 @@ async def test_buffers_missing_workers_and_bad_code_are_warnings(serve, raw, nam
         "1000 events or more: 'events:flood'.",
         "signal is over 7 days old",
         "event is over 7 days old",
-        "No live worker runs unreleased: 'run:ready'.",
+        "No live worker runs unreleased: 'ready'.",
         "A run of buggy is paused",
     ):
         assert expected in text
