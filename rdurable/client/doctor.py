@@ -30,7 +30,7 @@ _WARNINGS = {
     ),
     "workers": (
         "Every workflow has a live worker.",
-        "Start a worker that has this workflow and version, or drop it with `rdurable workflows forget NAME`.",
+        "Start a worker with this workflow and version, or run `rdurable workflows forget NAME`.",
     ),
     "code": (
         "No run is paused by an error in its code.",

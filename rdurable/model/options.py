@@ -22,8 +22,8 @@ def check_count(value: object, what: str, least: int) -> int:
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    near = get_close_matches(name, known, 1)
-    return f" Did you mean {near[0]!r}?" if near else ""
+    near = get_close_matches(name, known, 2)
+    return f" Did you mean {' or '.join(map(repr, sorted(near)))}?" if near else ""
 
 
 def present(**values: Any) -> dict[str, Any]:

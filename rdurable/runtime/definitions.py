@@ -67,7 +67,8 @@ class Workflow(Generic[In, Out]):
         for option in unknown:
             known = WorkflowOptions.__annotations__
             raise TypeError(
-                f"unknown workflow option {option!r}.{did_you_mean(option, known)} The options are {', '.join(known)}."
+                f"unknown workflow option {option!r}.{did_you_mean(option, known)} "
+                f"The options are {', '.join(known)}."
             )
         if isinstance(fn, str):
             raise TypeError(f'give a workflow its name by keyword: @rdurable.workflow(name="{fn}").')

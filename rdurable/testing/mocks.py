@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 from unittest.mock import Mock
 
+from ..runtime.definitions import Workflow
 from ..runtime.steps import Step, stem
 
 
@@ -15,7 +16,7 @@ class Mocks:
         self._mocks: list[tuple[Callable[..., Any] | str, Mock]] = []
 
     def add(self, target: Callable[..., Any] | str, returns: Any, side_effect: Any) -> Mock:
-        if not (isinstance(target, str) or callable(target)):
+        if isinstance(target, Workflow) or not (isinstance(target, str) or callable(target)):
             raise TypeError(f"mock_step needs a step's name or its function, not {target!r}.")
         name = target if isinstance(target, str) else stem(target)
         mock = Mock(name=name, return_value=returns, side_effect=side_effect)
