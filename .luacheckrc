@@ -6,7 +6,7 @@ read_globals = { "redis", "cjson", "KEYS", "ARGV" }
 local shared = {
   globals = {
     "ops", "commands", "begin", "fire", "work", "clock", "timers", "runs", "workers", "owners", "ready",
-    "journal", "waits", "signals", "hooks", "events", "registry", "children", "limits", "lifecycle",
+    "journal", "waits", "signals", "hooks", "events", "registry", "children", "limits", "lifecycle", "quick",
   },
   read_globals = { "FORMAT", "P", "call", "encode", "decode", "config", "flush", "refuse", "pair", "unpair", "digits" },
 }

@@ -29,7 +29,9 @@ local results = {}
 for i, op in ipairs(decode(ARGV[4])) do
   if work.left < 4 then work.left = 4 end
   local ok, value, json = pcall(ops[op[1]], unpack(op, 2))
-  if ok then
+  if ok and value == true then
+    results[i] = '[true]'
+  elseif ok then
     results[i] = '[' .. (json or value == nil and 'null' or encode(value)) .. ']'
   elseif type(value) == 'table' and value.class then
     results[i] = encode({ value.class, value.message })

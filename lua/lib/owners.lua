@@ -32,7 +32,7 @@ function owners.set_busy(r, busy)
 end
 
 -- A long journal is left for the worker to read in pages.
-function owners.snapshot(r)
+function owners.snapshot(r, record)
   local entries = '[]'
   if r.entries > INLINE_ENTRIES or r.bytes > INLINE_BYTES then
     entries = 'false'
@@ -41,14 +41,14 @@ function owners.snapshot(r)
     work.left = work.left - r.entries / 50
   end
   local input = encode(call('HGET', P .. 'data:' .. r.id, 'input'))
-  tell(r, '["snapshot",' .. encode(r) .. ',' .. input .. ',' .. entries .. ']')
+  tell(r, '["snapshot",' .. (record or encode(r)) .. ',' .. input .. ',' .. entries .. ']')
 end
 
 function owners.claim(r, w)
   r.owner, r.token, r.commits, r.passes = w.id, clock.stamp(), 0, r.passes + 1
   call('SADD', P .. 'owned:' .. w.id, r.id)
   owners.set_busy(r, true)
-  owners.snapshot(r)
+  owners.snapshot(r, runs.save(r))
 end
 
 -- Passes on the change numbered r.seq: to the owner if there is one, else by making the run ready.

@@ -15,7 +15,7 @@ end
 
 function ready.add(r)
   if r.queue or r.owner or r.paused or r.start_at or r.ended then return end
-  r.queue = (r.suspect and 's|' or 'n|') .. r.version .. '|' .. r.workflow
+  r.queue = (r.suspect and 's|' or 'n|') .. digits[r.version] .. '|' .. r.workflow
   scores[r] = clock.stamp() - (r.priority or 0) * PRIORITY_STEP
   fresh[#fresh + 1] = r
   runs.touch(r)

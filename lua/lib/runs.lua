@@ -4,7 +4,7 @@
 -- run:<id>                  the record, as JSON
 -- data:<id>                 hash: input, output, error, and `=<key>` for each published value
 -- runs:<status>:<workflow>  sorted set by creation stamp      names  set of workflows that have runs
-local cache, dirty, order, changed = {}, {}, {}, {}
+local cache, dirty, order, changed, named = {}, {}, {}, {}, {}
 
 runs.STATUSES = { 'pending', 'running', 'suspended', 'paused', 'completed', 'failed', 'cancelled' }
 
@@ -16,6 +16,10 @@ function runs.get(id)
     cache[id] = r
   end
   return r
+end
+
+function runs.is_loaded(id)
+  return cache[id] ~= nil
 end
 
 function runs.need(id)
@@ -80,9 +84,10 @@ function runs.watch(r, client, any)
 end
 
 function runs.tell_watchers(r)
-  local message = encode({ r.id, r.ended, r.ended and runs.outcome(r) })
+  local message
   for client, mode in pairs(r.watchers) do
     if r.ended or mode == 'any' then
+      message = message or encode({ r.id, r.ended, r.ended and runs.outcome(r) })
       workers.tell(client, message)
       r.watchers[client] = nil
     end
@@ -95,25 +100,31 @@ function runs.status(r)
     or (r.queue or r.start_at) and 'pending' or 'suspended'
 end
 
+-- Writes the record back, unless the run was removed, and returns it as JSON.
+function runs.save(r)
+  dirty[r] = false
+  if changed[r] then
+    r.updated = clock.now
+    if r.watchers then runs.tell_watchers(r) end
+  end
+  if cache[r.id] ~= r then return end
+  local status = runs.status(r)
+  if status ~= r.status then
+    if r.status then
+      call('ZREM', runs.index(r.status, r.workflow), r.id)
+    elseif not named[r.workflow] and not r.hidden then
+      named[r.workflow] = call('SADD', P .. 'names', r.workflow)
+    end
+    call('ZADD', runs.index(status, r.workflow), r.stamp, r.id)
+    r.status = status
+  end
+  local text = r.busy and quick.encode(r) or encode(r)
+  call('SET', P .. 'run:' .. r.id, text)
+  return text
+end
+
 function runs.flush()
-  local named = {}
-  for _, r in ipairs(order) do
-    if changed[r] then
-      r.updated = clock.now
-      if r.watchers then runs.tell_watchers(r) end
-    end
-    if cache[r.id] == r then
-      local status = runs.status(r)
-      if status ~= r.status then
-        if r.status then
-          call('ZREM', runs.index(r.status, r.workflow), r.id)
-        elseif not named[r.workflow] and not r.hidden then
-          named[r.workflow] = call('SADD', P .. 'names', r.workflow)
-        end
-        call('ZADD', runs.index(status, r.workflow), r.stamp, r.id)
-        r.status = status
-      end
-      call('SET', P .. 'run:' .. r.id, encode(r))
-    end
+  for i = 1, #order do
+    if dirty[order[i]] then runs.save(order[i]) end
   end
 end

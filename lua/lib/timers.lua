@@ -24,7 +24,7 @@ function timers.clear(name)
 end
 
 function timers.expire(name, at)
-  call('ZADD', P .. 'expiries', at, name)
+  call('ZADD', P .. 'expiries', at == '+inf' and at or digits[math.ceil(at)], name)
 end
 
 function timers.keep(name)

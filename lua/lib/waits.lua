@@ -66,7 +66,7 @@ end
 function waits.next(token, at)
   local key = P .. 'waiters:' .. token
   while true do
-    local ref = call('ZRANGE', key, 0, 0)[1]
+    local ref = call('ZRANGE', key, '0', '0')[1]
     if not ref then return end
     if work.left <= 0 then return nil, nil, true end
     local r, e = journal.find(ref)
@@ -115,9 +115,9 @@ end
 
 -- Abandons all that a generation left open when it ended.
 function waits.close(r, generation)
-  local key, entries = waits.key(r, generation), {}
-  local most = math.max(math.floor(work.left), 16)
-  local names = call('SRANDMEMBER', key, most)
+  local key, most = waits.key(r, generation), math.max(math.floor(work.left), 16)
+  local names, entries = call('SRANDMEMBER', key, digits[most]), {}
+  if #names == 0 and not r.closing then return end
   for _, name in ipairs(names) do
     local e = journal.get(r, name, generation)
     if e then entries[#entries + 1] = e else call('SREM', key, name) end

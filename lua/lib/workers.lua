@@ -39,9 +39,9 @@ function workers.flush()
     local w, number = cache[id], 0
     if w then
       number = w.sent + 1
-      call('HSET', P .. 'worker:' .. id, 'places', w.places, 'sent', number, 'trial', w.trial)
+      call('HSET', P .. 'worker:' .. id, 'places', digits[w.places], 'sent', digits[number], 'trial', w.trial)
     end
-    call('SPUBLISH', P .. 'inbox:' .. id, '[' .. number .. ',[' .. table.concat(items, ',') .. ']]')
+    call('SPUBLISH', P .. 'inbox:' .. id, '[' .. digits[number] .. ',[' .. table.concat(items, ',') .. ']]')
   end
   for id, w in pairs(cache) do
     if w and w.changed and not mail[id] then

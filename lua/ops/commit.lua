@@ -22,6 +22,10 @@ local function apply(r, list)
 end
 
 function ops.commit(id, token, count, handled, proof, seen, state, list)
+  if state == 'busy' and seen and #list == 1 and list[1][1] == 'step' and list[1][3] == 'COMPLETED'
+    and quick.commit(id, token, count, handled, proof, seen, unpack(list[1])) then
+    return true
+  end
   local r = runs.get(id)
   if not r or r.token ~= token then
     if workers.get(config.worker) then workers.tell(config.worker, encode({ 'drop', id, token })) end

@@ -152,7 +152,9 @@ class Tenure:
                     self._drop(run)
                 run = self.runs[id] = OwnedRun(self, item[1])
             run.on_message(item)
-        if not self._turn:
+        if len(self._woken) > 1:
+            self.take_turns_soon()  # the lane goes first, so that Redis has a batch to work on meanwhile
+        elif not self._turn:
             self._take_turns()
 
     def ask_for_snapshot(self, id: str, token: str) -> None:
