@@ -8,7 +8,7 @@ local shared = {
     "ops", "commands", "begin", "fire", "work", "clock", "timers", "runs", "workers", "owners", "ready",
     "journal", "waits", "signals", "hooks", "events", "registry", "children", "limits", "lifecycle", "quick",
   },
-  read_globals = { "FORMAT", "P", "call", "encode", "decode", "config", "flush", "refuse", "pair", "unpair", "digits" },
+  read_globals = { "FORMAT", "HOOK", "P", "call", "encode", "decode", "config", "flush", "refuse", "pair", "unpair", "digits" },
 }
 files["lua/lib"], files["lua/ops"], files["lua/main.lua"] = shared, shared, shared
 files["lua/prelude.lua"] = { ignore = { "211" } }

@@ -6,6 +6,7 @@
 --       script while the slot migrates, instead of letting it see half of the keys
 -- ARGV  sender id ('' for a batch that only reads), batch number, the sender's settings, operations
 local FORMAT = 1
+local HOOK = 'rdurable-hook-' -- how every minted secret begins
 local P = KEYS[1]:sub(1, -#'meta' - 1)
 local call, encode, decode = redis.call, cjson.encode, cjson.decode
 local config = decode(ARGV[3])

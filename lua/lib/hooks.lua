@@ -2,7 +2,6 @@
 --
 -- hooks       hash: secret -> {run, generation, approval (the wait's name, for a link)}
 -- hooks:<id>  sorted set of a run's secrets, by the last generation that used each
-local PREFIX = 'rdurable-hook-'
 
 function hooks.mint(r, secret, approval)
   call('HSET', P .. 'hooks', secret, encode({ run = r.id, generation = r.generation, approval = approval }))
@@ -16,7 +15,7 @@ end
 
 -- The reserved token behind a webhook's public one; nil if this is not a webhook's token at all.
 function hooks.token(secret)
-  if secret:sub(1, #PREFIX) ~= PREFIX then return end
+  if secret:sub(1, #HOOK) ~= HOOK then return end
   local hook = hooks.find(secret)
   local r = hook and not hook.approval and runs.get(hook.run)
   if not r or r.ended then
@@ -27,7 +26,7 @@ end
 
 -- Keeps a webhook that was handed on to a later generation.
 function hooks.use(r, secret)
-  if secret:sub(1, #PREFIX) == PREFIX then call('ZADD', P .. 'hooks:' .. r.id, 'XX', r.generation, secret) end
+  if secret:sub(1, #HOOK) == HOOK then call('ZADD', P .. 'hooks:' .. r.id, 'XX', r.generation, secret) end
 end
 
 -- Removes the secrets last used in or before a generation. Returns false if some remain.

@@ -48,7 +48,7 @@ function owners.claim(r, w)
   r.owner, r.token, r.commits, r.passes = w.id, clock.stamp(), 0, r.passes + 1
   call('SADD', P .. 'owned:' .. w.id, r.id)
   owners.set_busy(r, true)
-  owners.snapshot(r, runs.save(r))
+  owners.snapshot(r, runs.save(r, true))
 end
 
 -- Passes on the change numbered r.seq: to the owner if there is one, else by making the run ready.

@@ -100,8 +100,9 @@ function runs.status(r)
     or (r.queue or r.start_at) and 'pending' or 'suspended'
 end
 
--- Writes the record back, unless the run was removed, and returns it as JSON.
-function runs.save(r)
+-- Writes the record back, unless the run was removed, and returns it as JSON. `stepping` says that
+-- its next change may well be a step's result.
+function runs.save(r, stepping)
   dirty[r] = false
   if changed[r] then
     r.updated = clock.now
@@ -118,13 +119,13 @@ function runs.save(r)
     call('ZADD', runs.index(status, r.workflow), r.stamp, r.id)
     r.status = status
   end
-  local text = r.busy and quick.encode(r) or encode(r)
+  local text = stepping and r.busy and quick.encode(r) or encode(r)
   call('SET', P .. 'run:' .. r.id, text)
   return text
 end
 
 function runs.flush()
   for i = 1, #order do
-    if dirty[order[i]] then runs.save(order[i]) end
+    if dirty[order[i]] then runs.save(order[i], config.worker) end
   end
 end

@@ -16,7 +16,7 @@ end
 
 -- The stored form of a token that a user gave.
 function signals.public(token)
-  return hooks.token(token) or 's|' .. token
+  return token:sub(1, #HOOK) == HOOK and hooks.token(token) or 's|' .. token
 end
 
 local function emptied(token)
@@ -125,9 +125,9 @@ end
 
 -- A public send. Returns the delivery's status and the run that it reached.
 function signals.deliver(token, payload, id, ttl)
-  if timers.seen('s|' .. token, id) then return { 'duplicate' } end
+  if id and timers.seen('s|' .. token, id) then return { 'duplicate' } end
   local stored = signals.public(token)
-  timers.remember('s|' .. token, id)
+  if id then timers.remember('s|' .. token, id) end
   local reached = signals.send(stored, payload, { expires = ttl and clock.now + ttl or nil })
   return { reached and 'delivered' or 'buffered', reached }
 end

@@ -3,7 +3,7 @@
 import re
 import secrets
 
-PREFIX = "rdurable-hook-"  # also in lua/lib/hooks.lua
+PREFIX = "rdurable-hook-"  # also in lua/prelude.lua
 _SECRET = re.compile(PREFIX + "[0-9a-f]{32}")
 
 

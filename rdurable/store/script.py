@@ -28,8 +28,7 @@ def script(admits: bool) -> Script:
         "#!lua" if admits else "#!lua flags=allow-oom",
         (root / "prelude.lua").read_text("utf-8"),
         "function lazy.__index(owner, name) if false then",
-        # ops/ goes first, as a file of lib/ answers for every other name of its table.
-        *map(_on_first_use, [*sorted(root.glob("ops/*.lua")), *sorted(root.glob("lib/*.lua"))]),
+        *map(_on_first_use, sorted(root.glob("*/*.lua"))),
         "end return rawget(owner, name) end",
         (root / "main.lua").read_text("utf-8"),
     ]
@@ -44,7 +43,7 @@ def _on_first_use(path: Path) -> str:
     for owner, name in re.findall(r"^(?:function )?(\w+)\.(\w+)(?:\(| =)", text, re.MULTILINE):
         names.setdefault(owner, []).append(f"name == '{name}'")
     tests = [
-        f"owner == {owner}" if key == f"lib/{owner}" else f"owner == {owner} and ({' or '.join(each)})"
+        f"owner == {owner} and ({' or '.join(each)})"
         for owner, each in names.items()
         if re.search(rf"^local (function )?{owner}\b", text, re.MULTILINE) is None
     ]

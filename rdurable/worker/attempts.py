@@ -105,18 +105,20 @@ class Attempt:
         try:
             if step.after_commit:
                 await self._run.quiet()
-            async with tenure.step_places:
-                try:
-                    result = await self._call()
-                except BaseException as exc:
-                    # A step that cancels its own task has failed. A loop that shuts down cancels all tasks.
-                    if self.stopped or (isinstance(exc, asyncio.CancelledError) and tenure.task.cancelling()):
-                        raise
-                    command = self.failure(exc)
-                    if self._thread and command[2] == "RETRYING":
-                        await asyncio.wait([self._thread])  # two attempts never overlap
-                else:
-                    command = self._success(result)
+            await tenure.step_places.acquire()
+            try:
+                result = await self._call()
+            except BaseException as exc:
+                # A step that cancels its own task has failed. A loop that shuts down cancels all tasks.
+                if self.stopped or (isinstance(exc, asyncio.CancelledError) and tenure.task.cancelling()):
+                    raise
+                command = self.failure(exc)
+                if self._thread and command[2] == "RETRYING":
+                    await asyncio.wait([self._thread])  # two attempts never overlap
+            else:
+                command = self._success(result)
+            finally:
+                tenure.step_places.release()
         except BaseException:
             if not self.stopped and not self._task.cancelling():
                 raise

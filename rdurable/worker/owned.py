@@ -311,7 +311,7 @@ class OwnedRun:
         self._queued = False
         if self.tenure.runs.get(self.id) is not self:
             return None
-        self.tenure.not_later(self)
+        self.tenure.later.discard(self)
         execution, commands, size = self.execution, [], 0
         if execution and execution.logs:
             lines = execution.logs[:]

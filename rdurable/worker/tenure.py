@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("rdurable.worker")
 
 _WRITE_BEHIND = 0.05  # seconds; a quicker step costs one write instead of two
-_TURN = 16  # runs; the commits of each turn keep Redis busy during the next
+_TURN = 32  # runs; the commits of each turn keep Redis busy during the next
 _UNWIND = 2  # seconds
 _OFFER_EVERY = 60  # seconds; lua/lib/registry.lua takes five minutes of silence for a rollback
 
@@ -66,7 +66,7 @@ class Tenure:
         self._dropped: list[OwnedRun] = []
         self._executing: set[OwnedRun] = set()
         self._turn: asyncio.Handle | None = None
-        self._later: set[OwnedRun] = set()
+        self.later: set[OwnedRun] = set()  # those with something to write behind
         self._later_timer: asyncio.TimerHandle | None = None
         self._asked: set[str] = set()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -213,7 +213,7 @@ class Tenure:
             run = self._dropped.pop()
             run.close()
             self.warm.discard(run)
-            self._later.discard(run)
+            self.later.discard(run)
             self._executing.discard(run)
         places = self.worker._concurrency
         while self._stalled and len(self._executing) < places:
@@ -238,17 +238,14 @@ class Tenure:
             self.note_activity(run)
 
     def commit_later(self, run: OwnedRun) -> None:
-        self._later.add(run)
+        self.later.add(run)
         if not self._later_timer:
             self._later_timer = self.loop.call_later(_WRITE_BEHIND, self._commit_now)
 
-    def not_later(self, run: OwnedRun) -> None:
-        self._later.discard(run)
-
     def _commit_now(self) -> None:
         self._later_timer = None
-        while self._later:
-            self._later.pop().commit_soon()
+        while self.later:
+            self.later.pop().commit_soon()
 
     # Ending
 
