@@ -2,7 +2,7 @@
 
 Each item has servers of its own. Where a small and a large case are compared, each has its own
 Redis and the rounds alternate between them, so that a drifting machine affects both alike.
-Crowd, waiters, buffered, replay and fan-out give medians of rounds; the rest are measured once.
+Crowd, waiters, buffered, replay, fan-out and profile give medians of rounds; the rest are measured once.
 Everything is created through the public API. Automatic AOF rewrites are off, because one set
 off by filling a server would run on into the measurement.
 """
@@ -20,6 +20,7 @@ from functools import partial
 import rdurable
 import rdurable.testing
 from bench import servers, workloads
+from bench.costs import cost_of_a_run, cost_of_a_signal, cost_of_an_fsync
 from bench.delay import delayed
 from bench.engines import floor
 from bench.engines.rdurable import EVENT, Client, Counter, increment
@@ -205,21 +206,11 @@ async def idle(lab: Lab) -> None:
         lab.results.add("idle.worker", {"percent": rig.worker.cpu_percent()})
 
 
-async def redis_cpu(lab: Lab) -> None:
-    """Redis's processor time per three-step run, with 64 in flight.
-
-    A namespace lives on one thread of one server, so the inverse is the most runs per second
-    that it can reach with any number of workers, waiting for the disk aside.
-    """
-
-    async def cost(rig: Client, sizes: Sizes) -> Figures:
-        before, end = await rig.redis.info("cpu"), time.monotonic() + sizes.seconds
-        runs = len(await workloads.keep_busy(rig, lambda: time.monotonic() > end))
-        after = await rig.redis.info("cpu")
-        seconds = sum(after[name] - before[name] for name in ("used_cpu_user", "used_cpu_sys"))
-        return {"us": seconds / runs * 1e6, "ceiling": runs / seconds}
-
-    await lab.once("redis", lab.server(), cpu=cost)
+async def profile(lab: Lab) -> None:
+    """Where the time of a run and of a warm signal goes."""
+    await lab.alternate({"profile": lab.server()}, run=cost_of_a_run, signal=cost_of_a_signal)
+    for _ in range(lab.options.rounds):
+        lab.results.add("profile.fsync", cost_of_an_fsync(lab.options.data_dir, lab.sizes))
 
 
 async def fan_out(lab: Lab) -> None:

@@ -11,7 +11,7 @@ ITEMS = [
     "sync",
     "delay",
     "idle",
-    "redis-cpu",
+    "profile",
     "fan-out",
     "rate-limit",
     "entity",
@@ -74,8 +74,16 @@ def _rows(options: Namespace) -> list[Row]:
         *_latency("Delayed link: warm signal", "delay.warm"),
         ("Delayed link: runs per second", "delay.throughput.rate", None),
         ("Idle worker (% of a core)", "idle.worker.percent", Target("<", 1)),
-        ("Redis processor time per three-step run (µs)", "redis.cpu.us", None),
-        ("Ceiling of one namespace, runs per second", "redis.cpu.ceiling", None),
+        ("Three-step run: time that passes (µs)", "profile.run.elapsed", None),
+        ("Three-step run: processor time of the client (µs)", "profile.run.client", None),
+        ("Three-step run: processor time of the worker (µs)", "profile.run.worker", None),
+        ("Three-step run: processor time of Redis (µs)", "profile.run.redis", None),
+        ("Three-step run: time inside the script (µs)", "profile.run.script", None),
+        ("Three-step run: script calls", "profile.run.batches", None),
+        ("Ceiling of one namespace, runs per second", "profile.run.ceiling", None),
+        ("Warm signal, p50 (ms)", "profile.signal.p50", None),
+        ("Warm signal: time inside the script, p50 (ms)", "profile.signal.script", None),
+        ("One append and fsync after a pause, p50 (ms)", "profile.fsync.p50", None),
     ]
 
 
