@@ -55,9 +55,9 @@ class EngineBase:
                     "a workflow body used the engine. Use ctx, or move the call into a step."
                 )
             for other in list(self._stores):
-                if other.is_closed():
-                    self._stores.pop(other, None)
-            store = self._stores[loop] = Store(self._settings)
+                if other.is_closed() and (dead := self._stores.pop(other, None)):
+                    dead.finalizer.detach()
+            store = self._stores[loop] = Store(self._settings, self)
         return store
 
     async def _disconnect(self) -> None:

@@ -1,8 +1,11 @@
 """A client's connections on one event loop, each made when first needed."""
 
 import asyncio
+import os
 import secrets
+import weakref
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 from ..model.errors import StoreUnavailableError
@@ -18,7 +21,7 @@ _LOOK_AGAIN = 30
 class Store:
     """`admit` brings work in, which a full Redis refuses; `steer` writes all else; `read` only reads."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, owner: object) -> None:
         timeout = settings.request_timeout / 1000
         self.id = secrets.token_hex(12)
         self.admit = Lane(Link(settings, admits=True, writes=True), timeout)
@@ -28,6 +31,9 @@ class Store:
         self._waiting: dict[str, set[asyncio.Future[list[Any]]]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
+        self._parts = self._inbox, self.admit, self.steer, self.read
+        self.finalizer = weakref.finalize(owner, self._abandon, asyncio.get_running_loop(), os.getpid())
+        self.finalizer.atexit = False
 
     async def until(
         self,
@@ -83,7 +89,15 @@ class Store:
         self._timer = None
         self._on_message([0, [[key] for key in self._waiting]])
 
+    def _abandon(self, loop: asyncio.AbstractEventLoop, pid: int) -> None:
+        """Disconnect for an owner that was freed unclosed, which can happen on any thread."""
+        if pid == os.getpid():
+            with suppress(RuntimeError):  # the loop has been closed
+                for part in self._parts:
+                    loop.call_soon_threadsafe(part.stop)
+
     async def close(self) -> None:
+        self.finalizer.detach()
         self._closed = True
         for notices in self._waiting.values():
             for notice in notices:
@@ -91,5 +105,5 @@ class Store:
                     notice.set_exception(StoreUnavailableError("the engine was closed during this wait."))
                     notice.exception()  # its owner may be failing in a look instead, and never see it
         self._wake_all()
-        for part in (self._inbox, self.admit, self.steer, self.read):
+        for part in self._parts:
             await part.close()

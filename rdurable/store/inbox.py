@@ -92,9 +92,13 @@ class Inbox:
     def _receive(self, text: str) -> None:
         self._on_message(from_json(text))
 
-    async def close(self) -> None:
+    def stop(self) -> None:
         self._closed = True
-        if task := self._task:
-            task.cancel()
-            await asyncio.wait([task])
+        if self._task:
+            self._task.cancel()
+
+    async def close(self) -> None:
+        self.stop()
+        if self._task:
+            await asyncio.wait([self._task])
         self._ready.set()

@@ -126,7 +126,11 @@ class Lane:
         for operation in operations:
             operation.done(None, error)
 
+    def stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+
     async def close(self) -> None:
-        if task := self._task:
-            task.cancel()
-            await asyncio.wait([task])
+        self.stop()
+        if self._task:
+            await asyncio.wait([self._task])

@@ -1,9 +1,13 @@
 """Clients that fork, or give up waiting."""
 
 import asyncio
+import gc
 import subprocess
 import sys
 
+import pytest
+
+import rdurable
 from tests.support import eventually, reaches
 
 FORKER = """
@@ -84,3 +88,24 @@ async def test_closing_an_engine_and_its_worker_closes_every_connection(connect,
         await (await engine.start("nap", "1ms")).result()
         await engine.stats()
     await eventually(lambda: server.call("INFO", "clients")["connected_clients"] == 1)
+
+
+@pytest.mark.parametrize("blocking", [False, True])
+async def test_an_engine_that_is_dropped_unclosed_gives_up_its_connections(server, caplog, blocking):
+    def connections():
+        gc.collect()
+        return server.call("INFO", "clients")["connected_clients"]
+
+    async def use():
+        engine = rdurable.Engine(server.url)
+        with pytest.raises(TimeoutError):
+            if blocking:
+                engine.sync.start("unserved").result(timeout="1ms")
+            else:
+                await (await engine.start("unserved")).result(timeout="1ms")
+
+    baseline = connections()
+    for _ in range(3):
+        await use()
+    await eventually(lambda: connections() <= baseline, timeout=5)
+    assert [record.message for record in caplog.records] == []
