@@ -72,6 +72,11 @@ class Tenure:
         self._tasks: set[asyncio.Task[None]] = set()
         self._emptied = asyncio.Event()
 
+    @property
+    def joined(self) -> bool:
+        """Whether Redis may be giving it runs. The first can arrive ahead of the reply to `join`."""
+        return bool(self.lease.valid_until or self.runs) and not self.lost.done()
+
     async def begin(self) -> None:
         await self._inbox.listening()
         began = time.monotonic()

@@ -96,9 +96,12 @@ class Worker:
         try:
             await asyncio.wait([started, task], return_when=asyncio.FIRST_COMPLETED)
         except BaseException:
-            task.cancel()
-            await asyncio.wait([task])
-            self._task, self._stopping = None, asyncio.Event()
+            if self._tenure and self._tenure.joined:  # so steps may be running already
+                await self.__aexit__()
+            else:
+                task.cancel()
+                await asyncio.wait([task])
+                self._task, self._stopping = None, asyncio.Event()
             raise
         if task.done():
             await self.__aexit__()

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 import rdurable
+from rdurable.store import health
+from rdurable.worker.tenure import Tenure
 from tests.processes import note, notes, worker_process
 from tests.support import eventually, reaches, statuses
 
@@ -181,6 +183,37 @@ async def test_cancelling_run_drains_too(connect, path):
     assert running.cancelled()
     assert (await statuses(run))["slow"] == "COMPLETED"
     assert (await engine.stats()).workers == []
+
+
+@pytest.mark.parametrize("busy", [True, False])
+@pytest.mark.parametrize("phase", [(Tenure, "begin"), (health, "warnings")], ids=["joining", "checking"])
+async def test_a_worker_that_has_joined_drains_if_cancelled_before_it_is_ready(
+    connect, path, monkeypatch, phase, busy
+):
+    real, reached, go_on = getattr(*phase), asyncio.Event(), asyncio.Event()
+
+    async def held_up(argument):
+        result = await real(argument)
+        reached.set()
+        await go_on.wait()
+        return result
+
+    monkeypatch.setattr(*phase, held_up)
+    engine = connect(two_steps)
+    running = asyncio.create_task(engine.worker().run())
+    await reached.wait()
+    if busy:
+        run = await engine.start(two_steps, path)
+        await reaches(run, "running", "step slow")
+    running.cancel()
+    assert (await engine.stats()).workers  # a round trip, in which the cancellation arrives
+    go_on.set()
+    open_gate(path)
+    await asyncio.wait([running])
+    assert running.cancelled()
+    assert (await engine.stats()).workers == []
+    if busy:
+        assert (await statuses(run))["slow"] == "COMPLETED"
 
 
 async def test_a_worker_can_be_started_again_but_not_twice_at_once(connect):
