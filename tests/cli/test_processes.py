@@ -66,6 +66,13 @@ async def test_a_worker_serves_several_namespaces_and_drains(launch, connect, na
     ] * 2
 
 
+async def test_worker_flags_reach_the_worker(launch, connect, write):
+    write("app.py", APP + '\n@rdurable.workflow(queue="gpu")\nasync def render(ctx):\n    pass\n')
+    worker = await launch("worker", "app.py", "--queue", "gpu", "--concurrency", 7)
+    await worker.prints("for: render\n")
+    assert [each.concurrency for each in (await connect().stats()).workers] == [7]
+
+
 async def test_text_logs_and_a_second_ctrl_c(launch, connect):
     worker = await launch("worker", "app.py", NO_COLOR="1")
     await connect().start("job", HOSTILE, run_id="j")
@@ -172,3 +179,12 @@ async def test_serve(launch, connect):
     server.process.terminate()
     assert await server.ends() == 0
     assert token not in server.screen
+
+
+async def test_serve_takes_its_host_and_token_as_flags(launch):
+    port, token = _free_port(), "a-long-enough-secret-token"
+    server = await launch("serve", "--host", "localhost", "--port", port, "--token", token)
+    await server.prints(f"http://localhost:{port}")
+    url = f"http://localhost:{port}/api/stats"
+    assert (await fetch(url)).status_code == 401
+    assert (await fetch(url, authorization=f"Bearer {token}")).status_code == 200

@@ -72,6 +72,7 @@ MISTAKES = {
     "schedules trigger absent": (1, "absent"),
     "workflows forget absent": (1, "absent"),
     "worker app.py --drain-timeout 5": (2, "--drain-timeout"),
+    "worker app.py --interval 5": (2, "--interval"),
     "check .": (2, "no Python file"),
 }
 

@@ -216,6 +216,27 @@ async def test_a_worker_that_has_joined_drains_if_cancelled_before_it_is_ready(
         assert (await statuses(run))["slow"] == "COMPLETED"
 
 
+async def test_a_run_that_arrives_ahead_of_the_reply_to_join_is_handed_back(connect, path, monkeypatch):
+    join, go_on = Tenure.join, asyncio.Event()
+
+    async def held_up(tenure):
+        await join(tenure)
+        await go_on.wait()
+
+    monkeypatch.setattr(Tenure, "join", held_up)
+    engine = connect(two_steps)
+    worker = engine.worker(drain_timeout=0)
+    running = asyncio.create_task(worker.run())
+    run = await engine.start(two_steps, path)
+    await eventually(lambda: worker._tenure.runs)
+    running.cancel()
+    await engine.stats()  # a round trip, in which the cancellation arrives
+    go_on.set()
+    await asyncio.wait([running])
+    assert (await engine.stats()).workers == []
+    assert (await run.info()).status == "pending"
+
+
 async def test_a_worker_can_be_started_again_but_not_twice_at_once(connect):
     engine = connect(idle)
     worker = engine.worker()
