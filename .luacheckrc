@@ -7,8 +7,12 @@ local shared = {
   globals = {
     "ops", "commands", "begin", "fire", "work", "clock", "timers", "runs", "workers", "owners", "ready",
     "journal", "waits", "signals", "hooks", "events", "registry", "children", "limits", "lifecycle", "quick",
+    "format",
   },
-  read_globals = { "FORMAT", "HOOK", "P", "call", "encode", "decode", "config", "flush", "refuse", "pair", "unpair", "digits" },
+  read_globals = {
+    "FORMAT", "HOOK", "P", "call", "encode", "decode", "config", "flush", "refuse", "pair", "unpair", "digits",
+    "spend_bytes",
+  },
 }
 files["lua/lib"], files["lua/ops"], files["lua/main.lua"] = shared, shared, shared
 files["lua/prelude.lua"] = { ignore = { "211" } }

@@ -48,7 +48,7 @@ flush(clock)
 
 local reply = '[' .. (flush(timers) or 'false') .. ',[' .. table.concat(results, ',') .. ']]'
 if sender ~= '' then
-  if not meta[1] then call('HSET', KEYS[1], 'format', FORMAT) end
+  if not meta[1] then call('HSETNX', KEYS[1], 'format', '1') end
   call('SET', record, ARGV[2] .. '|' .. reply, 'PX', config.remember)
 end
 return reply

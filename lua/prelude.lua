@@ -5,7 +5,7 @@
 -- KEYS  the namespace's meta key, and a key that never exists: with the two, a Cluster refuses the
 --       script while the slot migrates, instead of letting it see half of the keys
 -- ARGV  sender id ('' for a batch that only reads), batch number, the sender's settings, operations
-local FORMAT = 1
+local FORMAT = 2 -- the highest that this script reads
 local HOOK = 'rdurable-hook-' -- how every minted secret begins
 local P = KEYS[1]:sub(1, -#'meta' - 1)
 local call, encode, decode = redis.call, cjson.encode, cjson.decode
@@ -27,6 +27,7 @@ local fire = new()
 local clock, timers, runs, workers, owners = new(), new(), new(), new(), new()
 local ready, journal, waits, signals, hooks = new(), new(), new(), new(), new()
 local events, registry, children, limits, lifecycle, quick = new(), new(), new(), new(), new(), new()
+local format = new()
 
 -- Has a file write what it has held back, if it has run at all.
 local function flush(module)
@@ -36,6 +37,11 @@ end
 
 -- Every open-ended loop draws on this allowance and leaves the rest to a timer that is due at once.
 local work = { left = 100 }
+
+-- Draws on the allowance for a value that was read, written or sent. A mebibyte takes all of it.
+local function spend_bytes(count)
+  work.left = work.left - count / 10240
+end
 
 -- Fails the current operation with one of rdurable's error classes. Call it before the first write.
 local function refuse(class, message)

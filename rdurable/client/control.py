@@ -13,7 +13,7 @@ from ..model.options import check_count, present
 from ..model.records import Entry, RunPage, RunStatus, Stats
 from ..runtime.definitions import Workflow, name_of
 from ..runtime.updates import PREFIX
-from . import views
+from . import retries, views
 from .base import EngineBase
 from .handles import result_of, seconds
 
@@ -200,9 +200,7 @@ class Control(EngineBase):
     async def retry(self, run_id: str, from_step: str | None = None) -> None:
         """Reopen a failed or cancelled run, keeping the results from before the failure or `from_step`."""
         step = from_step is not None and check_text(from_step, "from_step", _MAX_STORED_ID)
-        cursor = "0"
-        while cursor := await self._store().steer.call("retry", check_id(run_id), step, cursor):
-            pass
+        await retries.retry(self._store(), check_id(run_id), step or None)
 
     async def delete(self, run_id: str) -> None:
         """Remove an ended run."""

@@ -54,7 +54,7 @@ def test_the_manual_lists_the_keys_that_the_script_uses():
 async def test_a_newer_format_is_refused_untouched(connect, server, namespace, effects):
     engine = connect(*effects.workflows)
     run = await engine.start("relay", run_id="r")
-    server.call("HINCRBY", prefix(namespace) + "meta", "format", 1)
+    server.call("HSET", prefix(namespace) + "meta", "format", 3)
     before = contents(server, namespace)
     for refused in (
         lambda: engine.start("relay"),
@@ -75,7 +75,7 @@ async def test_a_running_worker_stops_when_the_format_moves_on(connect, server, 
     engine = connect(*effects.workflows)
     working = asyncio.create_task(engine.worker(interval="20ms").run())
     await engine.run("nap", "1ms")
-    server.call("HINCRBY", prefix(namespace) + "meta", "format", 1)
+    server.call("HSET", prefix(namespace) + "meta", "format", 3)
     before = contents(server, namespace)
     with pytest.raises(rdurable.StoreFormatError):
         await working
