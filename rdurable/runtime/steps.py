@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import partial
 from inspect import iscoroutinefunction
 from typing import Any, TypedDict
@@ -71,6 +71,7 @@ class Step:
                 f"a step needs a function, not {fn!r}. Write ctx.step(fn, arg), not ctx.step(fn(arg))."
             )
         self.fn, self.args = fn, args
+        self.context = copy_context()  # the variables that the body has set; empty if it set none
         self.type = codec.return_type(fn)
         for option, value in options.items():
             if option != "type" or value is not None:
