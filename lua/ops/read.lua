@@ -1,24 +1,8 @@
 -- Operations that read. Given a `client`, info and value also have it told of the run's next change.
 
-local function is_live(worker)
-  return tonumber(call('ZSCORE', P .. 'leases', worker) or 0) > clock.real
-end
-
 local function describe(r, most)
-  local data = call('HMGET', P .. 'data:' .. r.id, 'input', 'output', 'error')
-  local found = { record = r, status = runs.status(r), input = data[1], output = data[2], error = data[3], open = {} }
-  if r.ended then return found end
-  found.open_count = call('SCARD', waits.key(r))
-  for _, name in ipairs(call('SRANDMEMBER', waits.key(r), most)) do
-    local e = journal.get(r, name)
-    if e and e.open then found.open[#found.open + 1] = e end
-  end
-  local low, high = r.version, r.version > 0 and r.version or '+inf'
-  found.served, found.silent = false, r.owner and not is_live(r.owner)
-  -- The last worker to die stays listed, as nobody is left to reap it.
-  for _, member in ipairs(call('ZRANGE', P .. 'serving:' .. r.workflow, low, high, 'BYSCORE', 'LIMIT', 0, 20)) do
-    found.served = found.served or is_live(member:match('|(.*)'))
-  end
+  local found = runs.describe(r, most)
+  found.input, found.output = unpack(call('HMGET', P .. 'data:' .. r.id, 'input', 'output'))
   return found
 end
 
@@ -26,6 +10,14 @@ function ops.info(id, client)
   local r = runs.need(id)
   if client and not r.ended then runs.watch(r, client, true) end
   return describe(r, 1000)
+end
+
+-- The input of the run that was created at `stamp`, which its id may no longer name.
+function ops.input(id, stamp)
+  local r = runs.get(id)
+  local text = r and r.stamp == stamp and call('HGET', P .. 'data:' .. id, 'input')
+  spend_bytes(text and #text or 0)
+  return text
 end
 
 function ops.entry(id, name)

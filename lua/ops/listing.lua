@@ -1,0 +1,92 @@
+-- Lists runs, newest first, by merging indexes that are sorted by creation stamp.
+--
+-- filter  any of: workflow, statuses, version, tags (all must match), parent
+-- span    [newest, oldest], as bounds of ZRANGE
+
+local function head(key, newest, oldest)
+  work.left = work.left - 0.05
+  local row = call('ZRANGE', key, newest, oldest, 'BYSCORE', 'REV', 'LIMIT', '0', '1', 'WITHSCORES')
+  return row[1] and { key = key, id = row[1], stamp = tonumber(row[2]) }
+end
+
+-- A page of the workflows that have runs in the span: [next cursor, workflow -> its newest stamp].
+function ops.newest_runs(filter, span, cursor)
+  local page, found = call('SSCAN', P .. 'names', cursor, 'COUNT', '100'), {}
+  for _, workflow in ipairs(page[2]) do
+    local newest = 0
+    for _, status in ipairs(filter.statuses or runs.STATUSES) do
+      local first = head(runs.index(status, workflow), span[1], span[2])
+      newest = math.max(newest, first and first.stamp or 0)
+    end
+    if newest > 0 then found[workflow] = digits[newest] end
+  end
+  return { page[1], found }
+end
+
+local function sources(filter, workflows)
+  local keys = {}
+  if workflows then
+    for _, workflow in ipairs(workflows) do
+      for _, status in ipairs(filter.statuses or runs.STATUSES) do keys[#keys + 1] = runs.index(status, workflow) end
+    end
+    return keys
+  end
+  -- Each of these holds every match, so the smallest will do.
+  for i, tag in ipairs(filter.tags or {}) do keys[i] = P .. 'tag:' .. tag end
+  if filter.parent then keys[#keys + 1] = P .. 'children:' .. filter.parent end
+  local smallest, least = nil, math.huge
+  for _, key in ipairs(keys) do
+    local size = call('ZCARD', key)
+    if size < least then smallest, least = key, size end
+  end
+  return { smallest }
+end
+
+local function among(value, list)
+  for _, item in ipairs(list or {}) do
+    if item == value then return true end
+  end
+end
+
+local function matches(r, filter)
+  for _, tag in ipairs(filter.tags or {}) do
+    if not among(tag, r.tags) then return false end
+  end
+  return (not filter.workflow or r.workflow == filter.workflow)
+    and (not filter.version or r.version == filter.version)
+    and (not filter.statuses or among(runs.status(r), filter.statuses))
+    and (not filter.parent or call('ZSCORE', P .. 'children:' .. filter.parent, r.id))
+end
+
+-- Keeps `heads` sorted, with the newest last.
+local function insert(heads, new_head)
+  if not new_head then return end
+  local at = #heads
+  while at > 0 and heads[at].stamp > new_head.stamp do at = at - 1 end
+  table.insert(heads, at + 1, new_head)
+end
+
+-- Reads the indexes of `workflows`, or else that of a tag or the parent, until `count` runs match or the
+-- allowance is spent. Returns [those runs, the stamp to go on from if the span holds more].
+function ops.list_runs(filter, workflows, span, count, payloads)
+  local heads, found, allowed, last = {}, {}, work.left, nil
+  for _, key in ipairs(sources(filter, workflows)) do heads[#heads + 1] = head(key, span[1], span[2]) end
+  table.sort(heads, function(a, b) return a.stamp < b.stamp end)
+  -- Opening the indexes is charged last, or a busy batch would open them all again for each single run.
+  local opening = allowed - work.left
+  work.left = allowed
+  while #heads > 0 and #found < count and work.left > 0 do
+    local newest = table.remove(heads)
+    local r = runs.get(newest.id)
+    if r and matches(r, filter) then
+      local described = runs.describe(r, 5)
+      if payloads then runs.add_payloads(described) end
+      found[#found + 1] = encode(described)
+      spend_bytes(#found[#found])
+    end
+    last, work.left = digits[newest.stamp], work.left - 0.5
+    insert(heads, head(newest.key, '(' .. last, span[2]))
+  end
+  work.left = work.left - opening
+  return nil, '[[' .. table.concat(found, ',') .. '],' .. (#heads > 0 and '"' .. last .. '"' or 'false') .. ']'
+end

@@ -1,0 +1,84 @@
+"""Lists runs in pieces that each keep Redis for a moment, however large the values or many the workflows."""
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+from ..model.records import RunInfo, RunPage
+from ..store.client import Store
+from ..store.lane import Lane
+from . import views
+
+_WORKFLOWS_AT_ONCE = 50  # each has seven indexes, which one script merges
+
+
+async def list_runs(
+    store: Store, wanted: dict[str, Any], limit: int, cursor: str | None, *, payloads: bool
+) -> RunPage:
+    """Up to `limit` runs older than `cursor`. Without `payloads`, their input and output are None.
+
+    `wanted` holds any of `statuses`, `workflow`, `version`, `tags` (a run must have them all), `parent`
+    and `since` (epoch milliseconds).
+    """
+    runs: list[RunInfo] = []
+    while True:
+        piece, cursor = await _piece(store.read, wanted, limit - len(runs), cursor, payloads)
+        runs += [views.run_info(found) for found in piece]
+        if cursor is None or len(runs) == limit:
+            return RunPage(runs, cursor)
+
+
+async def scan_runs(
+    lane: Lane, wanted: dict[str, Any], count: int, *, payloads: bool
+) -> AsyncIterator[list[dict[str, Any]]]:
+    """Every matching run as Redis describes it, newest first, up to `count` at a time."""
+    cursor = None
+    while True:
+        piece, cursor = await _piece(lane, wanted, count, cursor, payloads)
+        yield piece
+        if cursor is None:
+            return
+
+
+async def with_input(lane: Lane, found: dict[str, Any]) -> dict[str, Any] | None:
+    """Fetch an input that was too large to come with the output. Gives None if the run has gone since."""
+    if not found.get("input_apart"):
+        return found
+    text = await lane.call("input", found["record"]["id"], found["record"]["stamp"])
+    return {**found, "input": text} if text else None
+
+
+async def _piece(
+    lane: Lane, wanted: dict[str, Any], count: int, before: str | None, payloads: bool
+) -> tuple[list[dict[str, Any]], str | None]:
+    """The next matches, which may be none, and the stamp to go on from if there may be more."""
+    newest = f"({before}" if before else "+inf"
+    oldest = f"{wanted['since']}000" if "since" in wanted else "-inf"
+    floor = None
+    if wanted.get("tags") or "parent" in wanted:
+        workflows = None
+    elif "workflow" in wanted:
+        workflows = [wanted["workflow"]]
+    else:
+        workflows, floor = await _latest_workflows(lane, wanted, [newest, oldest])
+        if not workflows:
+            return [], None
+    piece, cursor = await lane.call(
+        "list_runs", wanted, workflows or False, [newest, floor or oldest], count, payloads
+    )
+    return [whole for found in piece if (whole := await with_input(lane, found))], cursor or floor
+
+
+async def _latest_workflows(
+    lane: Lane, wanted: dict[str, Any], span: list[str]
+) -> tuple[list[str], str | None]:
+    """The workflows with the newest runs. If there are others, also the stamp that all their runs precede."""
+    stamps: dict[str, int] = {}
+    cursor = "0"
+    while True:
+        cursor, page = await lane.call("newest_runs", wanted, span, cursor)
+        stamps.update((workflow, int(stamp)) for workflow, stamp in page.items())
+        if cursor == "0":
+            break
+    ranked = sorted(stamps, key=stamps.__getitem__, reverse=True)
+    chosen, others = ranked[:_WORKFLOWS_AT_ONCE], ranked[_WORKFLOWS_AT_ONCE:]
+    return chosen, str(stamps[others[0]] + 1) if others else None

@@ -1,0 +1,75 @@
+"""However much there is to read, it comes whole, in replies of about a mebibyte and one value at most."""
+
+import asyncio
+
+import pytest
+
+import rdurable
+from rdurable.client.listing import list_runs
+from rdurable.store.wire import Wire
+
+MIB = 2**20
+
+
+@pytest.fixture
+def keep_warm():
+    return "60s"
+
+
+@pytest.fixture
+def replies(monkeypatch):
+    """The length of each script's reply."""
+    sizes, command = [], Wire.command
+
+    async def measured(self, timeout, *args):
+        reply = await command(self, timeout, *args)
+        if args[0] == "EVALSHA":
+            sizes.append(len(reply))
+        return reply
+
+    monkeypatch.setattr(Wire, "command", measured)
+    return sizes
+
+
+@rdurable.workflow
+async def echo(ctx, value):
+    return value
+
+
+async def listed(engine, limit=1000, cursor=None, payloads=True, **wanted):
+    return await list_runs(engine._store(), wanted, limit, cursor, payloads=payloads)
+
+
+async def test_large_runs_are_listed_whole_in_pieces_or_without_their_values(serve, replies):
+    engine = await serve(echo)
+    values = [str(n) * size for n, size in enumerate([1, 2 * MIB, *[MIB // 4] * 6, MIB, 1])]
+    for value in values:
+        await engine.run(echo, value)
+    replies.clear()
+    page = await listed(engine)
+    assert [(run.input, run.output) for run in page] == [(value, value) for value in reversed(values)]
+    assert max(replies) < 3.2 * MIB
+
+    replies.clear()
+    brief = await listed(engine, payloads=False)
+    assert [(run.id, run.input, run.output) for run in brief] == [(run.id, None, None) for run in page]
+    assert sum(replies) < 20_000
+
+
+async def test_a_run_must_have_every_tag(connect):
+    engine = connect()
+    for tags in ("a", "ab", "b", "abc", "bc"):
+        await engine.start("flow", run_id=tags, tags=list(tags))
+    for tags, ids in [("ab", ["abc", "ab"]), ("cb", ["bc", "abc"]), ("cab", ["abc"]), ("az", [])]:
+        assert [run.id for run in await listed(engine, tags=list(tags))] == ids
+    assert len((await listed(engine, tags=[])).runs) == 5
+
+
+async def test_runs_of_very_many_workflows_are_paged_in_order(connect):
+    engine = connect()
+    await asyncio.gather(*(engine.start(f"flow{n * 7 % 260}", run_id=f"r{n}") for n in range(400)))
+    pages = [await listed(engine, 100)]
+    while pages[-1].cursor:
+        pages.append(await listed(engine, 100, pages[-1].cursor))
+    assert [len(page.runs) for page in pages] == [100] * 4
+    assert [run.id for page in pages for run in page] == [f"r{n}" for n in range(399, -1, -1)]
