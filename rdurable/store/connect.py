@@ -6,9 +6,10 @@ another, which finds the primary afresh.
 
 import asyncio
 import random
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, cast
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import redis
@@ -32,8 +33,12 @@ _IGNORED_OPTIONS = {name for name in URL_QUERY_ARGUMENT_PARSERS if name != "db" 
 # redis-py's greeting (CLIENT SETINFO) stays on: without a first reply it takes TLS 1.3 session tickets
 # for unread data and fails with "Connection not ready".
 _PLAIN: dict[str, Any] = {"protocol": 2, "decode_responses": True}
+# Redis 8's I/O threads can send a reply before the write is on disk, even with `appendfsync always`.
+# Its main thread cannot, and keeps every connection that has tracking on. With OPTIN no key is tracked.
+LEAVE_IO_THREADS = ("CLIENT", "TRACKING", "ON", "OPTIN")
 _ESCAPE = "In a password, write / ? # [ and ] as %2F %3F %23 %5B and %5D."
 
+Credentials = redis.CredentialProvider
 _Address = tuple[str, int]
 
 
@@ -47,47 +52,108 @@ class _Target:
     sentinel_login: dict[str, Any]
 
 
-def check_url(url: str) -> None:
-    """Raise ValueError if the URL is malformed. The message quotes none of it."""
-    _parse(url)
+def check_url(url: str, credentials: object = None) -> None:
+    """Raise if the URL is malformed or does not go with `credentials`. The message quotes neither."""
+    target = _parse(url)
+    if credentials is None:
+        return
+    if not isinstance(credentials, redis.CredentialProvider):
+        raise TypeError(
+            f"credentials must be an instance of redis.CredentialProvider, not {type(credentials).__name__}. "
+            "A password that never changes goes in the URL."
+        )
+    if type(credentials).get_credentials is redis.CredentialProvider.get_credentials:
+        raise TypeError(
+            f"{type(credentials).__name__} must define get_credentials(), which rdurable calls in a thread."
+        )
+    if "password" in target.options:
+        raise ValueError("the URL has a password, and credentials= is given too. Remove one of them.")
 
 
-def connect(url: str, key: str, timeout: float) -> AbstractConnection:
+def connect(url: str, key: str, timeout: float, credentials: Credentials | None = None) -> AbstractConnection:
     """Connect to the primary that holds `key`. Each later read or write has `timeout` seconds."""
     target = _parse(url)
+    if credentials is not None:
+        target = _with_login(target, credentials)
     options = _locate(target, key, timeout)
-    connection: AbstractConnection = _class(redis, target)(**options, socket_timeout=timeout)
+    connection: Any = _class(redis, target)(**options, socket_timeout=timeout)
+
+    def command(*args: Any) -> Any:
+        connection.send_command(*args)
+        return connection.read_response()
+
     with ExitStack() as on_error:
         on_error.callback(connection.disconnect)
-        connection.connect()  # type: ignore[no-untyped-call]
+        connection.connect()
         if target.topology:
-            connection.send_command("HELLO", 2)  # type: ignore[no-untyped-call]
-            _require_primary(connection.read_response())
+            _require_primary(command("HELLO", 2))
+        with _optional():
+            command(*LEAVE_IO_THREADS)
         on_error.pop_all()
-    return connection
+    return cast(AbstractConnection, connection)
 
 
-async def connect_async(url: str, key: str, timeout: float) -> AsyncConnection:
+async def connect_async(
+    url: str, key: str, timeout: float, credentials: Credentials | None = None
+) -> AsyncConnection:
     """Connect to the primary that holds `key`. Later reads and writes have no timeout of their own."""
     target = _parse(url)
+    if credentials is not None:
+        try:
+            target = await asyncio.wait_for(asyncio.to_thread(_with_login, target, credentials), timeout)
+        except TimeoutError:
+            raise redis.TimeoutError(f"get_credentials() took over {timeout:.1f} s") from None
     if target.topology:
         options = await asyncio.to_thread(_locate, target, key, timeout)
     else:
         options = _locate(target, key, timeout)
     connection: AsyncConnection = _class(redis.asyncio, target)(**options, socket_timeout=None)
+
+    async def command(*args: Any) -> Any:
+        await connection.send_command(*args)
+        return await connection.read_response()
+
     try:
         # A frozen server accepts the socket and then never answers the handshake.
         async with asyncio.timeout(timeout):
             await connection.connect()  # type: ignore[no-untyped-call]
             if target.topology:
-                await connection.send_command("HELLO", 2)
-                _require_primary(await connection.read_response())
+                _require_primary(await command("HELLO", 2))
+            with _optional():
+                await command(*LEAVE_IO_THREADS)
     except BaseException as error:
         await connection.disconnect(nowait=True)
         if isinstance(error, TimeoutError):
             raise redis.TimeoutError("Timeout connecting to server") from None
         raise
     return connection
+
+
+def _with_login(target: _Target, credentials: Credentials) -> _Target:
+    """Ask the provider here: redis-py would block the loop on it, and let its errors through as they are."""
+    try:
+        login = credentials.get_credentials()
+    except Exception as error:
+        # A token service can be away for a while, as Redis can, so this is tried again.
+        raise redis.ConnectionError(f"get_credentials() raised {type(error).__name__}: {error}") from error
+    match login:
+        case (str(username), str(password)) if username:
+            given = {"username": username, "password": password}
+        case (str(password),) | ("" | None, str(password)):
+            given = {"password": password}
+        case _:
+            raise redis.AuthenticationError("get_credentials() must give (username, password) or (password,)")
+    return replace(target, options=target.options | given)
+
+
+@contextmanager
+def _optional() -> Iterator[None]:
+    """For a command that an ACL or a managed service may forbid. `doctor` says when that matters."""
+    try:
+        yield
+    except redis.ResponseError as refusal:
+        if str(refusal).startswith("BUSY"):  # a long script, so another try may succeed
+            raise
 
 
 def _class(package: Any, target: _Target) -> Any:

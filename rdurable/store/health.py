@@ -10,7 +10,7 @@ import redis
 
 from ..model.errors import StoreUnavailableError
 from ..model.settings import Settings
-from .connect import connect_async
+from .connect import LEAVE_IO_THREADS, connect_async
 from .link import FAULTS, patience, unavailable
 from .script import prefix
 
@@ -59,13 +59,16 @@ async def _facts(settings: Settings) -> Facts:
             await connection.send_command("CONFIG", "GET", "*appendfsync*")
             pairs = iter(await connection.read_response())
             facts.update(zip(pairs, pairs, strict=True))
+        with suppress(redis.ResponseError):
+            await connection.send_command(*LEAVE_IO_THREADS)
+            facts["tracking"] = await connection.read_response()
     finally:
         await connection.disconnect(nowait=True)
     return facts
 
 
 def judge(facts: Facts, replicas: int) -> Iterator[Finding]:
-    """`facts` are the fields of INFO, and the settings that CONFIG gave."""
+    """`facts` are the fields of INFO, the settings that CONFIG gave, and "tracking" if that is allowed."""
     if "redis_version" not in facts:
         yield Finding(
             "warning", "version", "Redis refused INFO, so its settings are unknown.", "Allow +info."
@@ -108,6 +111,12 @@ def _persistence(facts: Facts) -> Finding:
         fix = "Set appendonly yes and appendfsync always."
     elif facts.get("aof_last_write_status") == "err":
         message, fix = "Redis cannot write its append-only file.", "Check its disk and its log."
+    elif fsync in ("always", None) and _replies_early(facts) and "tracking" not in facts:
+        message = (
+            "io-threads is above 1 and CLIENT TRACKING is refused, so Redis can acknowledge a write before "
+            "it is on disk, and a power cut can lose it."
+        )
+        fix = "Allow +client|tracking, or set io-threads 1."
     elif fsync is None:
         return Finding("ok", "persistence", "appendonly is on. CONFIG is denied, so appendfsync is unknown.")
     elif fsync != "always":
@@ -116,9 +125,21 @@ def _persistence(facts: Facts) -> Finding:
     elif facts.get("no-appendfsync-on-rewrite") == "yes":
         message = "no-appendfsync-on-rewrite is on, so a crash during a rewrite can lose acknowledged writes."
         fix = "Set no-appendfsync-on-rewrite no."
+    elif _replies_early(facts):
+        message = (
+            "Every write by rdurable is on disk before it is acknowledged. With io-threads above 1 that does "
+            "not hold for other programs, such as those that add to the ingest stream."
+        )
+        return Finding("ok", "persistence", message)
     else:
         return Finding("ok", "persistence", "Every write is on disk before it is acknowledged.")
     return Finding("warning", "persistence", message, fix)
+
+
+def _replies_early(facts: Facts) -> bool:
+    """Whether Redis has the I/O threads of version 8. Valkey reports version 7, and has no such gap."""
+    major = facts["redis_version"].split(".")[0]
+    return major not in tuple("1234567") and facts.get("io_threads_active") == "1"
 
 
 def _replication(connected: int, wanted: int) -> Finding:
