@@ -108,14 +108,10 @@ def _answer(wait: Wait, run: str) -> tuple[str, str] | None:
         return "Once the code is fixed:" if wait.reason == "code-error" else "To go on:", f"resume {run}"
     if wait.answer_with is None:
         return None
-    name = quote(wait.answer_with)
-    commands = {
-        "approval": f"approve {run} {name}",
-        "signal": f"signal {name} [JSON]",
-        "update": f"update {run} {name} [JSON]",
-    }
     what = f"Waiting for {wait.kind} {wait.answer_with}" + (f" ({wait.label})" if wait.label else "")
-    return f"{what}:", commands.get(wait.kind, f"answer {run} [JSON] --wait {quote(wait.name)}")
+    if wait.kind == "approval":
+        return f"{what}:", f"approve {run} {quote(wait.id)}"
+    return f"{what}:", f"answer {run} [JSON] --wait {quote(wait.id)}"
 
 
 async def family(engine: "Engine", root: RunInfo) -> Tree:

@@ -18,7 +18,7 @@ PANEL = "Send"
 
 Value = Annotated[str | None, Argument(metavar="JSON", help="JSON, @file, or - for standard input.")]
 Once = Annotated[str | None, Option("--id", metavar="ID", help="A repeat with this id does nothing.")]
-Approval = Annotated[str, Argument(metavar="NAME", help="The approval's name.")]
+Approval = Annotated[str, Argument(metavar="NAME", help="The approval's name, or its id from `show`.")]
 By = Annotated[str | None, Option(metavar="WHO", help="Who decided.")]
 Note = Annotated[str | None, Option(metavar="TEXT", help="Why.")]
 
@@ -122,7 +122,9 @@ async def answer(
     engine: "Engine",
     run: Run,
     value: Value = None,
-    wait: Annotated[str | None, Option(metavar="NAME", help="Which wait, if there are several.")] = None,
+    wait: Annotated[
+        str | None, Option(metavar="NAME", help="Which wait: its name, or its id from `show`.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """End one of a run's waits by hand, or cut its sleep short."""

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from datetime import datetime
 
-from ..model import codec, hooks
+from ..model import codec, errors, hooks
 from ..model.durations import Duration, to_datetime, to_ms
 from ..model.limits import MAX_ID, check_text
 from ..model.records import Approval, RunStatus
@@ -35,6 +35,7 @@ class PendingApproval:
     message: str | None
     since: datetime
     wake_at: datetime | None
+    wait_id: str
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ class ApprovalLink:
     workflow: str
     name: str
     message: str | None
-    open: bool
+    wait_id: str | None  # while it can be decided
+    ending: str | None
     decision: Approval | None
 
 
@@ -106,12 +108,14 @@ async def _drop(engine: Engine, kind: str, name: str, older_than: Duration | Non
 async def approvals(engine: Engine, limit: int = 100) -> list[PendingApproval]:
     """The approvals that have waited longest."""
     pending = []
-    for run_id, workflow, entry in await engine._store().read.call("approvals", limit):
+    for run_id, workflow, entry, wait_id in await engine._store().read.call("pending_approvals", limit):
         since, wake_at = (
             to_datetime(entry["started"]),
             to_datetime(int(entry["wake"])) if "wake" in entry else None,
         )
-        pending.append(PendingApproval(run_id, workflow, entry["name"], _message(entry), since, wake_at))
+        pending.append(
+            PendingApproval(run_id, workflow, entry["name"], _message(entry), since, wake_at, wait_id)
+        )
     return pending
 
 
@@ -119,19 +123,32 @@ def _message(entry: dict[str, str]) -> str | None:
     return hooks.hide(entry.get("message") or entry.get("label", "")) or None
 
 
-async def approval_link(engine: Engine, secret: str) -> ApprovalLink:
-    run_id, workflow, entry, is_open, _ = await engine._store().read.call("approval_link", secret)
-    decision = (
-        Approval(**codec.decode(entry["output"]), at=to_datetime(entry["ended"]))
-        if "output" in entry
-        else None
+async def approval_link(engine: Engine, secret: str, shown: str | None = None) -> ApprovalLink:
+    """What a link is for. `shown` is the id of the wait that a page of this link was drawn for."""
+    found = await engine._store().read.call("link", secret, shown or False)
+    ending, decision = found.get("ending", {}), None
+    if "output" in found:
+        decision = Approval(**codec.decode(found["output"]), at=to_datetime(ending["ended"]))
+    elif ending.get("how") in ("approved", "rejected"):  # a retry has discarded the entry
+        decision = Approval(ending["how"] == "approved", ending.get("by"), None, to_datetime(ending["ended"]))
+    return ApprovalLink(
+        found["run"],
+        found["workflow"],
+        found["name"],
+        _message(found),
+        found.get("id"),
+        ending.get("how"),
+        decision,
     )
-    return ApprovalLink(run_id, workflow, entry["name"], _message(entry), is_open, decision)
 
 
-async def decide_link(engine: Engine, secret: str, approved: bool, by: str | None, note: str | None) -> None:
-    run_id, _, entry, _, generation = await engine._store().read.call("approval_link", secret)
-    await engine._decide(run_id, entry["name"], {"approved": approved, "by": by, "note": note}, generation)
+async def decide_link(
+    engine: Engine, secret: str, approved: bool, by: str | None, note: str | None, shown: str | None = None
+) -> None:
+    link = await approval_link(engine, secret, shown)
+    if not link.wait_id:
+        raise errors.RunStateError(f'the approval "{link.name}" that this link was sent for has closed.')
+    await engine._decide(link.run_id, link.wait_id, {"approved": approved, "by": by, "note": note})
 
 
 async def check_webhook(engine: Engine, token: str) -> None:

@@ -10,7 +10,7 @@ from ..model.durations import Duration, Moment, moment_ms
 from ..model.forms import NO_TYPE
 from ..model.limits import MAX_ID, MAX_NAME, MAX_TAG, check_text
 from ..model.options import check_count, present
-from ..model.records import Entry, RunPage, RunStatus, Stats
+from ..model.records import Entry, Record, RunPage, RunStatus, Stats
 from ..runtime.definitions import Workflow, name_of
 from ..runtime.updates import PREFIX
 from . import retries, views
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # A derived id is longer than any that a caller may choose: an entity's holds its class and its key.
 _MAX_STORED_ID = 2 * MAX_ID
+_MAX_WAIT_ID = _MAX_STORED_ID + 30
 
 
 def check_id(run_id: str) -> str:
@@ -108,14 +109,14 @@ class Control(EngineBase):
         return await store.until(spec["id"], look, timeout, pushed=True)
 
     async def approve(self, run_id: str, name: str, by: str | None = None, note: str | None = None) -> None:
-        """Approve what the run's `ctx.wait_for_approval(name)` is waiting for."""
+        """Approve an open `ctx.wait_for_approval`. `name` is its name, or its `Wait.id`."""
         await self._decide(run_id, name, {"approved": True, "by": by, "note": note})
 
     async def reject(self, run_id: str, name: str, by: str | None = None, note: str | None = None) -> None:
-        """Reject what the run's `ctx.wait_for_approval(name)` is waiting for."""
+        """Reject an open `ctx.wait_for_approval`. `name` is its name, or its `Wait.id`."""
         await self._decide(run_id, name, {"approved": False, "by": by, "note": note})
 
-    async def _decide(self, run_id: str, name: str, decision: Any, generation: int | None = None) -> None:
+    async def _decide(self, run_id: str, name: str, decision: Any) -> None:
         if not isinstance(decision, dict):
             decision = {"approved": True if decision is None else decision}
         decision = {"approved": True, "by": None, "note": None, **decision}
@@ -127,22 +128,26 @@ class Control(EngineBase):
             raise errors.PayloadError(
                 'answer an approval with true, false or {"approved": true, "by": text, "note": text}.'
             )
-        name, text = check_text(name, "an approval's name", MAX_NAME), self._encode(decision, "a decision")
-        await self._store().steer.call(
-            "answer", check_id(run_id), generation or False, name, text, "approval"
+        name, text = (
+            check_text(name, "an approval's name", _MAX_WAIT_ID),
+            self._encode(decision, "a decision"),
         )
+        await self._store().steer.call("answer", check_id(run_id), False, name, text, "approval")
 
     async def answer(self, run_id: str, payload: Any = None, wait: str | None = None) -> None:
-        """End one open wait by hand. `wait` is its name or its `answer_with`, if there are several."""
+        """End one open wait by hand. `wait` is its `id`, its name or its `answer_with`."""
         store, run_id = self._store(), check_id(run_id)
         found = await store.read.call("info", run_id)
-        entry, generation = await self._choose_wait(found, wait), found["record"]["generation"]
+        entry = await self._choose_wait(found, wait)
+        # By id from here on, as the run may ask something else under this name meanwhile.
+        wait_id = views.wait_id(found["record"], entry)
         if entry["kind"] == "update":
+            generation = found["record"]["generation"]
             return await self._update(
-                run_id, entry["about"], payload, wait=entry["name"], generation=generation
+                run_id, entry["about"], payload, wait=entry["name"], generation=generation, wait_id=wait_id
             )
         if entry["kind"] == "approval":
-            return await self._decide(run_id, entry["name"], payload, generation)
+            return await self._decide(run_id, wait_id, payload)
         text = self._encode(payload, "an answer")
         if "match" in entry:
             given = {} if payload is None else codec.decode(text)
@@ -151,28 +156,18 @@ class Control(EngineBase):
                     f"this wait matches {entry['match']}, so answer it with an object or nothing."
                 )
             text = self._encode({**given, **codec.decode(entry["match"])}, "an answer")
-        await store.steer.call("answer", run_id, generation, entry["name"], text)
+        await store.steer.call("answer", run_id, False, wait_id, text)
 
     async def _choose_wait(self, found: dict[str, Any], wait: str | None) -> Entry:
         run_id, entries = found["record"]["id"], views.open_waits(found)
-        if "ended" in found["record"]:
-            raise errors.RunClosedError(f'run "{run_id}" has already ended ({found["status"]}).')
-        timers = [entry for entry in entries if entry["kind"] == "sleep" or entry["status"] == "RETRYING"]
+        timers = [entry for entry in entries if _is_timer(entry)]
         answerable = [entry for entry in entries if views.answer_with(entry)]
         if wait is None:
+            if "ended" in found["record"]:
+                raise errors.RunClosedError(f'run "{run_id}" has already ended ({found["status"]}).')
             choices = answerable or timers
-        elif named := await self._store().read.call(
-            "entry", run_id, check_text(wait, "wait", _MAX_STORED_ID)
-        ):
-            if "open" not in named:
-                raise errors.RunStateError(f'"{wait}" of run "{run_id}" is already decided.')
-            choices = (
-                [named]
-                if views.answer_with(named) or named["status"] == "RETRYING" or named["kind"] == "sleep"
-                else []
-            )
         else:
-            choices = [entry for entry in answerable if views.answer_with(entry) == wait][:1]
+            choices = await self._named_waits(found["record"], wait, answerable)
         if len(choices) == 1:
             return choices[0]
         names = ", ".join(f'"{entry["name"]}"' for entry in (choices or answerable + timers)[:10])
@@ -183,6 +178,17 @@ class Control(EngineBase):
         what = "no wait that can be answered" if wait is None else f'no wait "{wait}" that can be answered'
         hint = f"These can: {names}." if names else f"It is {views.run_info(found).summary}."
         raise errors.WaitNotFoundError(f'run "{run_id}" has {what}. {hint}')
+
+    async def _named_waits(self, record: Record, wait: str, answerable: list[Entry]) -> list[Entry]:
+        read, wait = self._store().read, check_text(wait, "wait", _MAX_WAIT_ID)
+        by_token = [entry for entry in answerable if views.answer_with(entry) == wait][:1]
+        if by_token and not await read.call("entry", record["id"], wait):
+            return by_token
+        try:
+            named = await read.call("open_wait", record["id"], record["generation"], wait)
+        except errors.WaitNotFoundError:
+            return []
+        return [named] if views.answer_with(named) or _is_timer(named) else []
 
     async def cancel(self, run_id: str, reason: str | None = None, force: bool = False) -> None:
         """Cancel a run, which may clean up first. `force` ends it at once and runs none of its code."""
@@ -250,6 +256,10 @@ class Control(EngineBase):
     async def stats(self) -> Stats:
         """Counts of runs, queues, timers, buffers and workers. Costs Redis seven counts per workflow."""
         return views.stats(await self._store().read.call("stats"))
+
+
+def _is_timer(entry: Entry) -> bool:
+    return bool(entry["kind"] == "sleep" or entry["status"] == "RETRYING")
 
 
 def _status(text: str) -> RunStatus:

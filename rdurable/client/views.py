@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from datetime import UTC, datetime
+from hashlib import sha1
 from typing import Any
 
 from ..model import codec
@@ -74,7 +75,14 @@ def answer_with(entry: Entry) -> str | None:
     return entry["name"] if entry["kind"] in ("webhook", "approval") else None
 
 
-def _wait(entry: Entry) -> Wait:
+def wait_id(record: Record, entry: Entry) -> str:
+    """The id of an entry of the run's current generation, as lua/lib/askings.lua makes it."""
+    generation, name = record["generation"], entry["name"]
+    text = f"{record['stamp']}|{generation}|{int(entry['started'])}|{entry.get('attempts', 0)}|{name}"
+    return f"{name}@{generation}-{sha1(text.encode(), usedforsecurity=False).hexdigest()[:12]}"
+
+
+def _wait(record: Record, entry: Entry) -> Wait:
     limited = entry["kind"] == "step" and entry["status"] == "SLEEPING"
     return Wait(
         name=entry["name"],
@@ -84,13 +92,14 @@ def _wait(entry: Entry) -> Wait:
         wake_at=_moment(entry.get("wake")),
         children=(entry["about"],) if entry["kind"] == "child" else (),
         answer_with=answer_with(entry),
+        id=wait_id(record, entry),
     )
 
 
 def run_info(found: dict[str, Any]) -> RunInfo:
     record, status = found["record"], RunStatus(found["status"])
     entries, error = open_waits(found), error_info(found["error"])
-    waits = [_wait(entry) for entry in entries]
+    waits = [_wait(record, entry) for entry in entries]
     if "start_at" in record:
         waits.insert(0, Wait("start", "start", WaitReason.TIMER, wake_at=_moment(record["start_at"])))
     if "paused" in record:

@@ -1,7 +1,7 @@
 """What callers read back: runs, their waits, journal entries and statistics."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal, TypeAlias
@@ -65,7 +65,10 @@ class ErrorInfo:
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    """One thing that a run is waiting for."""
+    """One thing that a run is waiting for.
+
+    `id` names this asking alone, where `name` may come back. It is empty for a pause or a delayed start.
+    """
 
     name: str
     kind: str
@@ -74,6 +77,7 @@ class Wait:
     wake_at: datetime | None = None
     children: tuple[str, ...] = ()
     answer_with: str | None = None
+    id: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True, slots=True)

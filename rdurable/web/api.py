@@ -57,7 +57,7 @@ class Retry(_Body):
 
 class Answer(_Body):
     payload: Any = None
-    wait: str | None = Field(None, description="Which wait, if the run has several.")
+    wait: str | None = Field(None, description="The wait's id, or else its name.")
 
 
 class Done(BaseModel):

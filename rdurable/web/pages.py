@@ -13,7 +13,7 @@ from ..client import admin, schedules, views
 from ..client.engine import Engine
 from ..model import codec, errors
 from ..model.durations import to_ms
-from ..model.records import ENDED, RunInfo, RunPage, Wait
+from ..model.records import ENDED, RunPage, Wait
 from ..store.journal import read_journal
 from . import charts
 from .access import COOKIE, SESSION_SECONDS
@@ -147,8 +147,8 @@ async def act(
     note: Text = "",
     force: Annotated[bool, Form()] = False,
 ) -> Response:
-    info: RunInfo = await engine.handle(id).info()
-    if generation not in (None, info.generation):  # the same name may now be another wait
+    # A wait is named by its id. A step has only its name, which a later generation may use too.
+    if generation is not None and generation != (await engine.handle(id).info()).generation:
         raise errors.RunStateError(f'run "{id}" has continued as new since this page was drawn. Reload it.')
     match action:
         case "answer":

@@ -103,10 +103,11 @@ async def decide_approval(
     decision: Annotated[Literal["approve", "reject"], Form()],
     by: Annotated[str, Form()] = "",
     note: Annotated[str, Form()] = "",
+    wait: Annotated[str | None, Form()] = None,
 ) -> Response:
     with suppress(errors.RunStateError, errors.RunClosedError):
         await admin.decide_link(
-            engine, secret, decision == "approve", by.strip() or None, note.strip() or None
+            engine, secret, decision == "approve", by.strip() or None, note.strip() or None, wait
         )
         return RedirectResponse(link(request, f"approvals/{secret}"), 303)
-    return page(request, "approval", 409, approval=await admin.approval_link(engine, secret), late=True)
+    return page(request, "approval", 409, approval=await admin.approval_link(engine, secret, wait), late=True)
