@@ -9,10 +9,37 @@
 --    latest: the newest `most` rejections, newest first, as {entry, at, reason, fields: {name: value}};
 --            an empty `latest` is []}
 local KEPT = 1000
+local LEAST_EXCESS = 256 * 2 ^ 20
 
-local function head()
-  local entry = call('XRANGE', P .. 'ingest', '-', '+', 'COUNT', 1)[1]
-  return entry and entry[1]
+-- The id and the size of the first entry from `start` on. Redis cannot give them without the entry.
+local function first_from(start)
+  local entry, size = call('XRANGE', P .. 'ingest', start, '+', 'COUNT', '1')[1], 0
+  if not entry then return end
+  for _, part in ipairs(entry[2]) do size = size + #part end
+  spend_bytes(size)
+  return entry[1], size
+end
+
+-- The id up to which the stream holds at most `count` entries and `bytes`, or false.
+local function look_ahead(count, bytes)
+  local last = false
+  for _ = 1, count do
+    local id, size = first_from(last and '(' .. last or '-')
+    if not id or size > bytes then break end
+    last, bytes = id, bytes - size
+  end
+  return last
+end
+
+-- Redis has accepted the entries, and only applying them frees their memory, so a full Redis goes on.
+-- But a run is far larger than a small entry, and without a ceiling a backlog could exhaust the host.
+local function need_room()
+  local memory = call('INFO', 'memory')
+  local used, most = tonumber(memory:match('\nused_memory:(%d+)')), tonumber(memory:match('\nmaxmemory:(%d+)'))
+  if most and most > 0 and used > most + math.max(most / 2, LEAST_EXCESS) then
+    refuse('StoreFullError', string.format('Redis uses %d MB, far over its maxmemory of %d MB. Raise maxmemory, '
+      .. 'delete ended runs or shorten their retention. The entries are kept.', used / 1e6, most / 1e6))
+  end
 end
 
 local function apply(id, op)
@@ -24,25 +51,29 @@ end
 
 -- `entries` are [stream id, operation], where ["reject", reason, fields] sets the entry aside.
 -- Returns [how many the caller is done with, how many this call applied, why the next was refused, if it was].
-function ops.ingest(entries)
-  local first, applied = head(), 0
+-- With `ahead`, which is [count, bytes], a call that finishes adds the id up to which to read next.
+function ops.ingest(entries, ahead)
+  need_room()
+  local head, applied = nil, 0
   for i, entry in ipairs(entries) do
     local id, op = entry[1], entry[2]
-    if id == first then
-      if work.left < 4 then return { i - 1, applied, false } end
+    if applied > 0 and work.left < 4 then return { i - 1, applied, false } end
+    head = head or first_from('-')
+    if id == head then
+      work.left = math.max(work.left, 4) -- a large entry has spent it all, and may have waiters to reach
       local ok, value = pcall(apply, id, op)
       if not ok then return { i - 1, applied, type(value) == 'table' and value.message or tostring(value) } end
       -- An earlier publish of this event is still fanning out.
       if op[1] == 'publish' and not value then return { i - 1, applied, false } end
       call('XDEL', P .. 'ingest', id)
-      first, applied, work.left = head(), applied + 1, work.left - 0.5
+      head, applied, work.left = nil, applied + 1, work.left - 0.5
     end
   end
-  return { #entries, applied, false }
+  return { #entries, applied, false, ahead and look_ahead(unpack(ahead)) }
 end
 
 function ops.ingest_status(most)
-  local latest, first = {}, head()
+  local latest, first = {}, first_from('-')
   for i, row in ipairs(call('XREVRANGE', P .. 'ingest:rejected', '+', '-', 'COUNT', most) or {}) do
     local values = row[2]
     latest[i] = encode({ entry = values[2], at = tonumber(row[1]:match('^%d+')), reason = values[4], fields = decode(values[6]) })

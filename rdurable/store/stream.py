@@ -22,8 +22,12 @@ class Stream:
         self._key = prefix(settings.namespace) + "ingest"
         self._connection: Any = None
 
-    async def read(self, count: int) -> list[tuple[bytes, list[bytes]]]:
-        """Wait, through any outage, for up to `count` of (id, names and values). They may be any bytes."""
+    async def read(self, until: str | None) -> list[tuple[bytes, list[bytes]]]:
+        """Wait, through any outage, for entries as (id, names and values). They may be any bytes.
+
+        A count does not bound a reply's size. So this gives one entry, or else those up to the id `until`,
+        which the script has measured.
+        """
         failures, timeouts, block = 0, 0, patience(self._settings)
         while True:
             try:
@@ -31,20 +35,34 @@ class Stream:
                     self._connection = await connect_async(self._settings.url, self._key, block)
                 # A huge entry may be what took too long, and it must not block the stream for ever.
                 async with asyncio.timeout(block * (2 + timeouts)):
-                    await self._connection.send_command(
-                        "XREAD", "COUNT", count, "BLOCK", max(1, int(block * 1000)), "STREAMS", self._key, 0
-                    )
-                    reply = await self._connection.read_response(disable_decoding=True)
-                if reply:
-                    return list(reply[0][1])
+                    if entries := await (self._read_until(until) if until else self._wait_for_one(block)):
+                        return entries
                 failures = timeouts = 0
             except FAULTS as problem:
                 await self.close()
-                # The lanes report an outage. A refusal, as by an ACL, would otherwise go unseen.
-                if isinstance(problem, redis.ResponseError) and failures % 1000 == 10:
-                    log.warning("cannot read the stream %s: %s. Trying again.", self._key, problem)
+                timeouts += isinstance(problem, TimeoutError)
+                # The lanes report a lost connection. A slow read or an ACL's refusal would go unseen.
+                if isinstance(problem, TimeoutError) and timeouts % 10 == 1:
+                    self._report("no answer in time, so the link is down or slow for an entry this large")
+                elif isinstance(problem, redis.ResponseError) and failures % 1000 == 10:
+                    self._report(problem)
                 await asyncio.sleep(pause(failures))
-                failures, timeouts, count = failures + 1, timeouts + isinstance(problem, TimeoutError), 1
+                failures += 1
+            until = None
+
+    async def _read_until(self, id: str) -> list[Any]:
+        await self._connection.send_command("XRANGE", self._key, "-", id)
+        return list(await self._connection.read_response(disable_decoding=True))
+
+    async def _wait_for_one(self, seconds: float) -> list[Any]:
+        await self._connection.send_command(
+            "XREAD", "COUNT", 1, "BLOCK", max(1, int(seconds * 1000)), "STREAMS", self._key, 0
+        )
+        reply = await self._connection.read_response(disable_decoding=True)
+        return list(reply[0][1]) if reply else []
+
+    def _report(self, cause: object) -> None:
+        log.warning("cannot read the stream %s: %s. Trying again.", self._key, cause)
 
     async def close(self) -> None:
         connection, self._connection = self._connection, None

@@ -3,16 +3,17 @@
 import asyncio
 import json
 import logging
+import math
 import secrets
+import time
 from contextlib import AsyncExitStack
-from itertools import accumulate
 from typing import Any
 
 from pydantic_core import to_json
 
 from ..model import codec
 from ..model.durations import expiry_ms
-from ..model.errors import LimitExceededError, RDurableError, StoreFormatError, StoreFullError, describe
+from ..model.errors import LimitExceededError, RDurableError, StoreFormatError, describe
 from ..model.hooks import hide
 from ..model.limits import MAX_ID, check_text
 from ..model.options import start_spec
@@ -35,38 +36,42 @@ _FIELDS = {
 _JSON = ("input", "payload", "start_at", "tags", "priority", "buffer")
 _MAX_OPTION = 128 * 1024  # room for the most tags, however they are escaped
 _KEPT_FIELDS, _KEPT_BYTES = 12, 2000  # of a rejected entry, and of each of its values
-_STAND_BACK = 0.25  # seconds
+_STAND_BACK, _TRY_AGAIN, _REPORT_EVERY = 0.25, 1, 60  # seconds
 
 
 async def ingest(settings: Settings) -> None:
     """Apply entries until cancelled."""
-    lane = Lane(Link(settings, admits=True, writes=True), None)
-    stream, count = Stream(settings), 1
+    lane = Lane(Link(settings, admits=False, writes=True), None)  # a full Redis has admitted them already
+    stream, until, reported = Stream(settings), None, -math.inf
     async with AsyncExitStack() as stack:
         stack.push_async_callback(lane.close)
         stack.push_async_callback(stream.close)
         while True:
-            entries = await stream.read(count)
-            sizes = accumulate(sum(map(len, parts)) for _, parts in entries)
-            entries = entries[: max(1, sum(size <= MAX_BYTES for size in sizes))]
-            count = min(MAX_OPS, 2 * len(entries))  # so it grows only while entries are small
-            applied = 0
+            entries = await stream.read(until)
             try:
-                applied = await _apply(lane, entries, settings.max_payload_bytes)
-            except StoreFullError:
-                pass
+                applied, until = await _apply(lane, entries, settings.max_payload_bytes)
             except StoreFormatError:
                 raise
             except RDurableError as error:
-                log.error("the ingest stream is held up: %s", error)
-                await asyncio.sleep(5)
+                if time.monotonic() - reported > _REPORT_EVERY:
+                    log.error("the ingest stream is held up: %s", error)
+                    reported = time.monotonic()
+                until = None
+                await asyncio.sleep(_TRY_AGAIN)
+                continue
             if not applied:
-                # Redis is full, or another worker is keeping up and a whole fleet need not read along.
+                # Another worker is keeping up, and a whole fleet need not read along.
+                until = None
                 await asyncio.sleep(_STAND_BACK)
 
 
-async def _apply(lane: Lane, entries: list[tuple[bytes, list[bytes]]], max_bytes: int) -> int:
-    """Give how many of the entries this worker was first to apply."""
+async def _apply(
+    lane: Lane, entries: list[tuple[bytes, list[bytes]]], max_bytes: int
+) -> tuple[int, str | None]:
+    """Give how many of the entries this worker was first to apply, and the id up to which to read next."""
+    # Looking ahead loads the next entry, which a script that handles a large one has no time for.
+    small = sum(len(part) for _, parts in entries for part in parts) <= MAX_BYTES
+    ahead = [MAX_OPS, MAX_BYTES] if small else False
     left, total = [], 0
     for id, parts in entries:
         try:
@@ -75,7 +80,7 @@ async def _apply(lane: Lane, entries: list[tuple[bytes, list[bytes]]], max_bytes
             op = _rejection(describe(error)["message"], parts)
         left.append((id.decode(), op))
     while left:
-        done, applied, refusal = await lane.call("ingest", left)
+        done, applied, refusal, *until = await lane.call("ingest", left, ahead)
         for entry, op in left[done - applied : done]:
             if op[0] == "reject":
                 log.warning("ingest entry %s is set aside: %s", entry, op[1])
@@ -85,7 +90,7 @@ async def _apply(lane: Lane, entries: list[tuple[bytes, list[bytes]]], max_bytes
             if left[0][1][0] == "reject":
                 raise RDurableError(f"cannot set ingest entry {left[0][0]} aside: {refusal}")
             left[0] = left[0][0], _rejection(refusal, entries[-len(left)][1])
-    return total
+    return total, until[0] or None
 
 
 def _read(parts: list[bytes], max_bytes: int) -> dict[str, Any]:

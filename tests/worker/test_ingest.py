@@ -9,7 +9,7 @@ import redis.asyncio
 import rdurable
 from rdurable.client.doctor import examine
 from rdurable.store.script import prefix
-from tests.servers import AclServer, Server
+from tests.servers import AclServer
 from tests.support import eventually, reaches
 
 
@@ -247,24 +247,6 @@ async def test_an_idle_worker_blocks_on_the_stream_and_outlives_restarts(connect
                     await drained(engine)
             server.call("XADD", key, "*", "signal", "item", "payload", 2)
             assert await run.result("20s") == [0, 1, 2]
-
-
-async def test_entries_wait_while_redis_is_full(connect, key):
-    with Server() as server:
-        engine = connect(echo, url=server.url)
-        server.call("XADD", key, "*", "start", "echo", "run_id", "a", "input", "7")
-        server.call("CONFIG SET", "maxmemory", 1)
-
-        def refused_twice():
-            return server.call("INFO", "errorstats").get("errorstat_OOM", {}).get("count", 0) >= 2
-
-        async with engine, engine.worker(drain_timeout=0):
-            await eventually(refused_twice)
-            found = await status(engine)
-            assert (found["waiting"], found["rejected"]) == (1, 0)
-            assert found["oldest_at"] > 10**12
-            server.call("CONFIG SET", "maxmemory", 0)
-            assert await result(engine, "a") == 7
 
 
 async def test_doctor_shows_what_is_set_aside_and_what_nobody_takes(connect, serve, add, client, key):
