@@ -349,6 +349,10 @@ class Execution:
             )  # fmt: skip
         return name
 
+    def blame(self, error: BaseException, name: str) -> None:
+        """Note that `error` is about to be raised for this entry, which a retry must then discard."""
+        error.__dict__[CUT] = self.names[name]
+
     def _note_clean_up(self) -> None:
         handled = sys.exception()
         if self.replaying and isinstance(handled, Exception) and not isinstance(handled, RDurableError):
