@@ -21,8 +21,9 @@ end
 -- The entry of a wait that can be answered now. `kind`, if given, is the kind that it must be.
 function ops.open_wait(id, generation, wait, kind)
   local r = runs.need(id)
-  local e, name, ending = journal.get(r, wait), waits.parse_id(wait), nil
+  local e, name = journal.get(r, wait), waits.parse_id(wait)
   if name and not e then -- a name that only looks like an id is still a name
+    local ending
     e, ending = waits.by_id(r, wait)
     if not e then refuse_closed(r, name, ending) end
   else

@@ -10,6 +10,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass, is_dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,6 +18,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand, TyperOption
 
 from ..model.durations import format_duration
 from ..model.errors import RDurableError
@@ -77,6 +79,25 @@ class Target:
     namespace: Namespace = None
 
 
+class _Command(TyperCommand):
+    """Refuses an option that is given twice with different values. Typer would keep only the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        single = [each for each in self.params if isinstance(each, TyperOption) and not each.multiple]
+        # A first parse, in which every option gathers all its values.
+        gathering = copy(self)
+        gathering.params = [copy(each) for each in self.params]
+        for each in gathering.params:
+            each.multiple = isinstance(each, TyperOption)
+        given, _, _ = gathering.make_parser(ctx).parse_args([*args])
+        for option in single:
+            if len(set(given.get(option.name or "", ()))) > 1 and not ctx.resilient_parsing:
+                ctx.fail(
+                    f"{option.opts[0]} is given more than once, with different values. It takes only one."
+                )
+        return super().parse_args(ctx, args)
+
+
 def command(panel: str, *examples: str, name: str | None = None) -> Callable[[F], F]:
     """Register a command.
 
@@ -103,7 +124,9 @@ def command(panel: str, *examples: str, name: str | None = None) -> Callable[[F]
         call.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
         call.__annotations__ = {p.name: p.annotation for p in flat}
         epilog = "\n".join(f"[dim]$[/] rdurable {example}" for example in examples)
-        app.command(name or fn.__name__, help=fn.__doc__, epilog=epilog, rich_help_panel=panel)(call)
+        app.command(name or fn.__name__, cls=_Command, help=fn.__doc__, epilog=epilog, rich_help_panel=panel)(
+            call
+        )
         return fn
 
     return register

@@ -32,7 +32,7 @@ def _offer(ctx: Context, names: Callable[["Engine"], Awaitable[list[str]]]) -> l
 
 def run_ids(ctx: Context) -> list[str]:
     async def names(engine: "Engine") -> list[str]:
-        return [run.id for run in await engine.list_runs(limit=200)]
+        return [run.id for run in await engine._list_runs(limit=200, payloads=False)]
 
     return _offer(ctx, names)
 

@@ -28,7 +28,9 @@ class Filters:
     ] = None
     workflow: Annotated[str | None, _option("--workflow", "NAME", "Of this workflow.", workflow_names)] = None
     version: Annotated[int | None, _option("--version", "N", "On this version.")] = None
-    tag: Annotated[str | None, _option("--tag", "TAG", "With this tag.")] = None
+    tag: Annotated[
+        list[str] | None, _option("--tag", "TAG", "With this tag. If it repeats, with all of them.")
+    ] = None
     parent: Annotated[str | None, _option("--parent", "RUN", "Children of this run.", run_ids)] = None
     since: Annotated[str | None, _option("--since", "TIME", 'Created since: "2h", "2030-01-31 UTC".')] = None
     before: Annotated[str | None, _option("--before", "TIME", "Created before.")] = None
@@ -47,7 +49,13 @@ class Filters:
         return given & {RunStatus.PAUSED} if self.paused_by else given
 
     async def page(
-        self, engine: "Engine", limit: int, cursor: str | None, among: Collection[RunStatus] = (*RunStatus,)
+        self,
+        engine: "Engine",
+        limit: int,
+        cursor: str | None,
+        among: Collection[RunStatus] = (*RunStatus,),
+        *,
+        payloads: bool = False,
     ) -> RunPage:
         """The next `limit` runs that match and have a status `among` these, newest first."""
         since, before = read_moment(self.since, "--since"), read_moment(self.before, "--before")
@@ -55,8 +63,16 @@ class Filters:
             cursor = f"{before}000"  # a cursor is a time of creation, in microseconds
         runs: list[RunInfo] = []
         while (statuses := self.statuses() & set(among)) and len(runs) < limit:
-            page = await engine.list_runs(
-                statuses, self.workflow, self.version, self.tag, self.parent, since, limit - len(runs), cursor
+            page = await engine._list_runs(
+                statuses,
+                self.workflow,
+                self.version,
+                self.tag,
+                self.parent,
+                since,
+                limit - len(runs),
+                cursor,
+                payloads=payloads,
             )
             runs += [
                 run

@@ -120,7 +120,7 @@ async def family(engine: "Engine", root: RunInfo) -> Tree:
     branches = [(root.id, tree)]
     for run_id, branch in branches:
         room = max(0, min(_CHILDREN_EACH, _CHILDREN_IN_ALL - len(branches)))
-        page = await engine.list_runs(parent=run_id, limit=room + 1)
+        page = await engine._list_runs(parent=run_id, limit=room + 1, payloads=False)
         for child in reversed(page.runs[:room]):
             label = (text(child.id), text(child.workflow, "dim"), text(state(child), colour(child.status)))
             branches.append((child.id, branch.add(Text("  ").join(label))))

@@ -1,5 +1,7 @@
 """The commands that read runs."""
 
+import asyncio
+from json import loads
 from shlex import quote
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,12 +9,13 @@ from rich.text import Text
 from typer import Argument, Option
 
 from ..model.errors import RDurableError
-from ..model.records import ENDED, RunStatus
+from ..model.records import ENDED, RunInfo, RunStatus
 from . import picture, trail
 from .base import Json, Run, command
 from .filters import Filters
 from .inputs import read_duration
 from .output import (
+    brief,
     clip,
     colour,
     console,
@@ -34,6 +37,7 @@ if TYPE_CHECKING:
 
 PANEL = "Read"
 _ENTRIES = 60
+_SHORT_OUTPUT = 1024  # bytes; a listing gives only the size of a longer one
 
 AlwaysJson = Annotated[bool, Option("--json", help="Changes nothing: the output is always JSON.")]
 
@@ -47,18 +51,30 @@ async def runs(
     json: Json = False,
 ) -> None:
     """List runs, newest first."""
-    page = await filters.page(engine, limit, cursor)
+    page = await filters.page(engine, limit, cursor, payloads=json)
     if json:
         return print_json(page)
     room = console().width * 3 // 5
+    details = await asyncio.gather(*(_detail(engine, run) for run in page))
     rows = [
-        (run.id, run.workflow, status(run.status), relative(run.created_at), clip(picture.reason(run), room))
-        for run in page
+        (run.id, run.workflow, status(run.status), relative(run.created_at), clip(detail, room))
+        for run, detail in zip(page, details, strict=True)
     ]
     empty = "No run matches." if filters else f"Namespace {engine._settings.namespace} has no runs."
     listing(["RUN!", "WORKFLOW", "STATUS!", "CREATED!", "DETAIL"], rows, empty)
     if page.cursor:
         note(f"For older runs, add --cursor {page.cursor}")
+
+
+async def _detail(engine: "Engine", run: RunInfo) -> str:
+    from ..client import admin
+
+    if run.status != "completed":
+        return picture.reason(run)
+    output = await admin.short_output(engine, run.id, _SHORT_OUTPUT)
+    if isinstance(output, int):
+        return f"({count(output, 'byte')})"
+    return "" if output in (None, "null") else brief(loads(output), 60)
 
 
 @command(PANEL, "show order-42")
@@ -127,7 +143,7 @@ async def result(
 
 async def print_result(engine: "Engine", run: str, timeout: str | None = None) -> None:
     handle = engine.handle(run)
-    if (await handle.info()).status not in ENDED:
+    if (await engine._outline(run)).status not in ENDED:
         note(f"Waiting for run {run}. It goes on if you press Ctrl-C.")
     print_json(await handle.result(timeout))
 

@@ -145,7 +145,7 @@ class Action:
         return f"{self.verb} applies to a run that is {', '.join(rest)}{' or ' * bool(rest)}{last}."
 
     async def _rehearse(self, engine: "Engine", run: str) -> None:
-        if (status := (await engine.handle(run).info()).status) not in self.among:
+        if (status := (await engine._outline(run)).status) not in self.among:
             raise errors.RunStateError(f'run "{run}" is {status}, and {self._applies()}')
 
     def _confirm(self, number: int) -> None:

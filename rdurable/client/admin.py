@@ -151,6 +151,12 @@ async def decide_link(
     await engine._decide(link.run_id, link.wait_id, {"approved": approved, "by": by, "note": note})
 
 
+async def short_output(engine: Engine, run_id: str, most: int) -> str | int | None:
+    """A run's output as JSON text, or its size if that is over `most` bytes."""
+    found: str | int = await engine._store().read.call("short_output", run_id, most)
+    return hooks.hide(found) if isinstance(found, str) else found or None
+
+
 async def check_webhook(engine: Engine, token: str) -> None:
     """Raise WaitNotFoundError unless this is a live webhook's token."""
     await engine._store().read.call("check_webhook", token)

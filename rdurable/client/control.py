@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 from ..model import codec, errors
 from ..model.durations import Duration, Moment, moment_ms
 from ..model.forms import NO_TYPE
-from ..model.limits import MAX_ID, MAX_NAME, MAX_TAG, check_text
+from ..model.limits import MAX_ID, MAX_NAME, MAX_TAG, MAX_TAGS, check_text
 from ..model.options import check_count, present
-from ..model.records import Entry, Record, RunPage, RunStatus, Stats
+from ..model.records import Entry, Record, RunInfo, RunPage, RunStatus, Stats
 from ..runtime.definitions import Workflow, name_of
 from ..runtime.updates import PREFIX
-from . import retries, views
+from . import listing, retries, views
 from .base import EngineBase
 from .handles import result_of, seconds
 
@@ -137,7 +137,7 @@ class Control(EngineBase):
     async def answer(self, run_id: str, payload: Any = None, wait: str | None = None) -> None:
         """End one open wait by hand. `wait` is its `id`, its name or its `answer_with`."""
         store, run_id = self._store(), check_id(run_id)
-        found = await store.read.call("info", run_id)
+        found = await store.read.call("outline", run_id)
         entry = await self._choose_wait(found, wait)
         # By id from here on, as the run may ask something else under this name meanwhile.
         wait_id = views.wait_id(found["record"], entry)
@@ -218,40 +218,52 @@ class Control(EngineBase):
         status: str | Iterable[str] | None = None,
         workflow: Workflow[Any, Any] | str | None = None,
         version: int | None = None,
-        tag: str | None = None,
+        tag: str | Iterable[str] | None = None,
         parent: str | None = None,
         since: Moment | None = None,
         limit: int = 50,
         cursor: str | None = None,
     ) -> RunPage:
-        """A page of the runs that match every filter, newest first. `since` is a time of creation.
+        """A page of the runs that match every filter and tag, newest first. `since` is a time of creation.
 
         Costs Redis one range read per workflow and status, or one in all with `tag` or `parent`.
         """
+        return await self._list_runs(
+            status, workflow, version, tag, parent, since, limit, cursor, payloads=True
+        )
+
+    async def _list_runs(
+        self,
+        status: str | Iterable[str] | None = None,
+        workflow: Workflow[Any, Any] | str | None = None,
+        version: int | None = None,
+        tag: str | Iterable[str] | None = None,
+        parent: str | None = None,
+        since: Moment | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+        *,
+        payloads: bool,
+    ) -> RunPage:
+        """Without `payloads`, each run's input and output stay in Redis, and are None."""
         wanted = present(
             statuses=None
             if status is None
             else list({_status(each) for each in ([status] if isinstance(status, str) else status)}),
             workflow=None if workflow is None else name_of(workflow),
             version=None if version is None else check_count(version, "version", 1),
-            tag=None if tag is None else check_text(tag, "a tag", MAX_TAG),
+            tags=None if tag is None else _tags(tag),
             parent=None if parent is None else check_id(parent),
             since=None if since is None else str(moment_ms(since, "since")),
         )
         if cursor is not None and not (isinstance(cursor, str) and cursor.isascii() and cursor.isdecimal()):
             raise ValueError("cursor must be the `cursor` of an earlier page.")
         check_count(limit, "limit", 1)
-        runs: list[dict[str, Any]] = []
-        while len(runs) < limit:
-            found, cursor = await self._store().read.call(
-                "list", wanted, cursor or False, min(limit, 50) if not runs else 50
-            )
-            runs += found
-            if not cursor:
-                break
-        if len(runs) > limit:
-            cursor = runs[limit - 1]["record"]["stamp"]
-        return RunPage([views.run_info(found) for found in runs[:limit]], cursor or None)
+        return await listing.list_runs(self._store(), wanted, limit, cursor, payloads=payloads)
+
+    async def _outline(self, run_id: str) -> RunInfo:
+        """The run as it stands, with None for its input and output."""
+        return views.run_info(await self._store().read.call("outline", check_id(run_id)))
 
     async def stats(self) -> Stats:
         """Counts of runs, queues, timers, buffers and workers. Costs Redis seven counts per workflow."""
@@ -260,6 +272,16 @@ class Control(EngineBase):
 
 def _is_timer(entry: Entry) -> bool:
     return bool(entry["kind"] == "sleep" or entry["status"] == "RETRYING")
+
+
+def _tags(given: str | Iterable[str]) -> list[str]:
+    if isinstance(given, dict):
+        raise TypeError('tag is a text or a list of them, like ["customer:42", "eu"], not a dict.')
+    many = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    tags = {check_text(tag, "a tag", MAX_TAG) for tag in (given if many else [given])}
+    if len(tags) > MAX_TAGS:
+        raise ValueError(f"a run must have every tag that is given, and none has more than {MAX_TAGS}.")
+    return list(tags)
 
 
 def _status(text: str) -> RunStatus:

@@ -95,7 +95,7 @@ async def list_runs(
     status: Annotated[list[RunStatus] | None, Query()] = None,
     workflow: str | None = None,
     version: Annotated[int | None, Query(ge=1)] = None,
-    tag: str | None = None,
+    tag: Annotated[list[str] | None, Query(description="A run must have them all.")] = None,
     parent: str | None = None,
     since: int | AwareDatetime | None = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 from types import EllipsisType
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
@@ -16,6 +16,7 @@ from ..model import errors, hooks
 from . import api, pages, public
 from .access import Access, Guard, hide_in_log, is_open
 from .render import Json, problem
+from .repeats import refuse_repeats
 
 # Room for what surrounds a payload: the rest of a start, or a form's boundaries.
 _ENVELOPE = 64 * 1024
@@ -58,6 +59,7 @@ def build(engine: Engine, access: Access) -> FastAPI:
         docs_url=None,  # both viewers load their code from the network
         redoc_url=None,
         redirect_slashes=False,
+        dependencies=[Depends(refuse_repeats)],
         default_response_class=Json,
         generate_unique_id_function=lambda route: route.name,
         telemetry={"exclude": lambda scope: hooks.PREFIX in scope.get("path", "")},

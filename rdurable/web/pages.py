@@ -53,16 +53,17 @@ async def runs(
     request: Request,
     status: str = "",
     workflow: str = "",
-    tag: str = "",
+    tag: Annotated[list[str] | None, Query()] = None,
     parent: str = "",
     within: str = "",
     cursor: str = "",
 ) -> Response:
     now, stats = await asyncio.gather(admin.now(engine), engine.stats())
-    given = {"status": status, "workflow": workflow, "tag": tag.strip(), "parent": parent, "cursor": cursor}
+    tags = list(dict.fromkeys(each.strip() for each in tag or () if each.strip()))
+    given = {"status": status, "workflow": workflow, "tag": tags, "parent": parent, "cursor": cursor}
     query: dict[str, Any] = {key: value for key, value in given.items() if value}
     since = now - timedelta(milliseconds=to_ms(within, "within")) if within else None
-    found = await engine.list_runs(**query, since=since)
+    found = await engine._list_runs(**query, since=since, payloads=False)
     return page(request, "runs", now=now, stats=stats, found=found, query={**given, "within": within})
 
 
@@ -127,7 +128,9 @@ async def _tree(engine: Engine, root: str) -> dict[str, RunPage]:
     tree: dict[str, RunPage] = {}
     level = [root]
     while level := level[: _TREE_READS - len(tree)]:
-        found = await asyncio.gather(*(engine.list_runs(parent=id, limit=_CHILDREN_PER_RUN) for id in level))
+        found = await asyncio.gather(
+            *(engine._list_runs(parent=id, limit=_CHILDREN_PER_RUN, payloads=False) for id in level)
+        )
         tree.update(zip(level, found, strict=True))
         level = [child.id for children in found for child in children if child.id not in tree]
     return tree
@@ -148,7 +151,7 @@ async def act(
     force: Annotated[bool, Form()] = False,
 ) -> Response:
     # A wait is named by its id. A step has only its name, which a later generation may use too.
-    if generation is not None and generation != (await engine.handle(id).info()).generation:
+    if generation is not None and generation != (await engine._outline(id)).generation:
         raise errors.RunStateError(f'run "{id}" has continued as new since this page was drawn. Reload it.')
     match action:
         case "answer":

@@ -57,7 +57,7 @@ def wants_page(request: Request) -> bool:
 def link(request: Request, path: str, /, **query: Any) -> str:
     """A URL relative to this request's, so it holds under any prefix, even one that a proxy strips."""
     up = "../" * (route_path(request).count("/") - 1) or "./"
-    given = urlencode({key: value for key, value in query.items() if value not in (None, "")})
+    given = urlencode({key: value for key, value in query.items() if value not in (None, "")}, doseq=True)
     return f"{up}{path}?{given}" if given else f"{up}{path}"
 
 
