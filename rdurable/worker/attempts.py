@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import inspect
 import logging
+import os
 import random
 import time
 from collections.abc import Callable
@@ -18,7 +19,10 @@ from ..model.durations import format_duration
 from ..model.errors import NestedStepError, NonRetryableError, RDurableError, RetryAfter, describe
 from ..model.hooks import hide
 from ..model.records import StepInfo
+from ..runtime.logs import exc_info
 from ..runtime.steps import CURRENT, Step
+from . import forks
+from .exits import ON_EXIT
 
 if TYPE_CHECKING:
     from .owned import OwnedRun
@@ -51,21 +55,43 @@ class Threads:
 
 
 def _catching(fn: Callable[[], Any]) -> tuple[Any, BaseException | None]:
+    """A future cannot carry StopIteration or a falsy exception, nor safely SystemExit."""
+    pid = os.getpid()
     try:
-        return fn(), None
-    except BaseException as exc:  # a future cannot carry StopIteration, nor safely SystemExit
+        result = fn()
+    except BaseException as exc:
+        forks.end_if_child(pid, exc)
         return None, exc
+    forks.end_if_child(pid, None)
+    return result, None
 
 
 class Attempt:
     """One attempt. It ends by reporting to its run, unless it was stopped."""
 
-    __slots__ = ("_redo", "_run", "_task", "_thread", "began", "marked", "name", "number", "step", "stopped")
+    __slots__ = (
+        "_exit",
+        "_in_body",
+        "_incarnation",
+        "_redo",
+        "_run",
+        "_task",
+        "_thread",
+        "began",
+        "marked",
+        "name",
+        "number",
+        "step",
+        "stopped",
+    )
 
     def __init__(self, run: "OwnedRun", name: str, step: Step, number: int, redo: int) -> None:
         self._run = run
         self._redo = redo
+        self._incarnation: int | None = run.execution.record.get("incarnation") if run.execution else None
+        self._exit: BaseException | None = None  # what one of the step's tasks or callbacks exited with
         self._thread: asyncio.Future[tuple[Any, BaseException | None]] | None = None
+        self._in_body = False
         self.name = name
         self.step = step
         self.number = number
@@ -75,9 +101,27 @@ class Attempt:
 
     def start(self) -> None:
         context = self._run.tenure.context.copy()
-        context.run(CURRENT.set, self._info)
+        context.run(self._set_variables)
         name = f"step {self.name!r} of run {self._run.id!r}"
         self._task = asyncio.Task(self._attempt(), loop=self._run.tenure.loop, name=name, context=context)
+
+    def _set_variables(self) -> None:
+        """Put the body's context variables over the worker's. Those of the pass itself stay behind."""
+        for variable, value in self.step.context.items():
+            if not variable.name.startswith("rdurable "):
+                variable.set(value)
+        CURRENT.set(self._info)
+
+    def _on_exit(self, exc: BaseException) -> None:
+        """End the attempt, as `sys.exit` in one of its tasks or callbacks would have ended a program."""
+        if self._in_body and self._exit is None:
+            self._exit = exc
+            self._task.cancel()
+        elif exc is not self._exit:
+            log.warning(
+                "a task or callback that step %r of run %r left behind raised %s", self.name, self._run.id,
+                type(exc).__name__, exc_info=exc_info(exc), extra={"run_id": self._run.id, "step": self.name},
+            )  # fmt: skip
 
     def stop(self) -> asyncio.Future[Any]:
         """Cancel the body. Gives what to await to know that it has ended: a thread cannot be stopped."""
@@ -96,6 +140,8 @@ class Attempt:
     def _info(self) -> StepInfo:
         run, generation = self._run, self._run.generation
         suffix = f"~{generation}.{self._redo}" if self._redo else f"~{generation}" if generation > 1 else ""
+        if self._incarnation:
+            suffix = f"~r{self._incarnation}{suffix}"
         key = f"{run.id.translate(_ESCAPES)}{suffix}:{self.name}"
         return StepInfo(run.id, self.name, self.number, key, run.tenure.worker._deps)
 
@@ -142,8 +188,27 @@ class Attempt:
             raise
         if self._run.observer is not None:
             self._run.observer.attempt_began(self)
+        ON_EXIT.set(self._on_exit)
         if threaded:
             self._thread = threads.run(partial(step.fn, *step.args))
+        self._in_body, pid = True, os.getpid()
+        try:
+            result = await self._body(threaded)
+        except BaseException as exc:
+            forks.end_if_child(pid, exc)
+            if self._exit is None:
+                raise
+        else:
+            forks.end_if_child(pid, None)
+        finally:
+            self._in_body = False
+        if self._exit is not None:
+            self._task.uncancel()
+            raise self._exit
+        return result
+
+    async def _body(self, threaded: bool) -> Any:
+        step = self.step
         if step.timeout is None:
             return await (self._from_thread() if threaded else step.fn(*step.args))
         try:
@@ -161,7 +226,7 @@ class Attempt:
         except asyncio.CancelledError:
             self._thread.add_done_callback(_discard)
             raise
-        if exc:
+        if exc is not None:
             raise exc
         return await result if inspect.isawaitable(result) else result
 
@@ -185,7 +250,7 @@ class Attempt:
             self.name, self._run.id, self.number,
             "" if delay is None else f", retrying in {format_duration(delay)}",
             error["type"], hide(error["message"]),
-            extra={"run_id": self._run.id, "step": self.name},
+            exc_info=exc_info(exc, skip=__file__), extra={"run_id": self._run.id, "step": self.name},
         )  # fmt: skip
         return self.command("FAILED" if delay is None else "RETRYING", to_json(error).decode(), delay)
 

@@ -19,7 +19,7 @@ from ..runtime.definitions import Workflow, stored_expiry
 from ..runtime.steps import Step
 from ..runtime.updates import PREFIX, validator_for
 from ..store import health
-from . import observers
+from . import exits, forks, observers
 from .attempts import Threads
 from .tenure import Tenure
 
@@ -138,6 +138,8 @@ class Worker:
 
     async def _serve(self, started: asyncio.Future[None]) -> None:
         async with AsyncExitStack() as stack:
+            stack.enter_context(forks.kept_apart())
+            stack.enter_context(exits.contained(asyncio.get_running_loop()))
             if self._lifespan:
                 self._deps = await stack.enter_async_context(self._lifespan())
             self._threads = Threads(self._thread_count)
