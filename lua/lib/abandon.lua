@@ -13,6 +13,7 @@ function waits.abandon(r, e, generation)
   local value = e.origin and { kind = e.kind, about = e.about, token = e.token, output = e.output, origin = e.origin }
   e.status, e.ended, e.n, e.output, e.origin, e.due = 'CANCELLED', clock.now, nil, nil, nil, nil
   call('HSET', journal.key(r, generation), e.name, encode(e))
+  if e.kind == 'approval' then waits.remember(r, e, generation) end
   if value then waits.give_back(value) end
 end
 

@@ -41,7 +41,10 @@ function timers.remember(scope, id)
   if id then timers.expire('d|' .. pair(scope, id), config.dedupe and clock.now + config.dedupe or '+inf') end
 end
 
-function fire.d() end
+-- Other tidying shares the letter, so that a worker of format 1 passes over it.
+function fire.d(name)
+  if name:find('^removed:') then return lifecycle.trim_removed(name) end
+end
 
 local function fire_due(key)
   while work.left > 0 do

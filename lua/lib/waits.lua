@@ -48,6 +48,7 @@ function waits.settle(r, e, status, text, origin)
   if origin then e.origin = origin end
   if e.error then e.error = nil end
   if text then e[status == 'FAILED' and 'error' or 'output'] = text end
+  if e.kind == 'approval' then waits.remember(r, e) end
   -- A parked run that needs a whole group's results is woken by the last of them, not by each.
   local early = e.group and r.groups and r.groups[e.group] and not (e.fail_fast and status ~= 'COMPLETED')
   journal.announce(r, e, early)

@@ -72,7 +72,7 @@ function begin.value(r, e, args)
 end
 
 function begin.secret(r, e, args)
-  hooks.mint(r, args.secret, args.approval)
+  hooks.mint(r, args.secret, args.approval, e.name)
   done(r, e, args.output)
 end
 
@@ -83,7 +83,7 @@ end
 -- A validated update goes to its run: into the buffer, or to the one wait that `answer` named.
 function begin.accept(r, e, args)
   if args.wait then
-    ops.answer(args.run, args.generation, args.wait, args.value)
+    ops.answer(args.run, args.generation, args.wait_id or args.wait, args.value)
   else
     signals.send(signals.reserved(runs.need_live(args.run).id, 'u|' .. e.about), args.value)
   end
@@ -96,6 +96,8 @@ end
 function begin.entity(r, e, args, old)
   if not args.request then return done(r, e, call('HGET', P .. 'data:' .. args.id, '=state')) end
   local purpose = args.reply and 'a|' .. r.generation .. '|' .. (e.redo or 0) .. '|' .. e.name
+  -- A late reply to a run that was removed must not reach a new run of the same id.
+  if purpose and r.incarnation then purpose = 'a|r' .. digits[r.incarnation] .. purpose:sub(2) end
   if not old then ops.operate(args.id, args.workflow, args.request, purpose and { run = r.id, purpose = purpose }) end
   if not purpose then return done(r, e) end
   e.token = signals.reserved(r.id, purpose)

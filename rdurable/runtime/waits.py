@@ -12,7 +12,7 @@ from ..model.forms import NO_DEFAULT, NO_TYPE
 from ..model.limits import MAX_ID, MAX_MATCH_KEYS, check_text
 from ..model.options import present
 from ..model.records import Approval, Entry
-from .execution import CUT, Call, Execution
+from .execution import Call, Execution
 from .steps import Step, perform
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ async def value(run: Execution, call: Call, type: Any = None, default: Any = NO_
         return default
     if entry["status"] != "COMPLETED":
         error = _error(run, entry)
-        error.__dict__[CUT] = entry["n"]
+        run.blame(error, call.name)
         raise error
     if call.kind in ("child", "start", "entity"):
         run.last_step = call.name
@@ -86,7 +86,7 @@ async def value(run: Execution, call: Call, type: Any = None, default: Any = NO_
     if not run.replaying and ("origin" in entry or misfit):
         run.commands.append(["take", call.name, misfit is not None])
     if misfit:
-        misfit.__dict__[CUT] = entry["n"]
+        run.blame(misfit, call.name)
         raise misfit
     return result
 
