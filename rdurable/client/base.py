@@ -12,7 +12,7 @@ from ..runtime.definitions import Workflow
 from ..runtime.entities import workflow_of
 from ..runtime.loop import PrivateLoop
 from ..store.client import Store
-from ..store.connect import check_url
+from ..store.connect import Credentials, check_url
 from ..worker.worker import Lifespan
 
 # What a fork inherits belongs to the parent. Freeing it would unregister the parent's sockets.
@@ -25,10 +25,13 @@ class EngineBase:
         url: str | None = None,
         workflows: Iterable[Workflow[Any, Any] | type[Any]] = (),
         lifespan: Lifespan | None = None,
+        *,
+        credentials: Credentials | None = None,
         **settings: Any,
     ) -> None:
         self._settings = load_settings(url=url, **settings)
-        check_url(self._settings.url)
+        check_url(self._settings.url, credentials)
+        self._settings._credentials = credentials
         self._lifespan = lifespan
         self._workflows: dict[tuple[str, int], Workflow[Any, Any]] = {}
         for workflow in map(workflow_of, [workflows] if isinstance(workflows, Workflow) else workflows):

@@ -60,6 +60,8 @@ class _Background:
                 threading.Thread(target=self._loop.run_forever, name="rdurable sync", daemon=True).start()
             future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
+            if (error := future.exception()) is not None:  # result() overlooks an exception that is falsy
+                raise error
             return future.result()
         finally:
             future.cancel()  # if the caller was interrupted

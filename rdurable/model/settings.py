@@ -5,7 +5,15 @@ from difflib import get_close_matches
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, ByteSize, Field, TypeAdapter, ValidationError, field_validator
+from pydantic import (
+    BeforeValidator,
+    ByteSize,
+    Field,
+    PrivateAttr,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from .durations import expiry_ms, to_ms
@@ -70,6 +78,8 @@ class Settings(BaseSettings):
     max_crashes: _Positive = 5
     wait_for_replicas: _Count = 0
     public_url: str | None = None
+    # Engine's `credentials`. Private, since no environment variable can hold one; model_copy keeps it.
+    _credentials: Any = PrivateAttr(default=None)
 
     @field_validator("url")
     @classmethod
