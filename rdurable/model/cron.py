@@ -1,10 +1,12 @@
 """`Cron`, and the ticks of a schedule as Redis stores it."""
 
+import heapq
 import reprlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from difflib import get_close_matches
+from itertools import tee
 from typing import Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
@@ -59,11 +61,36 @@ class Cron:
 def ticks(rule: dict[str, Any], after: int) -> Iterator[int]:
     """The ticks that are later than `after`, in order. All are epoch milliseconds."""
     expression = _NICKNAMES.get(rule["expression"].lower(), rule["expression"])
-    for moment in CronSim(expression, to_datetime(after).astimezone(zone(rule["tz"]))):
-        # From within the hour that autumn repeats, cronsim gives a daily job's tick of an hour before.
+    start = to_datetime(after).astimezone(zone(rule["tz"]))
+    fields = expression.split()
+    # As in Debian's cron, a job at set times fires once for each, even if the clock skips or repeats it.
+    at_set_times = len(fields) == 5 and not any(part.startswith("*") for part in fields[:2])
+    for moment in CronSim(expression, start) if at_set_times else _by_the_clock(expression, start):
+        # Both can give a moment that is past, as when `after` is in the hour that autumn repeats.
         if (tick := int(moment.timestamp()) * 1000) > after:
             after = tick
             yield tick
+
+
+def _by_the_clock(expression: str, start: datetime) -> Iterator[datetime]:
+    """Each moment at which the clock of `start`'s zone matches, from `start` or a little before it.
+
+    Given the zone, cronsim would move by whole hours, and miss ticks where a change is not of or on the hour.
+    """
+
+    def existing(readings: Iterator[datetime], fold: int) -> Iterator[datetime]:
+        last = start
+        for reading in readings:
+            moment = reading.replace(tzinfo=start.tzinfo, fold=fold).astimezone(UTC)
+            if moment.astimezone(start.tzinfo).replace(tzinfo=None) == reading:
+                yield (last := moment)
+            elif moment.year > last.year + 50:  # it matches only times that spring skips
+                return
+
+    # In the first pass of a repeated hour, readings that are past will come again.
+    set_back = timedelta(seconds=start.replace(fold=1).timestamp() - start.timestamp())
+    first_pass, second_pass = tee(CronSim(expression, start.replace(tzinfo=None) - set_back))
+    return heapq.merge(existing(first_pass, 0), existing(second_pass, 1))
 
 
 def zone(name: str) -> tzinfo:
