@@ -39,9 +39,12 @@ services:
   dashboard:
     <<: *rdurable
     command: rdurable serve --host 0.0.0.0 --port 8000
+    # Limited, since no restart can supply a missing token.
+    restart: on-failure:3
     environment:
       RDURABLE_URL: redis://redis:6379
-      # Taken from your shell. Without it this service says so and stops; the others need none.
+      # Taken from your shell. Without it this service says so and stops after three restarts.
+      # The others need none.
       RDURABLE_TOKEN:
     ports:
       - 127.0.0.1:8000:8000
