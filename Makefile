@@ -4,12 +4,14 @@ VENV ?= .venv
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 PYTHONS ?= 3.11 3.12 3.13 3.14
-SERVERS ?= redis8 valkey
+SERVERS ?= redis7.2.4 redis8 valkey
 
 BIN := $(VENV)/bin
+UV := .tools/uv/bin/uv
+USE_EXTRAS := tests/web tests/telemetry tests/testing tests/cli/test_processes.py tests/worker/test_worker.py
 export PATH := $(PATH):$(CURDIR)/.tools/redis/bin
 
-.PHONY: demo test lint pytest chaos bench test-servers test-pythons servers pythons redis-server luacheck chromium
+.PHONY: demo test lint pytest chaos bench test-servers test-pythons test-minimums servers pythons redis-server luacheck chromium
 .NOTPARALLEL:
 
 demo: $(VENV)/.core redis-server
@@ -43,6 +45,14 @@ test-servers: servers
 test-pythons: pythons
 	set -e; for version in $(PYTHONS); do $(MAKE) pytest VENV=.tools/venv$$version; done
 
+# The oldest version of each dependency that pyproject.toml allows, then the plugin beside old pytests.
+test-minimums: $(UV) redis-server
+	$(UV) venv --quiet --clear --python $(PYTHON) .tools/minimums
+	$(UV) pip install --quiet --python .tools/minimums --resolution lowest-direct \
+		--requirements pyproject.toml --all-extras --editable .
+	.tools/minimums/bin/pytest -n 3 $(or $(ARGS),$(USE_EXTRAS))
+	.ci/pytests $(UV) $(PYTHON) .tools/pytests
+
 # Set-up
 
 $(BIN)/python:
@@ -61,12 +71,16 @@ redis-server luacheck chromium:
 
 servers: $(SERVERS:%=.tools/%/bin/redis-server)
 
-.tools/redis8/bin/redis-server:
-	@.ci/install conda-forge .tools/redis8 redis-server=8
+.tools/redis%/bin/redis-server:
+	@.ci/install conda-forge .tools/redis$* redis-server=$*
 
 .tools/valkey/bin/redis-server:
 	@.ci/install conda-forge .tools/valkey valkey-server
 	ln -sf valkey-server $@
+
+$(UV):
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/python -m pip install --quiet --disable-pip-version-check uv
 
 pythons: $(PYTHONS:%=.tools/python%/bin/python)
 	set -e; for version in $(PYTHONS); do \

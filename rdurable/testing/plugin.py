@@ -1,4 +1,9 @@
-"""The pytest plugin. Pytest imports it in every project, so it loads the engine only for `durable`."""
+"""The pytest plugin. Pytest imports it in every project, whatever its version and its other plugins.
+
+So it loads the engine only for `durable`, and must never fail before a test asks for that.
+"""
+
+from __future__ import annotations  # old pytests lack the names
 
 import inspect
 import sys
@@ -16,15 +21,19 @@ _LOOP_SCOPES = ("function", "class", "module", "package", "session")
 
 
 @pytest.fixture
-def durable(request: pytest.FixtureRequest) -> "Kit":
+def durable(request: pytest.FixtureRequest) -> Kit:
     """An rdurable Engine with a worker and a clock of its own, which runs any workflow handed to it."""
     # The worker shares an async test's loop, so that steps can use what the test has made.
     marker = request.node.get_closest_marker("asyncio")
     if not inspect.iscoroutinefunction(request.function):
         name = "_durable_in_background"
-    elif marker and request.config.pluginmanager.has_plugin("rdurable-asyncio"):
-        scope = marker.kwargs.get("loop_scope") or request.config.getini("asyncio_default_test_loop_scope")
+    elif marker and (fixtures := request.config.pluginmanager.get_plugin("rdurable-asyncio")):
+        scope = (
+            marker.kwargs.get("loop_scope") or marker.kwargs.get("scope") or _default_scope(request.config)
+        )
         name = f"_durable_on_{scope}_loop"
+        if not hasattr(fixtures, name):
+            pytest.fail(f"`durable` on a loop of {scope} scope needs pytest-asyncio 0.24.", pytrace=False)
     elif "anyio_backend" in request.fixturenames:
         name = "_durable_on_anyio"
     else:
@@ -35,6 +44,13 @@ def durable(request: pytest.FixtureRequest) -> "Kit":
         )
     kit: Kit = request.getfixturevalue(name)
     return kit
+
+
+def _default_scope(config: pytest.Config) -> str:
+    try:
+        return str(config.getini("asyncio_default_test_loop_scope"))
+    except ValueError:  # the option came with pytest-asyncio 0.26
+        return "function"
 
 
 @pytest.fixture(scope="session")
@@ -48,7 +64,7 @@ def _durable_redis() -> Iterator[str]:
 def _on_a_loop() -> Any:
     """A new function each time, since a fixture's options are kept on it."""
 
-    async def serve(_durable_redis: str) -> AsyncIterator["Kit"]:
+    async def serve(_durable_redis: str) -> AsyncIterator[Kit]:
         from .kit import Kit
 
         async with Kit(_durable_redis)._running() as kit:
@@ -61,7 +77,7 @@ _durable_on_anyio = pytest.fixture(_on_a_loop())
 
 
 @pytest.fixture
-def _durable_in_background(_durable_redis: str) -> Iterator["Kit"]:
+def _durable_in_background(_durable_redis: str) -> Iterator[Kit]:
     from ..client.blocking import _background
     from .kit import Kit
 
@@ -71,9 +87,14 @@ def _durable_in_background(_durable_redis: str) -> Iterator["Kit"]:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if pytest_asyncio := sys.modules.get("pytest_asyncio"):
-        fixtures = ModuleType("rdurable-asyncio")
-        for scope in _LOOP_SCOPES:
-            fixture = pytest_asyncio.fixture(_on_a_loop(), loop_scope=scope)
-            setattr(fixtures, f"_durable_on_{scope}_loop", fixture)
-        config.pluginmanager.register(fixtures)
+    if not (pytest_asyncio := sys.modules.get("pytest_asyncio")):
+        return
+    # pytest-asyncio has had a decorator of its own since 0.17, and loop_scope since 0.24.
+    fixture = getattr(pytest_asyncio, "fixture", pytest.fixture)
+    if "loop_scope" in inspect.signature(fixture).parameters:
+        by_scope = {scope: fixture(_on_a_loop(), loop_scope=scope) for scope in _LOOP_SCOPES}
+    else:
+        by_scope = {"function": fixture(_on_a_loop())}
+    fixtures = ModuleType("rdurable-asyncio")
+    vars(fixtures).update({f"_durable_on_{scope}_loop": each for scope, each in by_scope.items()})
+    config.pluginmanager.register(fixtures)
