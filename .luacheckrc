@@ -11,7 +11,7 @@ local shared = {
   },
   read_globals = {
     "FORMAT", "HOOK", "P", "call", "encode", "decode", "config", "flush", "refuse", "pair", "unpair", "digits",
-    "spend_bytes",
+    "spend_bytes", "AGAIN",
   },
 }
 files["lua/lib"], files["lua/ops"], files["lua/main.lua"] = shared, shared, shared

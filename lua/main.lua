@@ -1,7 +1,11 @@
 -- Runs a batch. Each operation succeeds or fails alone, and a resent batch gets its first reply again.
 --
 -- Reply  [milliseconds until the sender should look at the timers, or false; [result, ...]]
---        where a result is [value] or [error class, message]
+--        where a result is [value], [error class, message], or [] for "send it again". Once the allowance
+--        is used up the results stop short, and the sender sends the other operations again too.
+local LARGE = 4096 -- bytes
+-- These lose nothing by running twice, so a large result of theirs is not kept for a resend.
+local REPEATABLE = { info = true, result = true, value = true }
 local sender, number = ARGV[1], tonumber(ARGV[2])
 local record = P .. 'sender:' .. sender
 
@@ -25,14 +29,20 @@ end
 
 clock.start(meta[2], meta[3])
 
-local results = {}
+local results, unkept = {}, {}
 for i, op in ipairs(decode(ARGV[4])) do
+  if work.left <= 0 or work.bytes_left <= 0 then break end
   if work.left < 4 then work.left = 4 end
   local ok, value, json = pcall(ops[op[1]], unpack(op, 2))
   if ok and value == true then
     results[i] = '[true]'
+  elseif value == AGAIN then
+    results[i] = '[]'
+    break
   elseif ok then
     results[i] = '[' .. (json or value == nil and 'null' or encode(value)) .. ']'
+    spend_bytes(#results[i])
+    if #results[i] > LARGE and REPEATABLE[op[1]] then unkept[#unkept + 1] = i end
   elseif type(value) == 'table' and value.class then
     results[i] = encode({ value.class, value.message })
   else
@@ -46,9 +56,12 @@ flush(runs)
 flush(workers)
 flush(clock)
 
-local reply = '[' .. (flush(timers) or 'false') .. ',[' .. table.concat(results, ',') .. ']]'
+local head = '[' .. (flush(timers) or 'false') .. ',['
+local reply = head .. table.concat(results, ',') .. ']]'
 if sender ~= '' then
   if not meta[1] then call('HSETNX', KEYS[1], 'format', '1') end
-  call('SET', record, ARGV[2] .. '|' .. reply, 'PX', config.remember)
+  for _, i in ipairs(unkept) do results[i] = '[]' end
+  local kept = #unkept == 0 and reply or head .. table.concat(results, ',') .. ']]'
+  call('SET', record, ARGV[2] .. '|' .. kept, 'PX', config.remember)
 end
 return reply

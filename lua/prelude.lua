@@ -36,12 +36,15 @@ local function flush(module)
 end
 
 -- Every open-ended loop draws on this allowance and leaves the rest to a timer that is due at once.
-local work = { left = 100 }
+local work = { left = 100, bytes_left = 1024 * 1024 }
 
 -- Draws on the allowance for a value that was read, written or sent. A mebibyte takes all of it.
 local function spend_bytes(count)
-  work.left = work.left - count / 10240
+  work.left, work.bytes_left = work.left - count / 10240, work.bytes_left - count
 end
+
+-- What an operation returns to have its sender send it again, in the next batch.
+local AGAIN = {}
 
 -- Fails the current operation with one of rdurable's error classes. Call it before the first write.
 local function refuse(class, message)

@@ -18,6 +18,8 @@ class Proxy:
         self._pushes = []
         self._writers = set()
         self._refusing = False
+        self._rate = None
+        self._free_at = {}  # when each direction has carried what it was given
         self._flowing = asyncio.Event()
         self._flowing.set()
 
@@ -46,6 +48,10 @@ class Proxy:
     def redirect(self, url):
         """Send new connections to another server and leave the open ones, as a change in DNS does."""
         self._port = urlsplit(url).port
+
+    def throttle(self, bytes_per_second):
+        """Have all connections share a link of this speed in each direction."""
+        self._rate = bytes_per_second
 
     def cut(self):
         """Close every connection. New ones are accepted."""
@@ -132,10 +138,20 @@ class Proxy:
             for writer in writers:
                 writer.transport.abort()
 
+    async def _carry(self, direction, size):
+        now = self._loop.time()
+        # A little credit makes up for sleeps that run over.
+        free_at = self._free_at[direction] = (
+            max(self._free_at.get(direction, 0), now - 0.01) + size / self._rate
+        )
+        await asyncio.sleep(free_at - now)
+
     async def _pump(self, reader, writer, tamper):
         with suppress(OSError):
             while data := await reader.read(2**16):
                 await self._flowing.wait()
+                if self._rate:
+                    await self._carry(tamper.__name__, len(data))
                 if writer.is_closing():
                     break
                 writer.write(tamper(data))

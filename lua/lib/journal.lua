@@ -12,13 +12,16 @@ end
 
 function journal.get(r, name, generation)
   local text = call('HGET', journal.key(r, generation), name)
-  return text and decode(text)
+  if not text then return false end
+  spend_bytes(#text)
+  return decode(text)
 end
 
 function journal.put(r, e)
   local text = encode(e)
   r.entries = r.entries + call('HSET', journal.key(r), e.name, text)
   r.bytes = r.bytes + #text
+  spend_bytes(#text)
   runs.touch(r)
   return text
 end
@@ -28,7 +31,7 @@ function journal.announce(r, e, quietly)
   r.seq = r.seq + 1
   e.n = r.seq
   local text = journal.put(r, e)
-  if r.owner or not quietly then owners.wake(r, 'entry', text) end
+  if r.owner or not quietly then owners.wake_for_entry(r, e.name, text) end
 end
 
 function journal.ref(r, name, generation)

@@ -1,8 +1,10 @@
 -- A run's owner: claiming, telling it what happened, and letting go.
 --
 -- owned:<worker>  set of run ids
--- Messages  ["snapshot", record, input, entries or false]   ["entry", id, token, seq, entry]
---           ["record", id, token, seq, record]              ["drop", id, token]
+-- Messages  ["snapshot", record, input, entries]   ["entry", id, token, seq, entry]
+--           ["record", id, token, seq, record]     ["drop", id, token]
+-- What the inbox has no room for is left for the worker to fetch: in a snapshot the input is then true
+-- or the entries are false, and an entry goes as ["stored", id, token, seq, name].
 local INLINE_ENTRIES, INLINE_BYTES = 500, 256 * 1024
 
 local function tell(r, item)
@@ -31,17 +33,20 @@ function owners.set_busy(r, busy)
   end
 end
 
--- A long journal is left for the worker to read in pages.
 function owners.snapshot(r, record)
-  local entries = '[]'
-  if r.entries > INLINE_ENTRIES or r.bytes > INLINE_BYTES then
+  local w = workers.get(r.owner)
+  if not w then return end
+  local data, input, entries = P .. 'data:' .. r.id, 'true', '[]'
+  local input_size = call('HSTRLEN', data, 'input')
+  if workers.has_room(w, input_size) then input = encode(call('HGET', data, 'input')) end
+  if r.entries > INLINE_ENTRIES or r.bytes > INLINE_BYTES or not workers.has_room(w, r.bytes) then
     entries = 'false'
   elseif r.entries > 0 then
     entries = '[' .. table.concat(call('HVALS', journal.key(r)), ',') .. ']'
     work.left = work.left - r.entries / 50
   end
-  local input = encode(call('HGET', P .. 'data:' .. r.id, 'input'))
-  tell(r, '["snapshot",' .. (record or encode(r)) .. ',' .. input .. ',' .. entries .. ']')
+  spend_bytes(#input + #entries)
+  workers.tell(w.id, '["snapshot",' .. (record or encode(r)) .. ',' .. input .. ',' .. entries .. ']')
 end
 
 function owners.claim(r, w)
@@ -51,21 +56,33 @@ function owners.claim(r, w)
   owners.snapshot(r, runs.save(r, true))
 end
 
--- Passes on the change numbered r.seq: to the owner if there is one, else by making the run ready.
-function owners.wake(r, kind, json)
-  if r.owner then
-    tell(r, '["' .. kind .. '",' .. encode(r.id) .. ',"' .. r.token .. '",' .. digits[r.seq] .. ',' .. json .. ']')
-    owners.set_busy(r, true)
+local function change(kind, id, token, seq, json)
+  return '["' .. kind .. '",' .. encode(id) .. ',"' .. token .. '",' .. digits[seq] .. ',' .. json .. ']'
+end
+
+function owners.send_entry(w, id, token, seq, name, entry)
+  if workers.has_room(w, #entry) then
+    workers.tell(w.id, change('entry', id, token, seq, entry))
   else
-    ready.add(r)
+    workers.tell(w.id, change('stored', id, token, seq, encode(name)))
   end
 end
 
--- For a change to the record itself: a pause, a resume or a cancellation.
+-- Passes on the entry numbered r.seq: to the owner if there is one, else by making the run ready.
+function owners.wake_for_entry(r, name, entry)
+  if not r.owner then return ready.add(r) end
+  local w = workers.get(r.owner)
+  if w then owners.send_entry(w, r.id, r.token, r.seq, name, entry) end
+  owners.set_busy(r, true)
+end
+
+-- The same for a change to the record itself: a pause, a resume or a cancellation.
 function owners.wake_for_record(r)
   r.seq = r.seq + 1
   runs.touch(r)
-  owners.wake(r, 'record', encode(r))
+  if not r.owner then return ready.add(r) end
+  tell(r, change('record', r.id, r.token, r.seq, encode(r)))
+  owners.set_busy(r, true)
 end
 
 function owners.release(r)
@@ -74,6 +91,6 @@ function owners.release(r)
   owners.set_busy(r, false)
   call('SREM', P .. 'owned:' .. r.owner, r.id)
   tell(r, '["drop",' .. encode(r.id) .. ',"' .. r.token .. '"]')
-  r.owner, r.token, r.commits = nil, nil, nil
+  r.owner, r.token, r.commits, r.applied = nil, nil, nil, nil
   runs.touch(r)
 end

@@ -46,6 +46,7 @@ function quick.commit(id, token, count, handled, proof, seen, _, name, _, attemp
     .. ',"output":' .. encode(output) .. '}'
   if call('HSETNX', P .. 'journal:' .. generation .. ':' .. id, name, entry) == 0 then return false end
   call('SETRANGE', key, '0', write(generation, token, count, handled + 1, entries + 1, bytes + #entry, clock.now, seen))
-  workers.tell(config.worker, '["entry",' .. encode(id) .. ',"' .. token .. '",' .. number .. ',' .. entry .. ']')
+  spend_bytes(#entry)
+  owners.send_entry(workers.get(config.worker), id, token, handled + 1, name, entry)
   return true
 end

@@ -6,6 +6,8 @@
 -- runs:<status>:<workflow>  sorted set by creation stamp      names  set of workflows that have runs
 local cache, dirty, order, changed, named = {}, {}, {}, {}, {}
 
+local LARGEST_PUSHED, TIME_TO_FETCH = 8 * 1024, 60000 -- bytes, milliseconds
+
 runs.STATUSES = { 'pending', 'running', 'suspended', 'paused', 'completed', 'failed', 'cancelled' }
 
 function runs.get(id)
@@ -83,11 +85,21 @@ function runs.watch(r, client, any)
   mark(r)
 end
 
+-- A large outcome is left for the client to fetch, and so is one that replicas must have first. Retention
+-- then leaves it the time to do so.
+local function notice(r)
+  if not r.ended then return encode({ r.id }) end
+  local size = call('HSTRLEN', P .. 'data:' .. r.id, r.ended == 'completed' and 'output' or 'error')
+  if size <= LARGEST_PUSHED and not config.replicas then return encode({ r.id, r.ended, runs.outcome(r) }) end
+  call('ZADD', P .. 'expiries', 'XX', 'GT', digits[clock.now + TIME_TO_FETCH], 'r|' .. r.id)
+  return encode({ r.id })
+end
+
 function runs.tell_watchers(r)
   local message
   for client, mode in pairs(r.watchers) do
     if r.ended or mode == 'any' then
-      message = message or encode({ r.id, r.ended, r.ended and runs.outcome(r) })
+      message = message or notice(r)
       workers.tell(client, message)
       r.watchers[client] = nil
     end

@@ -1,15 +1,22 @@
 -- What Redis knows of each worker, and the inboxes of workers and clients.
 --
--- worker:<id>  hash: info, places (runs it can still take), sent (messages), trial (its one suspect)
+-- worker:<id>  hash: info, places (runs it can still take), sent (messages), trial (its one suspect),
+--              unread (bytes sent that it has yet to acknowledge), trouble (what it keeps failing at)
 -- inbox:<id>   a sharded channel. A batch sends each listener at most one message, `[number, [...]]`.
 --              Nothing rests on its arrival: a worker that sees a gap asks for what it missed.
 local cache, mail = {}, {}
 
+-- By default Redis drops a subscriber whose unsent messages pass 32 MB, or stay over 8 MB for a minute.
+local MOST_UNREAD, LARGEST_ITEM = 4 * 1024 * 1024, 256 * 1024
+local ALWAYS_FITS = 1024 -- no larger than the message that would stand in for it
+
 function workers.get(id)
   local w = cache[id]
   if w == nil then
-    local row = call('HMGET', P .. 'worker:' .. id, 'places', 'sent', 'trial')
-    w = row[1] and { id = id, places = tonumber(row[1]), sent = tonumber(row[2]), trial = row[3] }
+    local row = call('HMGET', P .. 'worker:' .. id, 'places', 'sent', 'trial', 'unread')
+    w = row[1] and {
+      id = id, places = tonumber(row[1]), sent = tonumber(row[2]), trial = row[3], unread = row[4] and tonumber(row[4]),
+    }
     cache[id] = w
   end
   return w
@@ -24,6 +31,12 @@ function workers.listening(id)
   return call('PUBSUB', 'SHARDNUMSUB', P .. 'inbox:' .. id)[2] > 0
 end
 
+-- Whether a value of this size may go through the worker's inbox. A worker of the first release has no
+-- `unread` and cannot fetch values, so it is sent everything.
+function workers.has_room(w, size)
+  return size <= ALWAYS_FITS or not w.unread or size <= LARGEST_ITEM and w.unread + size <= MOST_UNREAD
+end
+
 -- Adds a JSON item to the listener's message; without one, only makes sure that a message goes.
 function workers.tell(id, item)
   local items = mail[id]
@@ -32,6 +45,17 @@ function workers.tell(id, item)
     mail[id] = items
   end
   items[#items + 1] = item
+  local w = cache[id]
+  if item and w and w.unread then w.unread = w.unread + #item end
+end
+
+local function save(w)
+  local key = P .. 'worker:' .. w.id
+  if w.unread then
+    call('HSET', key, 'places', digits[w.places], 'sent', digits[w.sent], 'trial', w.trial, 'unread', digits[w.unread])
+  else
+    call('HSET', key, 'places', digits[w.places], 'sent', digits[w.sent], 'trial', w.trial)
+  end
 end
 
 function workers.flush()
@@ -39,13 +63,12 @@ function workers.flush()
     local w, number = cache[id], 0
     if w then
       number = w.sent + 1
-      call('HSET', P .. 'worker:' .. id, 'places', digits[w.places], 'sent', digits[number], 'trial', w.trial)
+      w.sent = number
+      save(w)
     end
     call('SPUBLISH', P .. 'inbox:' .. id, '[' .. digits[number] .. ',[' .. table.concat(items, ',') .. ']]')
   end
   for id, w in pairs(cache) do
-    if w and w.changed and not mail[id] then
-      call('HSET', P .. 'worker:' .. id, 'places', w.places, 'trial', w.trial)
-    end
+    if w and w.changed and not mail[id] then save(w) end
   end
 end

@@ -14,11 +14,20 @@ local function diverged(r, count, handled, proof)
   return not (e and (e.status == 'CANCELLED' or e.n == proof[2] and e.ended == proof[3]))
 end
 
+-- A short command can move a large value, as a wait does that finds a buffered signal. So this may stop
+-- early and return false. `r.applied` then says where to go on when the same commit is sent again.
 local function apply(r, list)
-  for _, command in ipairs(list) do
+  local first = r.applied and r.applied.token == r.token and r.applied.commands + 1 or 1
+  r.applied = nil
+  for i = first, #list do
+    if i > first and work.bytes_left <= 0 and r.owner then
+      r.applied = { token = r.token, commands = i - 1 }
+      return false
+    end
     if work.left < 4 then work.left = 4 end
-    commands[command[1]](r, unpack(command, 2))
+    commands[list[i][1]](r, unpack(list[i], 2))
   end
+  return true
 end
 
 function ops.commit(id, token, count, handled, proof, seen, state, list)
@@ -38,17 +47,22 @@ function ops.commit(id, token, count, handled, proof, seen, state, list)
     return false
   end
   runs.touch(r)
+  local seen_before = r.seen
   r.commits = count
   if seen then
     if r.crashes and seen > (r.seen or 0) then commands.progress(r) end
     r.seen = seen
   end
-  local ok, problem = pcall(apply, r, list)
+  local ok, outcome = pcall(apply, r, list)
   if not ok then
     owners.release(r)
-    if r.ended then error(problem) end
-    lifecycle.pause(r, 'code-error', encode({ type = 'RDurableError', message = tostring(problem) }))
+    if r.ended then error(outcome) end
+    lifecycle.pause(r, 'code-error', encode({ type = 'RDurableError', message = tostring(outcome) }))
     return false
+  elseif not outcome then
+    r.commits, r.seen = count - 1, seen_before
+    owners.set_busy(r, true)
+    return AGAIN
   end
   if r.token ~= token then return true end
   flush(limits)

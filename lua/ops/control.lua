@@ -31,7 +31,7 @@ end
 function ops.result(id, client)
   local r = runs.need(id)
   if r.ended then return { id, r.ended, runs.outcome(r) } end
-  runs.watch(r, client)
+  if client then runs.watch(r, client) end
 end
 
 -- An entity's reply to a client, once.

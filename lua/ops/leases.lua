@@ -19,7 +19,7 @@ end
 function ops.join(id, info, definitions)
   local key = P .. 'worker:' .. id
   if call('EXISTS', key) == 0 then
-    call('HSET', key, 'places', info.concurrency, 'sent', 0, 'trial', '')
+    call('HSET', key, 'places', info.concurrency, 'sent', '0', 'trial', '', 'unread', '0')
     workers.reload(id)
   end
   call('HSET', key, 'info', encode(info))
@@ -73,21 +73,39 @@ function fire.p(id)
   timers.job('p|' .. id)
 end
 
+-- If Redis's clock ran fast and was put back, a lease can end far in the future. The furthest goes first.
+local function shorten_furthest_lease()
+  local furthest = call('ZRANGE', P .. 'leases', '-1', '-1', 'WITHSCORES')
+  local info = furthest[1] ~= config.worker and call('HGET', P .. 'worker:' .. furthest[1], 'info')
+  if info then call('ZADD', P .. 'leases', 'LT', digits[clock.real + decode(info).lease], furthest[1]) end
+end
+
 -- Returns false if the worker has been reaped, and 'deaf' if it is not subscribed here, as when a
 -- failover left its inbox on a replica. `may_reap` is false just after it lost touch itself.
-function ops.renew(id, lease, may_reap)
+function ops.renew(id, lease, may_reap, trouble)
   if not workers.get(id) then return false end
-  call('ZADD', P .. 'leases', clock.real + lease, id)
+  call('ZADD', P .. 'leases', digits[clock.real + lease], id)
+  shorten_furthest_lease()
+  local key = P .. 'worker:' .. id
+  if trouble then call('HSET', key, 'trouble', trouble) else call('HDEL', key, 'trouble') end
   -- An empty message lets the worker notice that it has missed one.
   workers.tell(id)
   -- If nobody renewed for a whole lease then Redis may have been away, and all get time to come back.
   local beats = call('HMGET', KEYS[1], 'beat', 'calm')
   local calm = beats[1] and clock.real - beats[1] > lease and clock.real + lease or tonumber(beats[2] or 0)
-  call('HSET', KEYS[1], 'beat', clock.real, 'calm', calm)
+  calm = math.min(calm, clock.real + lease)
+  call('HSET', KEYS[1], 'beat', digits[clock.real], 'calm', digits[calm])
   if may_reap and clock.real >= calm then
     for _, dead in ipairs(call('ZRANGE', P .. 'leases', 0, clock.real, 'BYSCORE', 'LIMIT', 0, 10)) do remove(dead) end
   end
   return workers.listening(id) or 'deaf'
+end
+
+-- The worker has read this many more bytes, or with false has a new connection, on which nothing waits.
+function ops.acknowledge(id, count)
+  local w = workers.get(id)
+  if not w then return end
+  w.unread, w.changed = count and math.max(w.unread - count, 0) or 0, true
 end
 
 -- Tells a worker that may have missed messages which runs it owns. Returns the next cursor.
@@ -106,4 +124,23 @@ function ops.snapshot(id, token)
   if not r or r.token ~= token then return false end
   owners.snapshot(r)
   return true
+end
+
+-- What a message left out: [the run's input], or with a name [that entry]. False if the claim has ended.
+function ops.fetch(id, token, name)
+  local r = runs.get(id)
+  if not r or r.token ~= token then return false end
+  if name then return nil, '[' .. (call('HGET', journal.key(r), name) or 'false') .. ']' end
+  return { call('HGET', P .. 'data:' .. id, 'input') }
+end
+
+-- [worker, what it keeps failing at] for each live worker that is in trouble.
+function ops.troubles()
+  local found = {}
+  for _, id in ipairs(call('ZRANGE', P .. 'leases', digits[clock.real], '+inf', 'BYSCORE', 'LIMIT', '0', '5000')) do
+    local trouble = call('HGET', P .. 'worker:' .. id, 'trouble')
+    if trouble then found[#found + 1] = { id, trouble } end
+    if #found == 100 then break end
+  end
+  return found
 end

@@ -51,7 +51,7 @@ class Control(EngineBase):
             except TimeoutError:
                 return default
         else:
-            text, _ = await store.read.call("value", run_id, key)
+            text, _ = await store.confirmed.call("value", run_id, key)
         return codec.decode(text, type) if text else default
 
     async def update(self, run_id: str, update: str, value: Any = None) -> None:

@@ -13,6 +13,7 @@ from ..model.hooks import hide
 from ..model.records import ENDED, JournalEntry, LogLine, RunInfo
 from ..runtime.entities import Address
 from ..store.journal import read_journal
+from ..store.refusals import WritesRefusedError
 from . import views
 
 if TYPE_CHECKING:
@@ -56,10 +57,18 @@ class RunHandle(Generic[Out]):
     async def result(self, timeout: Duration | None = None) -> Out:
         """Wait for the end. Raises RunFailedError, RunCancelledError, RunNotFoundError or TimeoutError."""
         store, limit = self._engine._store(), seconds(timeout, "timeout")
+
+        async def look() -> Any:
+            try:
+                return await store.steer.call("result", self.id, store.id)
+            except WritesRefusedError:
+                # To wait is to write, but a result that is there already can be read.
+                if ended := await store.confirmed.call("result", self.id, False):
+                    return ended
+                raise
+
         try:
-            outcome = await store.until(
-                self.id, lambda: store.steer.call("result", self.id, store.id), limit, pushed=True
-            )
+            outcome = await store.until(self.id, look, limit, pushed=True)
         except TimeoutError:
             waited = format_duration(round((limit or 0) * 1000))
             raise TimeoutError(f"run {self.id} has not ended after {waited}. It goes on.") from None

@@ -27,10 +27,14 @@ class Store:
         self.admit = Lane(Link(settings, admits=True, writes=True), timeout)
         self.steer = Lane(Link(settings, admits=False, writes=True), timeout)
         self.read = Lane(Link(settings, admits=False, writes=False), timeout)
+        # For reading what a program will act on, which the replicas must have first.
+        self.confirmed = self.steer if settings.wait_for_replicas else self.read
         self._inbox = Inbox(settings, [f"inbox:{self.id}"], self._on_message, self._wake_all)
         self._waiting: dict[str, set[asyncio.Future[list[Any]]]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
+        # Redis sends a notice before its replicas have the write. Only a look waits for them.
+        self._trusts_notices = not settings.wait_for_replicas
         self._parts = self._inbox, self.admit, self.steer, self.read
         self.finalizer = weakref.finalize(owner, self._abandon, asyncio.get_running_loop(), os.getpid())
         self.finalizer.atexit = False
@@ -66,7 +70,7 @@ class Store:
                         return found
                     first = False
                     message = await notice
-                if pushed and len(message) > 1:
+                if pushed and len(message) > 1 and self._trusts_notices:
                     return message
             except StoreUnavailableError:
                 if first or self._closed:

@@ -11,7 +11,8 @@ import redis
 from ..model.errors import StoreUnavailableError
 from ..model.settings import Settings
 from .connect import LEAVE_IO_THREADS, connect_async
-from .link import FAULTS, patience, unavailable
+from .link import patience
+from .refusals import FAULTS, unavailable
 from .script import prefix
 
 _LOSES_DATA = ("eviction", "persistence", "replication")

@@ -5,6 +5,7 @@ import contextvars
 import time
 from collections import deque
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import Any, Protocol
 
 from pydantic_core import to_json
@@ -56,6 +57,7 @@ class Lane:
         self._timeout = timeout
         self._on_timer = on_timer
         self._queue: deque[Operation] = deque()
+        self._moved_at = 0.0  # when Redis last answered, or the lane began to work
         self._idle: asyncio.Future[None] | None = None
         self._task: asyncio.Task[None] | None = None
 
@@ -74,11 +76,13 @@ class Lane:
 
     async def _run(self) -> None:
         batch: list[Operation] = []
+        self._moved_at = time.monotonic()
         try:
             while True:
                 if not self._queue:
                     self._idle = asyncio.get_running_loop().create_future()
                     await self._idle
+                    self._moved_at = time.monotonic()
                 batch, texts, size = [], [], 0
                 # An operation that queues itself again, with more to send, waits for the next batch.
                 for _ in range(min(len(self._queue), MAX_OPS)):
@@ -89,9 +93,9 @@ class Lane:
                         batch.append(operation)
                         texts.append(text)
                         size += len(text)
-                if batch:
-                    await self._send(batch, texts)
-                    batch = []
+                while batch:
+                    again = await self._send(batch, texts)
+                    batch, texts = [batch[i] for i in again], [texts[i] for i in again]
         finally:
             self._task = None
             self._fail(
@@ -100,26 +104,41 @@ class Lane:
             self._queue.clear()
             await self._link.close()
 
-    async def _send(self, batch: list[Operation], texts: list[bytes]) -> None:
+    async def _send(self, batch: list[Operation], texts: list[bytes]) -> list[int]:
+        """Gives the positions of the operations that Redis left for another batch, to keep this short."""
         try:
             # By the newest caller's deadline, so that none fails early.
-            delay, results = await self._link.send(texts, batch[-1].deadline)
+            delay, results = await self._link.send(texts, self._deadline(batch[-1]))
         except RDurableError as error:
             self._fail(batch, error)
             if isinstance(error, StoreUnavailableError):
                 now = time.monotonic() + 0.6
-                while self._queue and (self._queue[0].deadline or now) < now:
+                while self._queue and (self._deadline(self._queue[0]) or now) < now:
                     self._queue.popleft().done(None, error)
-            return
+            else:
+                self._moved_at = time.monotonic()
+            return []
+        self._moved_at = time.monotonic()
         if delay is not False and self._on_timer:
             self._on_timer(self._link.sent_at + delay / 1000)
-        for operation, result in zip(batch, results, strict=True):
+        again = []
+        for position, (operation, result) in enumerate(zip_longest(batch, results)):
+            if not result:
+                again.append(position)
+                continue
             try:
                 value = unwrap(result)
             except RDurableError as error:
                 operation.done(None, error)
             else:
                 operation.done(value, None)
+        return again
+
+    def _deadline(self, operation: Operation) -> float | None:
+        """A caller's clock does not run while the queue ahead of it is moving."""
+        if operation.deadline is None or self._timeout is None:
+            return None
+        return max(operation.deadline, self._moved_at + self._timeout)
 
     @staticmethod
     def _fail(operations: list[Operation], error: RDurableError) -> None:

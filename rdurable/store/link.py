@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import random
 import time
 from collections.abc import Awaitable
@@ -12,20 +11,24 @@ import redis
 from pydantic_core import from_json, to_json
 
 from ..model import errors
-from ..model.settings import Settings, redact
+from ..model.settings import Settings
 from .connect import connect
-from .script import Sender, script
+from .refusals import (
+    FAULTS,
+    ReplicasBehindError,
+    explain,
+    is_hopeless,
+    raise_if_final,
+    refuses_writes,
+    unavailable,
+)
+from .script import Script, Sender, script
+from .trouble import Trouble
 from .wire import Wire
 
 log = logging.getLogger("rdurable.store")
 
-FAULTS = (redis.RedisError, OSError)  # TimeoutError is an OSError
-
-
-def unavailable(settings: Settings, problem: BaseException | None) -> errors.StoreUnavailableError:
-    cause = str(problem or "").rstrip(".") or "no answer in time"
-    fix = "the login and its ACL rules" if _denied(problem) else "that it is running and the URL is right"
-    return errors.StoreUnavailableError(f"cannot use Redis at {redact(settings.url)}: {cause}. Check {fix}.")
+_LARGE = 64 * 1024  # bytes; a larger batch can sit in the network's buffers, where its progress is unseen
 
 
 def patience(settings: Settings) -> float:
@@ -45,23 +48,6 @@ def unwrap(result: list[Any]) -> Any:
     raise getattr(errors, result[0])(result[1])
 
 
-def _denied(problem: BaseException | None) -> bool:
-    return isinstance(problem, redis.AuthenticationError | redis.exceptions.NoPermissionError)
-
-
-def _raise_if_final(problem: BaseException, settings: Settings) -> None:
-    text = str(problem)
-    if text.startswith("RDFORMAT"):
-        _, found, known = text.split()[:3]
-        raise errors.StoreFormatError(
-            f"namespace {settings.namespace!r} holds format {found}, and this release reads up to {known}. "
-            "Upgrade rdurable. Nothing was changed."
-        ) from None
-    if isinstance(problem, redis.ResponseError) and "user_script" in text:
-        # It failed partway, so running it again could apply a write twice.
-        raise errors.RDurableError(f"Redis could not run rdurable's script: {text}") from None
-
-
 class Link:
     """A connection with one batch in flight. Resending is safe, since Redis keeps the last reply."""
 
@@ -70,71 +56,90 @@ class Link:
         self._admits = admits
         self._replicas = settings.wait_for_replicas if writes else 0
         self._sender = Sender(settings, writes, worker)
+        self._writes = writes
         self._wire: Wire | None = None
-        self._until = 0.0  # when the present try is given up
+        self._silence = 0.0  # seconds of it that end the present try
         self.sent_at = 0.0
         self.problem: BaseException | None = None  # why the last try failed
+        self.trouble = Trouble("failing to send a batch")
 
     async def send(self, ops: list[bytes], deadline: float | None) -> list[Any]:
-        """Try until `deadline` on the monotonic clock, or for ever. Gives the script's decoded reply."""
+        """Try until `deadline` on the monotonic clock, or for ever. Gives the script's decoded reply.
+
+        A try is never cut short while its bytes are moving.
+        """
         frame = self._sender.frame(ops)
-        failures = 0
+        failures, silence = 0, patience(self._settings)
         while True:
-            self._until = min(time.monotonic() + patience(self._settings), deadline or math.inf)
+            self._silence = min(silence, deadline - time.monotonic()) if deadline else silence
             try:
                 reply = await self._try(frame, failures > 0)
-                if failures > 1 and not deadline:
-                    log.warning("Redis is back")
-                return reply
             except FAULTS as problem:
-                _raise_if_final(problem, self._settings)
+                raise_if_final(problem, self._settings)
+                timed_out = isinstance(problem, TimeoutError)
                 # A try that the deadline cut short says less than the one before it.
-                if not (failures and isinstance(problem, TimeoutError) and self._until == deadline):
+                if not (failures and timed_out and self._silence < silence):
                     self.problem = problem
                 await self.close()
                 wait = pause(failures)
-                if deadline and (_denied(problem) or time.monotonic() + wait + 0.01 >= deadline):
+                if deadline and (
+                    is_hopeless(problem, self._settings) or time.monotonic() + wait + 0.01 >= deadline
+                ):
                     raise unavailable(self._settings, self.problem) from None
                 failures += 1
+                self.trouble.note(f"{len(frame[-1]):,} bytes: {explain(problem)}")
+                if timed_out and len(frame[-1]) > _LARGE:
+                    silence += patience(self._settings)
                 if not deadline and failures % 100 == 2:
                     log.warning("%s Trying again.", unavailable(self._settings, problem))
                 await asyncio.sleep(wait)
+            else:
+                if failures:
+                    self.trouble.clear()
+                if failures > 1 and not deadline:
+                    log.warning("Redis is back")
+                return reply
 
     async def _try(self, frame: tuple[Any, ...], resent: bool) -> list[Any]:
         if self._wire is None:
-            async with asyncio.timeout(self._until - time.monotonic()):
+            async with asyncio.timeout(self._silence):
                 self._wire = await Wire.open(self._settings.url, frame[1], patience(self._settings))
         try:
-            reply = await self._run(self._admits, frame)
+            reply = await self._run(script(self._admits), frame)
         except redis.exceptions.OutOfMemoryError:
             # An earlier try may have been the one that filled it. An empty batch finds its reply.
-            reply = await self._run(False, (*frame[:-1], b"[]")) if resent else [False, []]
+            reply = await self._run(script(False), (*frame[:-1], b"[]")) if resent else [False, []]
             if not reply[1]:
                 raise errors.StoreFullError(
                     "Redis is out of memory and takes no new work. Runs in flight go on. Raise maxmemory, "
                     "delete ended runs or shorten their retention, then send this again."
                 ) from None
+        except redis.ResponseError as problem:
+            # Not the first choice, as a primary that has become a replica would answer it with stale data.
+            if self._writes or not refuses_writes(problem):
+                raise
+            reply = await self._run(script(False, True), frame)
         if self._replicas:
             copies = await self._command("WAIT", self._replicas, max(1, int(patience(self._settings) * 800)))
             if copies < self._replicas:
-                raise redis.RedisError(
+                raise ReplicasBehindError(
                     f"{copies} of {self._replicas} replicas have the write (wait_for_replicas)"
                 )
         return reply
 
-    async def _run(self, admits: bool, frame: tuple[Any, ...]) -> list[Any]:
+    async def _run(self, code: Script, frame: tuple[Any, ...]) -> list[Any]:
         self.sent_at = time.monotonic()
         try:
-            text = await self._command("EVALSHA", script(admits).sha, *frame)
+            text = await self._command("EVALSHA", code.sha, *frame)
         except redis.exceptions.NoScriptError:
-            await self._command("SCRIPT", "LOAD", script(admits).source)
-            text = await self._command("EVALSHA", script(admits).sha, *frame)
+            await self._command("SCRIPT", "LOAD", code.source)
+            text = await self._command("EVALSHA", code.sha, *frame)
         reply: list[Any] = from_json(text)
         return reply
 
     def _command(self, *args: Any) -> Awaitable[Any]:
         assert self._wire
-        return self._wire.command(self._until - time.monotonic(), *args)
+        return self._wire.command(self._silence, *args)
 
     async def close(self) -> None:
         wire, self._wire = self._wire, None

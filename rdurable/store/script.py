@@ -20,12 +20,16 @@ class Script(NamedTuple):
 
 
 @cache
-def script(admits: bool) -> Script:
-    """The script for batches that bring work in, which a full Redis refuses, or for all others."""
+def script(admits: bool, only_reads: bool = False) -> Script:
+    """The script for batches that bring work in, which a full Redis refuses, or for all others.
+
+    The one that `only_reads` runs even while Redis refuses writes, but also on a replica.
+    """
+    flags = "" if admits else " flags=no-writes" if only_reads else " flags=allow-oom"
     package = Path(__file__).parents[1]
     root = package / "lua" if (package / "lua").is_dir() else package.parent / "lua"
     parts = [
-        "#!lua" if admits else "#!lua flags=allow-oom",
+        f"#!lua{flags}",
         (root / "prelude.lua").read_text("utf-8"),
         "function lazy.__index(owner, name) if false then",
         *map(_on_first_use, sorted(root.glob("*/*.lua"))),
@@ -70,6 +74,7 @@ class Sender:
                 event_ttl=settings.event_buffer_ttl,
                 max_payload=settings.max_payload_bytes,
                 max_crashes=settings.max_crashes,
+                replicas=settings.wait_for_replicas or None,
                 remember=max(600_000, 2 * settings.request_timeout),
             )
         )

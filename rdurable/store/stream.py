@@ -8,7 +8,8 @@ import redis
 
 from ..model.settings import Settings
 from .connect import connect_async
-from .link import FAULTS, patience, pause
+from .link import patience, pause
+from .refusals import FAULTS
 from .script import prefix
 
 log = logging.getLogger("rdurable.store")

@@ -12,48 +12,77 @@ import hiredis
 import redis
 from redis.asyncio.connection import DefaultParser
 
+from ..model.errors import RDurableError
 from .connect import connect_async
+
+
+def _transport_of(connection: Any) -> asyncio.Transport:
+    try:
+        transport: asyncio.Transport = connection._writer.transport
+    except AttributeError:
+        raise RDurableError(
+            f"rdurable cannot read from the connections of redis-py {redis.__version__}. "
+            "Upgrade rdurable, or install an earlier redis-py; 8.1 is known to work."
+        ) from None
+    return transport
 
 
 class Wire(asyncio.Protocol):
     """One command at a time. After any error, or a cancelled command, it must be closed."""
 
-    def __init__(self, connection: Any, on_message: Callable[[str], None] | None) -> None:
+    def __init__(self, connection: Any, on_message: Callable[[bytes], None] | None) -> None:
         self._connection = connection
         self._on_message = on_message
         self._loop = asyncio.get_running_loop()
-        self._reader = hiredis.Reader(redis.InvalidResponse, DefaultParser.parse_error, "utf-8")
+        self._reader = hiredis.Reader(redis.InvalidResponse, DefaultParser.parse_error)
         self._reply: asyncio.Future[Any] | None = None
-        self._transport: asyncio.Transport = connection._writer.transport
+        self._received = 0  # bytes
+        self._timer: asyncio.TimerHandle | None = None
+        self._transport = _transport_of(connection)
         self._transport.set_protocol(self)
         self.broken: asyncio.Future[None] = self._loop.create_future()
 
     @classmethod
     async def open(
-        cls, url: str, key: str, timeout: float, on_message: Callable[[str], None] | None = None
+        cls, url: str, key: str, timeout: float, on_message: Callable[[bytes], None] | None = None
     ) -> "Wire":
         """Have redis-py find the primary and log in. `on_message` is given what is published."""
-        return cls(await connect_async(url, key, timeout), on_message)
+        connection = await connect_async(url, key, timeout)
+        try:
+            return cls(connection, on_message)
+        except RDurableError:
+            await connection.disconnect(nowait=True)
+            raise
 
     async def command(self, timeout: float, *args: Any) -> Any:
+        """Give the reply, however long it takes, unless no byte moves either way for `timeout` seconds."""
         if self._transport.is_closing():
             raise redis.ConnectionError("Connection closed by server.")
         self._transport.write(hiredis.pack_command(args))
         reply = self._reply = self._loop.create_future()
-        timer = self._loop.call_later(timeout, self.abort, TimeoutError())
+        self._watch(timeout, None)
         try:
             return await reply
         finally:
-            timer.cancel()
+            assert self._timer
+            self._timer.cancel()
+
+    def _watch(self, timeout: float, before: tuple[int, int] | None) -> None:
+        moved = self._received, self._transport.get_write_buffer_size()
+        if moved == before:
+            self.abort(TimeoutError())
+        else:
+            self._timer = self._loop.call_later(timeout, self._watch, timeout, moved)
 
     def data_received(self, data: bytes) -> None:
+        self._received += len(data)
         self._reader.feed(data)
         while (reply := self._reader.gets()) is not False:
             if isinstance(reply, Exception):
                 self._fail(reply)
-            elif self._on_message and reply[0] == "smessage":
+            elif self._on_message and reply[0] == b"smessage":
                 self._on_message(reply[2])
-            elif self._on_message and reply[0] == "sunsubscribe":
+            elif self._on_message and reply[0] == b"sunsubscribe":
                 self.abort(redis.ConnectionError("the namespace's slot has moved"))
             elif self._reply and not self._reply.done():
                 self._reply.set_result(reply)

@@ -17,7 +17,7 @@ _STUCK_AFTER = 300  # seconds; a loop blocked this long has hung, and its runs a
 
 
 class Lease:
-    """The callbacks are called on the worker's loop."""
+    """The `on_` callbacks are called on the worker's loop, and `trouble` on the thread."""
 
     def __init__(
         self,
@@ -26,12 +26,14 @@ class Lease:
         on_timer: Callable[[float], None],
         on_deaf: Callable[[], None],
         on_lost: Callable[[], None],
+        trouble: Callable[[], str | None],
     ) -> None:
         self._worker = worker
         self._length = settings.lease / 1000
         self._link = BlockingLink(settings, min(self._length / 2, patience(settings)), worker)
         self._loop = asyncio.get_running_loop()
         self._on_timer, self._on_deaf, self._on_lost = on_timer, on_deaf, on_lost
+        self._trouble = trouble
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._keep, name="rdurable lease", daemon=True)
         self._fresh = asyncio.Event()
@@ -61,7 +63,11 @@ class Lease:
                     reap_after = began + self._length
                 try:
                     delay, alive = self._link.call(
-                        "renew", self._worker, int(self._length * 1000), began >= reap_after
+                        "renew",
+                        self._worker,
+                        int(self._length * 1000),
+                        began >= reap_after,
+                        self._trouble() or False,
                     )
                 except RDurableError:
                     pause = min(pause, 0.2)

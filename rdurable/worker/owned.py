@@ -32,7 +32,7 @@ class OwnedRun:
     """Only Redis ends the ownership, with a `drop` message. It is also the commit operation of its lane."""
 
     __slots__ = (
-        "_acked", "_answered", "_commits", "_held", "_lingering", "_needs", "_numbering", "_outbox",
+        "_acked", "_answered", "_commits", "_lingering", "_needs", "_numbering", "_outbox",
         "_parking", "_paused", "_proof", "_queued", "_stale", "attempts", "execution", "expecting",
         "generation", "handled", "id", "observer", "tenure", "token", "undriven",
     )  # fmt: skip
@@ -55,7 +55,6 @@ class OwnedRun:
         self._stale = False  # this pass cannot go on, so hand the run back for another
         self._numbering = False
         self._needs = 0
-        self._held: list[list[Any]] | None = None  # messages that came while the journal was being read
         self._lingering: list[asyncio.Future[Any]] | None = None
         self._outbox: deque[bytes] | None = None
         self._commits: int = record["commits"]
@@ -67,9 +66,7 @@ class OwnedRun:
     # Messages from Redis
 
     def on_message(self, message: list[Any]) -> None:
-        if self._held is not None:
-            self._held.append(message)
-        elif message[0] == "snapshot":
+        if message[0] == "snapshot":
             self._on_snapshot(*message[1:])
         elif message[3] > self.handled + (message[0] != "owned"):
             self.tenure.ask_for_snapshot(self.id, self.token)
@@ -95,10 +92,6 @@ class OwnedRun:
         self.execution.receive_record(record)
 
     def _on_snapshot(self, record: Record, input: Any, entries: Any) -> None:
-        if entries is False:
-            self._held = []
-            self.tenure.spawn(self._read_journal(record, input))
-            return
         if self.execution is None:
             workflow = self.tenure.workflows[record["workflow"], record["version"]]
             self.execution = begin_pass(workflow, record, input or "null", entries, self.tenure.settings)
@@ -119,18 +112,6 @@ class OwnedRun:
         self.handled = max(self.handled, record["seq"])
         self._receive_record(record)
         self.tenure.wake(self)
-
-    async def _read_journal(self, record: Record, input: Any) -> None:
-        try:
-            entries = await self.tenure.read_journal(self.id, self.generation)
-        except RDurableError:
-            return self.hand_back()
-        if self.tenure.runs.get(self.id) is self:
-            held, self._held = self._held or [], None
-            self._on_snapshot(record, input, entries)
-            for message in held:
-                self.on_message(message)
-            self.tenure.take_turns_soon()
 
     # Executing
 

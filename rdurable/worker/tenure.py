@@ -13,11 +13,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ..model.errors import RDurableError, StoreFormatError, StoreUnavailableError
-from ..model.records import Entry
 from ..store.inbox import Inbox
-from ..store.journal import read_journal
 from ..store.lane import Lane
-from ..store.link import Link, unavailable
+from ..store.link import Link
+from ..store.refusals import unavailable
+from ..store.trouble import Trouble
+from .fetcher import Fetcher
 from .ingest import ingest
 from .lease import Lease
 from .owned import OwnedRun
@@ -32,6 +33,7 @@ log = logging.getLogger("rdurable.worker")
 
 _WRITE_BEHIND = 0.05  # seconds; a quicker step costs one write instead of two
 _TURN = 32  # runs; the commits of each turn keep Redis busy during the next
+_ACKNOWLEDGE_EVERY = 512 * 1024  # bytes of messages; lua/lib/workers.lua lets 4 MiB go unread
 _UNWIND = 2  # seconds
 _OFFER_EVERY = 60  # seconds; lua/lib/registry.lua takes five minutes of silence for a rollback
 
@@ -57,10 +59,16 @@ class Tenure:
         self._ticker = Ticker(worker._interval, self.on_error)
         self._link = Link(settings, admits=False, writes=True, worker=self.id)
         self.lane = Lane(self._link, None, self._ticker.notice)
-        self._reader = Lane(Link(settings, admits=False, writes=False, worker=self.id), None)
+        self._reader_link = Link(settings, admits=False, writes=False, worker=self.id)
+        self._reader = Lane(self._reader_link, None)
+        self._fetcher = Fetcher(self, self._reader)
+        self._errors = Trouble("getting errors")
         self._inbox = Inbox(settings, [f"inbox:{self.id}", "clock"], self._on_message, self._reconcile)
-        self.lease = Lease(settings, self.id, self._ticker.notice, self._inbox.reconnect, self._lose)
+        self.lease = Lease(
+            settings, self.id, self._ticker.notice, self._inbox.reconnect, self._lose, self._trouble
+        )
         self._received = 0
+        self._acknowledged = 0  # bytes of messages
         self._woken: deque[OwnedRun] = deque()
         self._stalled: deque[OwnedRun] = deque()  # woken while every place was taken
         self._dropped: list[OwnedRun] = []
@@ -120,8 +128,14 @@ class Tenure:
             self._lose(error)
         elif not self.lost.done() and not isinstance(error, StoreUnavailableError):
             log.error("worker %s: %s", self.id, error, exc_info=error)
+            self._errors.note(str(error)[:500])
             if run:
                 self.loop.call_later(1, run.hand_back)
+
+    def _trouble(self) -> str | None:
+        """What `doctor` should say of this worker. The lease's thread asks, and has its own connection."""
+        troubles = self._link.trouble, self._reader_link.trouble, self._inbox.trouble, self._errors
+        return " It also ".join(filter(None, (trouble.report() for trouble in troubles))) or None
 
     def _lose(self, error: RDurableError | None = None) -> None:
         if not self.lost.done():
@@ -136,6 +150,9 @@ class Tenure:
         if number != self._received + 1:
             self._reconcile()
         self._received = number
+        if (unacknowledged := self._inbox.bytes_read - self._acknowledged) >= _ACKNOWLEDGE_EVERY:
+            self.spawn(self._acknowledge(unacknowledged))
+            self._acknowledged += unacknowledged
         for item in items:
             kind = item[0]
             if kind == "schedule":
@@ -156,11 +173,14 @@ class Tenure:
                 if run:
                     self._drop(run)
                 run = self.runs[id] = OwnedRun(self, item[1])
-            run.on_message(item)
+            self._fetcher.deliver(run, item)
         if len(self._woken) > 1:
             self.take_turns_soon()  # the lane goes first, so that Redis has a batch to work on meanwhile
         elif not self._turn:
             self._take_turns()
+
+    async def _acknowledge(self, count: int) -> None:
+        await self.lane.call("acknowledge", self.id, count)
 
     def ask_for_snapshot(self, id: str, token: str) -> None:
         if id not in self._asked:
@@ -180,12 +200,10 @@ class Tenure:
         self._ticker.notice(0)
 
     async def _list_owned(self) -> None:
+        await self.lane.call("acknowledge", self.id, False)
         cursor = "0"
         while (cursor := await self.lane.call("owned", self.id, cursor)) != "0":
             pass
-
-    async def read_journal(self, id: str, generation: int) -> list[Entry]:
-        return await read_journal(self._reader, id, generation)
 
     # Turns
 

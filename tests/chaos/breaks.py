@@ -14,8 +14,8 @@ class Break(NamedTuple):
     violation: str = ""  # the kind that a round must then find
     faults: tuple[str, ...] = ()  # those that bring it to light soonest
 
-    def apply(self, admits=False):
-        source = script(admits).source.decode()
+    def apply(self, admits=False, only_reads=False):
+        source = script(admits, only_reads).source.decode()
         if (copies := source.count(self.old)) != 1:
             raise LookupError(f"lua/ has {copies} copies of {self.old!r}, not one. Update this break.")
         source = source.replace(self.old, self.new).encode()
