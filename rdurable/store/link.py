@@ -28,6 +28,7 @@ from .wire import Wire
 
 log = logging.getLogger("rdurable.store")
 
+_LATE = 0.2  # seconds; an idle Redis ends a blocking command up to 100 ms after its timeout
 _LARGE = 64 * 1024  # bytes; a larger batch can sit in the network's buffers, where its progress is unseen
 
 
@@ -120,7 +121,8 @@ class Link:
                 raise
             reply = await self._run(script(False, True), frame)
         if self._replicas:
-            copies = await self._command("WAIT", self._replicas, max(1, int(patience(self._settings) * 800)))
+            limit = max(1, int(self._silence * 800))
+            copies = await self._wire.command(self._silence + _LATE, "WAIT", self._replicas, limit)
             if copies < self._replicas:
                 raise ReplicasBehindError(
                     f"{copies} of {self._replicas} replicas have the write (wait_for_replicas)"

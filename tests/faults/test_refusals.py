@@ -67,7 +67,7 @@ async def test_a_result_is_not_handed_out_before_the_replicas_have_it(serve, con
     with Server(*QUICK_REPLICATION, "--replicaof", "127.0.0.1", str(server.port)) as replica:
         await asyncio.to_thread(until, replica.is_synced_replica)
         careless = await serve(*effects.workflows)
-        engine = connect(wait_for_replicas=1, request_timeout="900ms")
+        engine = connect(wait_for_replicas=1, request_timeout="300ms")
         await reaches(await careless.start("relay", run_id="r"), "suspended")
         waiting = asyncio.create_task(connect(wait_for_replicas=1).handle("r").result("30s"))
         await eventually(lambda: "watchers" in replica.call("GET", *replica.call("KEYS", "*:run:r")))
