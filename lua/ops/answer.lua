@@ -44,16 +44,22 @@ function ops.answer(id, generation, wait, payload, kind)
   waits.settle(r, e, 'COMPLETED', e.kind ~= 'sleep' and payload or nil)
 end
 
--- The longest-waiting approvals, as [run id, workflow, entry, wait id].
-function ops.pending_approvals(count)
-  local found = {}
-  for _, ref in ipairs(call('ZRANGE', P .. 'waiters:p|', 0, count - 1)) do
-    local id, name = unpair(ref:match('|(.*)'))
+-- Up to `count` of the longest-waiting approvals that were opened after the stamp `after`, as far as the
+-- allowance goes: [[[run id, workflow, entry, wait id], ...], the stamp to go on from, or false at the end].
+function ops.pending_approvals(after, count)
+  local rows = call('ZRANGE', P .. 'waiters:p|', '(' .. after, '+inf', 'BYSCORE', 'LIMIT', '0', digits[math.min(count, 100)],
+    'WITHSCORES')
+  local found, last = {}, false
+  for i = 1, #rows, 2 do
+    local id, name = unpair(rows[i]:match('|(.*)'))
     local r = runs.get(id)
     local e = r and not r.ended and journal.get(r, name)
     if e and e.open then found[#found + 1] = { id, r.workflow, e, waits.id(r, e) } end
+    last = digits[tonumber(rows[i + 1])]
+    spend_bytes(e and e.message and #e.message or 0)
+    if work.left <= 0 then break end
   end
-  return found
+  return { found, last }
 end
 
 -- What an approval link is for: {run, workflow, name, message, id (if it can be decided now), ending, output}.

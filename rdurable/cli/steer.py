@@ -15,7 +15,7 @@ from .base import Json, command
 from .completion import run_ids
 from .filters import Filters
 from .inputs import interruptible
-from .output import complain, count, note, print_json, progress, safe, say
+from .output import complain, count, draw, note, print_json, progress, safe, say, table
 
 if TYPE_CHECKING:
     from ..client.engine import Engine
@@ -64,12 +64,15 @@ async def resume(engine: "Engine", choice: Choice, filters: Filters) -> None:
     await Action("resume", "Resumed", {RunStatus.PAUSED}, engine.resume).apply(engine, choice, filters)
 
 
-@command(PANEL, "retry order-42 --from-step charge", "retry --status failed --since 2h")
+@command(PANEL, "retry order-42 --from-step charge --preview", "retry --status failed --since 2h")
 async def retry(
     engine: "Engine",
     choice: Choice,
     filters: Filters,
     from_step: Annotated[str | None, Option(metavar="NAME", help="Run again from this step.")] = None,
+    preview: Annotated[
+        bool, Option("--preview", help="List the completed steps that would run again, and change nothing.")
+    ] = False,
 ) -> None:
     """Reopen failed runs, keeping the results before the failure.
 
@@ -78,7 +81,47 @@ async def retry(
     asked = choice.runs or filters.status
     among = {RunStatus.FAILED, RunStatus.CANCELLED} if asked else {RunStatus.FAILED}
     action = Action("retry", "Retried", among, lambda run: engine.retry(run, from_step))
-    await action.apply(engine, choice, filters)
+    runs = await action.choose(engine, choice, filters)
+    if preview:
+        return _print_preview(await _preview(engine, runs, from_step, bool(filters)), choice.json)
+    if filters and runs and not choice.yes:
+        note((await _preview(engine, runs, from_step, True)).total())
+    await action.perform(engine, runs, choice, filters)
+
+
+@dataclass(frozen=True)
+class Preview:
+    """For each run, the completed steps that a retry would repeat, or why it would be refused."""
+
+    repeats: dict[str, list[str]]
+    failed: dict[str, str]
+
+    def total(self) -> str:
+        steps = count(sum(map(len, self.repeats.values())), "completed step")
+        return f"Retrying {count(len(self.repeats), 'run')} will repeat {steps}."
+
+
+async def _preview(engine: "Engine", runs: list[str], from_step: str | None, filtered: bool) -> Preview:
+    repeats: dict[str, list[str]] = {}
+
+    async def look(run: str) -> None:
+        repeats[run] = await engine.preview_retry(run, from_step)
+
+    failed: dict[str, str] = {}
+    await _for_each(runs, look, "Counting steps", failed, filtered)
+    return Preview({run: repeats[run] for run in runs if run in repeats}, failed)
+
+
+def _print_preview(preview: Preview, json: bool) -> None:
+    if json:
+        print_json({"repeats": preview.repeats, "errors": preview.failed})
+    else:
+        if rows := [(run, step) for run, steps in preview.repeats.items() for step in steps]:
+            draw(table(["RUN!", "STEP"], rows))
+        _complain_of(preview.failed)
+        note(f"{preview.total()} Nothing was changed.")
+    if preview.failed:
+        raise typer.Exit(1)
 
 
 @command(PANEL, "delete order-42", "delete --status completed --before 2d")
@@ -95,35 +138,32 @@ class Action:
     act: Callable[[str], Awaitable[None]]
 
     async def apply(self, engine: "Engine", choice: Choice, filters: Filters) -> None:
+        await self.perform(engine, await self.choose(engine, choice, filters), choice, filters)
+
+    async def choose(self, engine: "Engine", choice: Choice, filters: Filters) -> list[str]:
         if bool(choice.runs) == bool(filters):
             problem = "both run ids and filters" if filters else "no run"
             raise ValueError(
                 f"{problem} given. Pass ids, as in `rdurable {self.verb} order-42`, "
                 f"or filters, as in `rdurable {self.verb} --workflow checkout`."
             )
-        runs = list(dict.fromkeys(choice.runs)) if choice.runs else await self._find(engine, filters)
+        return list(dict.fromkeys(choice.runs)) if choice.runs else await self._find(engine, filters)
+
+    async def perform(self, engine: "Engine", runs: list[str], choice: Choice, filters: Filters) -> None:
         if filters and runs and not (choice.dry_run or choice.yes):
             self._confirm(len(runs))
         done: list[str] = []
         failed: dict[str, str] = {}
 
         async def one(run: str) -> None:
-            try:
-                if not choice.dry_run:
-                    await self.act(run)
-                elif not filters:
-                    await self._rehearse(engine, run)
-                done.append(run)
-            except (*_GONE, errors.RunStateError, errors.WaitNotFoundError) as error:
-                # What a filter found may have ended since, as a child does when its parent is cancelled.
-                if not (filters and isinstance(error, _GONE)):
-                    failed[run] = str(error)
+            if not choice.dry_run:
+                await self.act(run)
+            elif not filters:
+                await self._rehearse(engine, run)
+            done.append(run)
 
         try:
-            with progress(self.past, len(runs)) as advance:
-                for at in range(0, len(runs), _AT_ONCE):
-                    await asyncio.gather(*map(one, runs[at : at + _AT_ONCE]))
-                    advance(min(at + _AT_ONCE, len(runs)), len(runs))
+            await _for_each(runs, one, self.past, failed, bool(filters))
         finally:  # also at Ctrl-C or an outage, to say how far it got
             self._report(choice, done, failed, len(runs))
         if failed:
@@ -156,10 +196,7 @@ class Action:
     def _report(self, choice: Choice, done: list[str], failed: dict[str, str], total: int) -> None:
         if choice.json:
             return print_json({"dry_run": choice.dry_run, "runs": done, "errors": failed})
-        for message in list(failed.values())[:_SHOWN]:
-            complain(message)
-        if len(failed) > _SHOWN:
-            note(f"And {count(len(failed) - _SHOWN, 'more error')}. --json lists them all.")
+        _complain_of(failed)
         if not total:
             note(f"No run matches. Note that {self._applies()}")
         elif choice.dry_run:
@@ -170,3 +207,29 @@ class Action:
             say(f"{self.past} {part}{count(total, 'run')}.")
         elif done:
             say(f"{self.past} run {done[0]}.")
+
+
+async def _for_each(
+    runs: list[str], act: Callable[[str], Awaitable[None]], label: str, failed: dict[str, str], filtered: bool
+) -> None:
+    """Act on each run under a progress bar, and put the reason for each refusal in `failed`."""
+
+    async def one(run: str) -> None:
+        try:
+            await act(run)
+        except (*_GONE, errors.RunStateError, errors.WaitNotFoundError) as error:
+            # What a filter found may have ended since, as a child does when its parent is cancelled.
+            if not (filtered and isinstance(error, _GONE)):
+                failed[run] = str(error)
+
+    with progress(label, len(runs)) as advance:
+        for at in range(0, len(runs), _AT_ONCE):
+            await asyncio.gather(*map(one, runs[at : at + _AT_ONCE]))
+            advance(min(at + _AT_ONCE, len(runs)), len(runs))
+
+
+def _complain_of(failed: dict[str, str]) -> None:
+    for message in list(failed.values())[:_SHOWN]:
+        complain(message)
+    if len(failed) > _SHOWN:
+        note(f"And {count(len(failed) - _SHOWN, 'more error')}. --json lists them all.")

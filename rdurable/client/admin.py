@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from ..model import codec, errors, hooks
 from ..model.durations import Duration, to_datetime, to_ms
@@ -107,8 +108,13 @@ async def _drop(engine: Engine, kind: str, name: str, older_than: Duration | Non
 
 async def approvals(engine: Engine, limit: int = 100) -> list[PendingApproval]:
     """The approvals that have waited longest."""
+    found: list[Any] = []
+    after = "0"
+    while after and len(found) < limit:
+        page, after = await engine._store().read.call("pending_approvals", after, limit - len(found))
+        found += page
     pending = []
-    for run_id, workflow, entry, wait_id in await engine._store().read.call("pending_approvals", limit):
+    for run_id, workflow, entry, wait_id in found:
         since, wake_at = (
             to_datetime(entry["started"]),
             to_datetime(int(entry["wake"])) if "wake" in entry else None,

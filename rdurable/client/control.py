@@ -205,8 +205,11 @@ class Control(EngineBase):
 
     async def retry(self, run_id: str, from_step: str | None = None) -> None:
         """Reopen a failed or cancelled run, keeping the results from before the failure or `from_step`."""
-        step = from_step is not None and check_text(from_step, "from_step", _MAX_STORED_ID)
-        await retries.retry(self._store(), check_id(run_id), step or None)
+        await retries.retry(self._store(), check_id(run_id), _check_step(from_step))
+
+    async def preview_retry(self, run_id: str, from_step: str | None = None) -> list[str]:
+        """Name the completed steps that `retry` would run again, oldest first. Changes nothing."""
+        return await retries.preview(self._store(), check_id(run_id), _check_step(from_step))
 
     async def delete(self, run_id: str) -> None:
         """Remove an ended run."""
@@ -268,6 +271,10 @@ class Control(EngineBase):
     async def stats(self) -> Stats:
         """Counts of runs, queues, timers, buffers and workers. Costs Redis seven counts per workflow."""
         return views.stats(await self._store().read.call("stats"))
+
+
+def _check_step(from_step: str | None) -> str | None:
+    return None if from_step is None else check_text(from_step, "from_step", _MAX_STORED_ID)
 
 
 def _is_timer(entry: Entry) -> bool:

@@ -140,7 +140,8 @@ def _summary(found: dict[str, Any], status: RunStatus, entries: list[Entry], err
     if status is RunStatus.SUSPENDED:
         return _waiting(entries, found["open_count"] - len(found["open"]))
     if status is RunStatus.FAILED:
-        return f"failed: {_brief(error)}"
+        grouped = error and error.error_type.endswith("ExceptionGroup")  # its message names the root cause
+        return f"failed: {_brief(error.message if error and grouped else error)}"
     return f"cancelled: {_brief(error.message)}" if error and error.message else status.value
 
 

@@ -68,6 +68,10 @@ class Started(Done):
     created: bool
 
 
+class RetryPreview(Done):
+    steps: list[str]
+
+
 class Published(BaseModel):
     reached: int
 
@@ -143,6 +147,12 @@ async def resume_run(engine: TheEngine, id: Segment) -> Done:
 async def retry_run(engine: TheEngine, id: Segment, body: Retry | None = None) -> Done:
     await engine.retry(id, **dict(body or {}))
     return Done(id=id)
+
+
+@router.post("/runs/{id:path}/preview_retry")
+async def preview_retry(engine: TheEngine, id: Segment, body: Retry | None = None) -> RetryPreview:
+    """The completed steps that a retry would run again. Changes nothing."""
+    return RetryPreview(id=id, steps=await engine.preview_retry(id, **dict(body or {})))
 
 
 @router.post("/runs/{id:path}/answer")
