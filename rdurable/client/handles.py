@@ -14,7 +14,7 @@ from ..model.records import ENDED, JournalEntry, LogLine, RunInfo
 from ..runtime.entities import Address
 from ..store.journal import read_journal
 from ..store.refusals import WritesRefusedError
-from . import views
+from . import retries, views
 
 if TYPE_CHECKING:
     from .engine import Engine
@@ -99,6 +99,8 @@ class RunHandle(Generic[Out]):
             **{part: found[part] or None for part in ("input", "output", "error")},
             "journal": sorted(entries, key=lambda entry: (entry.get("n", float("inf")), entry["name"])),
         }
+        if "superseded" in found["record"]:
+            history["superseded"] = await retries.superseded(self._engine._store(), self.id)
         exported: dict[str, Any] = codec.decode(hide(to_json(history).decode()))
         return exported
 

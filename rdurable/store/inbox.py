@@ -73,7 +73,7 @@ class Inbox:
         try:
             while True:
                 try:
-                    wire = await Wire.open(self._settings.url, self._channels[0], limit, self._receive)
+                    wire = await Wire.open(self._settings, self._channels[0], limit, self._receive)
                     try:
                         await wire.command(limit, "SSUBSCRIBE", *self._channels)
                         self._wire, self._problem = wire, None

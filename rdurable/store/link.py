@@ -104,7 +104,7 @@ class Link:
     async def _try(self, frame: tuple[Any, ...], resent: bool) -> list[Any]:
         if self._wire is None:
             async with asyncio.timeout(self._silence):
-                self._wire = await Wire.open(self._settings.url, frame[1], patience(self._settings))
+                self._wire = await Wire.open(self._settings, frame[1], patience(self._settings))
         try:
             reply = await self._run(script(self._admits), frame)
         except redis.exceptions.OutOfMemoryError:
@@ -162,7 +162,9 @@ class BlockingLink:
         """Give the delay until the next timer, and the operation's value."""
         try:
             if self._connection is None:
-                self._connection = connect(self._settings.url, self._sender.meta, self._timeout)
+                self._connection = connect(
+                    self._settings.url, self._sender.meta, self._timeout, self._settings._credentials
+                )
                 self._connection.send_command("SCRIPT", "LOAD", script(False).source)
                 self._connection.read_response()
             self._connection.send_command("EVALSHA", script(False).sha, *self._sender.frame([to_json(op)]))

@@ -13,6 +13,7 @@ import redis
 from redis.asyncio.connection import DefaultParser
 
 from ..model.errors import RDurableError
+from ..model.settings import Settings
 from .connect import connect_async
 
 
@@ -44,10 +45,10 @@ class Wire(asyncio.Protocol):
 
     @classmethod
     async def open(
-        cls, url: str, key: str, timeout: float, on_message: Callable[[bytes], None] | None = None
+        cls, settings: Settings, key: str, timeout: float, on_message: Callable[[bytes], None] | None = None
     ) -> "Wire":
         """Have redis-py find the primary and log in. `on_message` is given what is published."""
-        connection = await connect_async(url, key, timeout)
+        connection = await connect_async(settings.url, key, timeout, settings._credentials)
         try:
             return cls(connection, on_message)
         except RDurableError:

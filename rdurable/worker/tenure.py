@@ -120,7 +120,7 @@ class Tenure:
 
     def _reap_task(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
+        if not task.cancelled() and (error := task.exception()) is not None:
             self.on_error(error)
 
     def on_error(self, error: BaseException, run: OwnedRun | None = None) -> None:
