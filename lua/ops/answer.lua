@@ -8,7 +8,7 @@ local function refuse_closed(r, name, ending)
     message = message .. 'is already decided: ' .. HOW[ending.how] .. (ending.by and ' by ' .. ending.by or '') .. '.'
   else
     message = message .. 'is no longer open under that id, and how it ended is not on record. '
-      .. 'It may have been a wait of a run that was deleted.'
+      .. 'The run may have been retried, continued as new or deleted since.'
   end
   if r.ended then refuse('RunClosedError', message .. ' The run has already ended (' .. r.ended .. ').') end
   local later = journal.get(r, name)
