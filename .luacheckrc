@@ -1,6 +1,6 @@
 std = "lua51"
 max_line_length = 130
-read_globals = { "redis", "cjson", "KEYS", "ARGV" }
+read_globals = { "redis", "cjson", "struct", "KEYS", "ARGV" }
 
 -- The files are joined into one script, so the locals of prelude.lua are in scope in all the others.
 local shared = {

@@ -4,6 +4,7 @@ The site names the workflow and imports none of its code, which only the workers
 Include `urlpatterns` in your site's, and set RDURABLE_URL.
 """
 
+from contextlib import suppress
 from functools import partial
 
 from django.contrib.auth.decorators import login_required
@@ -22,13 +23,20 @@ def run_id(request: HttpRequest) -> str:
     return f"subscription-{request.user.pk}"
 
 
+def start_afresh(run_id: str, account: dict[str, str]) -> None:
+    # Only an ended subscription can be deleted. A live one keeps its id, so a second click starts nothing.
+    with suppress(rdurable.RunNotFoundError, rdurable.RunStateError):
+        engine.sync.delete(run_id)
+    # The new run has idempotency keys of its own, so the bank does not take its charges for repeats.
+    engine.sync.start("subscription", account, run_id=run_id)
+
+
 @require_POST
 @login_required
 def subscribe(request: HttpRequest) -> HttpResponse:
     account = {"customer": str(request.user.pk), "plan": "basic"}
-    # After the commit, so that no step looks for rows that are not there yet. The fixed id makes a
-    # second click start nothing, for as long as the run is kept: delete an ended one to start afresh.
-    transaction.on_commit(partial(engine.sync.start, "subscription", account, run_id=run_id(request)))
+    # After the commit, so that no step looks for rows that are not there yet.
+    transaction.on_commit(partial(start_afresh, run_id(request), account))
     return HttpResponse(status=202)
 
 

@@ -11,6 +11,8 @@ from django.db import transaction
 from django.test import RequestFactory
 from subscription import charge, subscription
 
+import rdurable
+
 if not settings.configured:
     database = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
     settings.configure(DATABASES={"default": database}, LOGGING_CONFIG=None)
@@ -36,6 +38,21 @@ def test_a_double_click_charges_once(durable, visit):
     bank = durable.mock_step(charge, returns=True)
     assert visit(django_views.subscribe, {}) == visit(django_views.subscribe, {}) == (202, None)
     bank.assert_called_once_with("7", 900)
+
+
+def test_a_customer_who_comes_back_is_charged_under_a_new_key(durable, visit):
+    keys = []
+
+    def bank(customer, cents):
+        keys.append(rdurable.current_step().idempotency_key)
+        return True
+
+    durable.mock_step(charge, side_effect=bank)
+    visit(django_views.subscribe, {})
+    visit(django_views.change_plan, {"plan": "cancelled"})
+    durable.sync.advance("31d")
+    visit(django_views.subscribe, {})
+    assert len(keys) == len(set(keys)) == 2
 
 
 def test_nothing_starts_if_the_transaction_rolls_back(visit):

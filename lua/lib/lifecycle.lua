@@ -3,7 +3,11 @@
 -- tag:<tag>  sorted set of runs by creation stamp      logs:<id>  list of log lines
 
 -- `r` holds the id, the workflow and the options of a start; it becomes the run's record.
+-- A run whose id a removed run had gets an `incarnation`, which goes into its idempotency keys and the ids of
+-- its children. So to replace an ended run, purge it and then create the new one.
 function lifecycle.create(r, input)
+  r.incarnation = not r.hidden and lifecycle.incarnation(r.id) or nil
+  if r.incarnation then format.upgrade() end -- a worker of format 1 would give it the earlier run's keys
   r.stamp, r.created, r.version, r.generation = clock.stamp(), clock.now, r.version or 0, 1
   r.seq, r.passes, r.entries, r.bytes = 0, 0, 0, 0
   if r.delay then r.start_at, r.delay = clock.now + r.delay, nil end
@@ -91,7 +95,10 @@ end
 function lifecycle.finish(r, status, text, cut)
   call('HSET', P .. 'data:' .. r.id, status == 'completed' and 'output' or 'error', text)
   if r.paused and status == 'completed' then call('HDEL', P .. 'data:' .. r.id, 'error') end
-  if r.start_at then timers.clear('t|' .. r.id) end
+  if r.start_at then
+    timers.clear('t|' .. r.id)
+    r.delayed_to = r.start_at -- for a retry
+  end
   if r.wall then timers.clear('b|' .. r.id) end
   r.ended, r.cut, r.paused, r.start_at = status, cut, nil, nil
   runs.touch(r)
@@ -143,6 +150,7 @@ function lifecycle.purge(r)
   if r.parent then call('ZREM', P .. 'children:' .. r.parent, id) end
   timers.keep('r|' .. id)
   runs.remove(r)
+  if not r.hidden then lifecycle.remember_removed(id) end
   return true
 end
 

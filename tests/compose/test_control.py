@@ -6,6 +6,7 @@ import pytest
 
 import rdurable
 from tests.compose.kit import Gate, cancellation, echo, failure, gated, same, skip, stored, suspended
+from tests.faults.every_state import advance
 from tests.support import eventually, reaches, statuses
 
 
@@ -234,14 +235,16 @@ async def test_delete_removes_every_trace_and_frees_the_id(serve):
         await ctx.wait_for_signal("go")
         return value if ctx.generation == 2 else await ctx.continue_as_new(value)
 
-    engine = await serve(flow)
+    engine = await serve(flow, worker={"interval": "20ms"})
     run = await engine.start(flow, "first", run_id="the-id", tags=["the-tag"])
     await engine.update(run.id, "unread")
     for _ in range(4):
         await engine.signal("go")
     await run.result()
     await engine.delete(run.id)
-    assert not [key for key in stored(engine) if "the-" in key or key in ("hooks", "expiries", "names")]
+    assert not [key for key in stored(engine) if "the-" in key or key in ("hooks", "names")]
+    advance(engine, "8d")  # until then, a digest of the id is remembered
+    await eventually(lambda: not [key for key in stored(engine) if key.startswith(("removed:", "expiries"))])
     assert await engine.run(flow, "second", run_id="the-id") == "second"
 
 

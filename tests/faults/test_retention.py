@@ -44,6 +44,12 @@ async def come_down_to(keys, expected):
         assert keys() == expected
 
 
+async def outlast_removed_ids(engine, keys, window):
+    """The ids of removed runs are remembered for a dedupe window, which begins at their removal."""
+    await come_down_to(lambda: {key for key in keys() if key.startswith("run:")}, set())
+    advance(engine, window)
+
+
 def fail():
     raise ValueError("on purpose")
 
@@ -114,6 +120,7 @@ async def test_keys_and_worker_memory_return_to_baseline_after_every_kind_of_end
 
         await eventually(all_ended)
         advance(engine, "2h")
+        await outlast_removed_ids(engine, keys, "2h")
         await come_down_to(keys, set())
         # The JSON parser keeps 16,384 short strings, which would look like growth until all are taken.
         from_json(to_json([f"filler {n}" for n in range(200_000)]))
@@ -136,6 +143,7 @@ async def test_only_entities_schedules_and_buffered_signals_outlast_retention(se
     def rest():
         return {key for key in keys() if not re.search("entity:Counter|yearly|^owned:", key)}
 
+    await outlast_removed_ids(engine, rest, "8d")
     await come_down_to(rest, {"names", "schedules", "timers", "tokens", "signals:s|unclaimed"})
     assert (await engine.entity(Counter, "a").state()).count == 6
 
@@ -159,6 +167,7 @@ async def test_a_live_parent_keeps_the_results_of_its_children(serve, keys):
     await engine.signal("go")
     assert await run.result() == "read"
     advance(engine, "1h")
+    await outlast_removed_ids(engine, keys, "8d")
     await come_down_to(keys, set())
 
 

@@ -14,6 +14,7 @@ from tests.support import eventually, reaches
 
 TENANT = contextvars.ContextVar("tenant", default="nobody")
 REGION = contextvars.ContextVar("region", default="nowhere")
+OF_THE_PASS = contextvars.ContextVar("rdurable pass", default=None)
 
 
 class NoErrors(Exception):
@@ -159,6 +160,7 @@ async def test_steps_see_a_copy_of_the_bodys_context_variables(serve):
     def look(_=None):
         seen.append((TENANT.get(), REGION.get()))
         TENANT.set("a step's own")
+        assert OF_THE_PASS.get() is None
 
     async def look_async(_=None):
         look()
@@ -177,6 +179,7 @@ async def test_steps_see_a_copy_of_the_bodys_context_variables(serve):
     async def flow(ctx):
         await ctx.step(look)
         TENANT.set("acme")
+        OF_THE_PASS.set(ctx)
         ctx.on_rollback(look)
         await ctx.step(look)
         await ctx.sleep("1ms")
