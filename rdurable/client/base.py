@@ -75,4 +75,4 @@ class EngineBase:
         return self._workflows[workflow, max(versions)] if versions else workflow
 
     def _encode(self, value: Any, what: str) -> str:
-        return codec.encode(value, what, self._settings.max_payload_bytes)
+        return codec.encode(value, what, self._settings.max_payload_bytes, Any)

@@ -21,6 +21,7 @@ from typing import (
 
 from ..model.durations import Duration
 from ..model.errors import OutsideStepError
+from ..model.forms import NO_INPUT
 from ..model.records import RunInfo
 from ..runtime.definitions import Workflow
 from ..runtime.loop import PrivateLoop
@@ -168,7 +169,7 @@ class BlockingEngine:
         self, workflow: str, input: Any = None, **options: Unpack[RunOptions]
     ) -> BlockingRunHandle[Any]: ...
     def start(
-        self, workflow: Any, input: Any = None, **options: Unpack[RunOptions]
+        self, workflow: Any, input: Any = NO_INPUT, **options: Unpack[RunOptions]
     ) -> BlockingRunHandle[Any]:
         return BlockingRunHandle(_background.run(self._target.start(workflow, input, **options)))
 
@@ -176,7 +177,7 @@ class BlockingEngine:
     def run(self, workflow: Workflow[In, R], input: In = ..., **options: Unpack[RunOptions]) -> R: ...
     @overload
     def run(self, workflow: str, input: Any = None, **options: Unpack[RunOptions]) -> Any: ...
-    def run(self, workflow: Any, input: Any = None, **options: Unpack[RunOptions]) -> Any:
+    def run(self, workflow: Any, input: Any = NO_INPUT, **options: Unpack[RunOptions]) -> Any:
         return _background.run(self._target.run(workflow, input, **options))
 
     @overload
@@ -187,7 +188,9 @@ class BlockingEngine:
     def signal_with_start(
         self, workflow: str, input: Any = None, *, token: str, **options: Unpack[SignalOptions]
     ) -> BlockingRunHandle[Any]: ...
-    def signal_with_start(self, workflow: Any, input: Any = None, **options: Any) -> BlockingRunHandle[Any]:
+    def signal_with_start(
+        self, workflow: Any, input: Any = NO_INPUT, **options: Any
+    ) -> BlockingRunHandle[Any]:
         return BlockingRunHandle(_background.run(self._target.signal_with_start(workflow, input, **options)))
 
     @overload

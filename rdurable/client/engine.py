@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from ..model import codec
 from ..model.durations import Duration, expiry_ms
+from ..model.forms import NO_INPUT
 from ..model.limits import MAX_ID, check_text
 from ..model.options import StartOptions, start_spec
 from ..model.records import Delivery
-from ..runtime.definitions import Workflow, encode_input, name_of, stored_expiry
+from ..runtime.definitions import Workflow, encode_input, name_of, note_none, stored_expiry
 from ..worker import observers
 from ..worker.worker import Worker
 from .control import Control, check_id
@@ -88,6 +89,7 @@ class Engine(Control):
         run_id = f"{name}-{secrets.token_hex(10)}" if run_id is None else check_text(run_id, "run_id", MAX_ID)
         text = encode_input(workflow, input, self._settings.max_payload_bytes)
         spec = start_spec(run_id, name, **options)
+        note_none(spec, workflow, input)
         if observers.starting is not None:
             observers.starting(spec)
         return spec, text, getattr(workflow, "_output_type", None)
@@ -100,7 +102,9 @@ class Engine(Control):
     async def start(
         self, workflow: str, input: Any = None, **options: Unpack[RunOptions]
     ) -> RunHandle[Any]: ...
-    async def start(self, workflow: Any, input: Any = None, **options: Unpack[RunOptions]) -> RunHandle[Any]:
+    async def start(
+        self, workflow: Any, input: Any = NO_INPUT, **options: Unpack[RunOptions]
+    ) -> RunHandle[Any]:
         """Start a run. If `run_id` exists, nothing starts and the handle's `created` is false."""
         spec, text, type = self._prepare(workflow, input, **options)
         return RunHandle(self, spec["id"], type, await self._store().admit.call("start", spec, text))
@@ -111,7 +115,7 @@ class Engine(Control):
     ) -> Out: ...
     @overload
     async def run(self, workflow: str, input: Any = None, **options: Unpack[RunOptions]) -> Any: ...
-    async def run(self, workflow: Any, input: Any = None, **options: Unpack[RunOptions]) -> Any:
+    async def run(self, workflow: Any, input: Any = NO_INPUT, **options: Unpack[RunOptions]) -> Any:
         """Start a run and wait for its result."""
         spec, text, type = self._prepare(workflow, input, **options)
         return result_of(await self._start_and_wait(("start", spec, text), spec, None), type)
@@ -151,7 +155,7 @@ class Engine(Control):
     async def signal_with_start(
         self,
         workflow: Any,
-        input: Any = None,
+        input: Any = NO_INPUT,
         *,
         token: str,
         payload: Any = None,

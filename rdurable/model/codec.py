@@ -1,98 +1,116 @@
-"""Values to JSON text and back, through pydantic, and the annotations that say into what."""
+"""Values to JSON text and back, through pydantic."""
 
 import builtins
-import dataclasses
-import inspect
-import io
 import json
 import math
-import sys
-from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from decimal import Decimal
-from enum import Enum
-from functools import lru_cache, partial
+from contextlib import suppress
 from hashlib import blake2b
-from types import FunctionType, MethodType, SimpleNamespace
-from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
-from weakref import WeakKeyDictionary
+from typing import Any
 
-from pydantic import BaseModel, PydanticUserError, Secret, SecretBytes, SecretStr, TypeAdapter
-from pydantic_core import ValidationError, from_json, to_json, to_jsonable_python
+from pydantic_core import ValidationError, from_json, to_json
 
+from . import defaults, losses, notes, padding
+from .annotations import parameter_type as parameter_type
+from .annotations import return_type as return_type
+from .annotations import shape_of, type_name
+from .audit import INT_BOUND, SECRET_MASK, Audit, TooDeepError, TooLargeError, UnfitError
 from .errors import LimitExceededError, PayloadError, SerializationError, describe
-from .limits import MAX_DIGITS, MAX_NESTING
+from .limits import MAX_NESTING
+from .slots import UNKNOWN, slot_of
 
-_INT_BOUND = 10**MAX_DIGITS
-_SECRET_MASK = b"**********"
-_CACHE_SIZE = 1024
-_return_types: WeakKeyDictionary[Callable[..., Any], Any] = WeakKeyDictionary()
+# As the type of `decode`, gives the stored text itself, for a caller that reads it in parts.
+TEXT: Any = object()
 
 
-def encode(value: Any, what: str, max_bytes: int, type: Any = None) -> str:
-    """Give `value` as compact JSON that `decode` can read. `what` names the value in errors."""
+def encode(value: Any, what: str, max_bytes: int, type: Any = None, *, must_fit: bool = False) -> str:
+    """Give `value` as compact JSON that `decode` can read. `what` names the value in errors.
+
+    `type` is what it will be read as: None for plain JSON, or Any if only the reader knows.
+    With `must_fit`, a value that cannot be read as `type` raises PayloadError.
+    """
     kind = builtins.type(value)
-    if type is Any:
-        type = None
+    audit = None
     try:
         if isinstance(value, (str, bytes)) and len(value) > max_bytes:
-            raise _TooLargeError
-        if (type is None or type is kind) and (
+            raise TooLargeError
+        if (type is None or type is kind or type is Any) and (
             kind is str
             or value is None
             or kind is bool
-            or (kind is int and abs(value) < _INT_BOUND)
+            or (kind is int and abs(value) < INT_BOUND)
             or (kind is float and math.isfinite(value))
         ):
             data = to_json(value)
         else:
-            data = _dump(value, max_bytes, type)
+            audit = Audit(max_bytes)
+            audit.visit(value)
+            data = _dump(value, audit, max_bytes, type)
         if len(data) > max_bytes:
-            raise _TooLargeError
-    except _TooLargeError:
+            raise TooLargeError
+    except TooLargeError:
         raise LimitExceededError(
             f"{what} is over {max_bytes:,} bytes as JSON (the max_payload_bytes setting). "
             "Store it elsewhere and pass a reference."
         ) from None
-    except _TooDeepError:
+    except TooDeepError:
         raise LimitExceededError(f"{what} is nested over {MAX_NESTING} levels deep. Flatten it.") from None
-    except _UnfitError as exc:
+    except UnfitError as exc:
         raise SerializationError(f"{what} cannot be stored: {exc}") from None
     except Exception as exc:  # a custom serializer may raise anything
         raise SerializationError(
             f"{what} cannot be stored as JSON: {describe(exc)['message']}. "
             "Use plain data or a pydantic model, valid Unicode for text, and base64 for binary data."
         ) from exc
-    return data.decode()
+    text = data.decode()
+    if audit is None or type is None:
+        return text
+    if type is Any:
+        return _noted(value, text, audit, what, max_bytes, type) if audit.notable else text
+    return _checked(value, text, audit, what, max_bytes, type, must_fit)
 
 
 def encode_result(value: Any, what: str, max_bytes: int, type: Any) -> str:
     """As `encode`, but also refuse a value that could not be read back as `type`."""
-    text = encode(value, what, max_bytes, type)
-    if type is not None and type is not builtins.type(value):
-        try:
-            decode(text, type)
-        except PayloadError as misfit:
-            raise SerializationError(f"{what} does not match its annotation: {misfit}") from None
-    return text
+    try:
+        return encode(value, what, max_bytes, type, must_fit=type is not builtins.type(value))
+    except PayloadError as misfit:
+        raise SerializationError(f"{what} does not match its annotation: {misfit}") from None
 
 
-def decode(text: str, type: Any = None) -> Any:
-    """Read JSON text as `type`, or as plain JSON if that is None or Any."""
+def decode(text: str, type: Any = None, what: str = "a value") -> Any:
+    """Read JSON text as `type`, or as plain JSON if that is None or Any. `what` names it in warnings."""
     try:
         if type is None or type is Any:
             return from_json(text, allow_inf_nan=False)
-        return _shape(type).adapter.validator.validate_json(text, by_alias=True, by_name=True)
+        if type is TEXT:
+            return text
+        if padding.SIGN in text:
+            return notes.read(text, type, what)
+        return shape_of(type).adapter.validator.validate_json(text, by_alias=True, by_name=True)
     except ValidationError as exc:
         # Inputs are left out: they may be large or private, and the message is stored and logged.
         errors = exc.errors(include_url=False, include_input=False, include_context=False)
         problems = [f"{'.'.join(map(str, e['loc']))[:200] or 'value'}: {e['msg']}" for e in errors[:10]]
         if len(errors) > 10:
             problems.append(f"and {len(errors) - 10} more")
-        raise PayloadError(f"value does not fit {_name(type)}: {'; '.join(problems)}") from None
+        raise PayloadError(f"value does not fit {type_name(type)}: {'; '.join(problems)}") from None
     except Exception as exc:  # pydantic wraps only a validator's ValueError and AssertionError
-        target = "JSON" if type is None or type is Any else _name(type)
+        target = "JSON" if type is None or type is Any else type_name(type)
         raise PayloadError(f"value cannot be read as {target}: {describe(exc)['message']}") from exc
+
+
+def decode_stable(text: str, type: Any, what: str, max_bytes: int) -> tuple[Any, str]:
+    """As `decode`, and also give the text to keep, so that every later read gives the same value.
+
+    That is `text` itself, unless a `default_factory` made part of the value.
+    """
+    value = decode(text, type, what)
+    if type is None or type is Any or type is TEXT or type is str or type is int:
+        return value, text
+    shape = shape_of(type)
+    if shape.hides:
+        losses.warn_of_secrets(value, text, what, type)
+    return _pinned(value, text, what, max_bytes, type) if shape.makes_defaults else (value, text)
 
 
 def fields(text: str) -> dict[str, str]:
@@ -116,259 +134,106 @@ def _canonical(value: Any) -> str:
     return json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _dump(value: Any, max_bytes: int, type: Any) -> bytes:
-    audit = _Audit(max_bytes)
-    audit.visit(value)
+def _by_alias(audit: Audit, type: Any) -> bool:
     # The reader may have a type even if the writer has none, so the value's own models count too.
-    by_alias = not audit.classes or all(
-        _shape(cls).by_alias for cls in audit.classes if hasattr(cls, "__pydantic_fields__")
+    return (type is None or type is Any or shape_of(type).by_alias) and (
+        not audit.classes
+        or all(shape_of(cls).by_alias for cls in audit.classes if hasattr(cls, "__pydantic_fields__"))
     )
-    if type is None:
-        data = to_json(value, by_alias=by_alias, round_trip=True)
-    else:
-        shape = _shape(type)
-        by_alias = by_alias and shape.by_alias
+
+
+def _dump(value: Any, audit: Audit, max_bytes: int, type: Any) -> bytes:
+    by_alias, typed = _by_alias(audit, type), type is not None and type is not Any
+    if typed:
         # Without warnings, a value of another type (a dict for a model) is written as what it is.
-        data = shape.adapter.serializer.to_json(value, by_alias=by_alias, round_trip=True, warnings=False)
-    if audit.secret and _SECRET_MASK in data:  # a custom serializer may have revealed it on purpose
-        raise _UnfitError(audit.secret)
-    if (audit.classes or type is not None) and len(data) <= max_bytes:
+        serializer = shape_of(type).adapter.serializer
+        data = serializer.to_json(value, by_alias=by_alias, round_trip=True, warnings=False)
+    else:
+        data = to_json(value, by_alias=by_alias, round_trip=True)
+    if audit.secret and SECRET_MASK in data:  # a custom serializer may have revealed it on purpose
+        raise UnfitError(audit.secret)
+    if (audit.classes or typed) and len(data) <= max_bytes:
         from_json(data, allow_inf_nan=False)  # the audit did not see what custom serializers wrote
     return data
 
 
-class _TooLargeError(Exception):
-    pass
-
-
-class _TooDeepError(Exception):
-    pass
-
-
-class _UnfitError(Exception):
-    pass
-
-
-class _Audit:
-    """Finds what pydantic would silently change (NaN to null, a secret to stars) or use up (a file)."""
-
-    __slots__ = ("classes", "parents", "room", "secret")
-
-    def __init__(self, max_bytes: int) -> None:
-        self.room = max_bytes  # less a lower bound of the size so far, to stop early on a huge value
-        self.parents: list[int] = []
-        self.classes: set[type] = set()  # those met that are not plain JSON
-        self.secret = ""
-
-    def visit(self, value: Any) -> None:
-        kind = type(value)
-        if kind is dict:
-            if any(type(key) is not str for key in value):
-                self._check_keys(value)
-            self._descend(value, [*value, *value.values()])
-        elif kind is list or kind is tuple:
-            self._descend(value, value)
-        elif isinstance(value, Enum):
-            self.visit(value.value)
-        elif isinstance(value, str):
-            if not value.isascii():
-                value.encode()
-        elif isinstance(value, float | Decimal):
-            if not (value.is_finite() if isinstance(value, Decimal) else math.isfinite(value)):
-                raise _UnfitError(f"it holds {value}, which JSON has no number for. Use None or text.")
-        elif isinstance(value, int):
-            self.room -= value.bit_length() // 4
-            if abs(value) >= _INT_BOUND:
-                raise _UnfitError(f"it holds an integer of over {MAX_DIGITS:,} digits. Pass it as hex text.")
-        elif value is not None:
-            self.classes.add(kind)
-            self._visit_object(value)
-
-    def _visit_object(self, value: Any) -> None:
-        name = type(value).__name__
-        if isinstance(value, BaseModel):
-            declared = type(value).__pydantic_fields__
-            items = [v for k, v in value.__dict__.items() if k in declared and not declared[k].exclude]
-            self._descend(value, [*items, *(value.__pydantic_extra__ or {}).values()])
-        elif isinstance(value, list | tuple | set | frozenset | deque):
-            self._descend(value, value)
-        elif isinstance(value, Mapping):
-            self._check_keys(value)
-            self._descend(value, [*value, *value.values()])
-        elif isinstance(value, bytes | bytearray):
-            self.room -= len(value)
-        elif isinstance(value, SecretStr | SecretBytes | Secret):
-            self.secret = f"it holds a {name}, which would come back masked. Look secrets up inside a step."
-            if isinstance(value, Secret):  # chooses its own mask
-                raise _UnfitError(self.secret)
-        elif isinstance(value, io.IOBase | Iterator):
-            raise _UnfitError(f"it holds a file or iterator ({name}). Read it into text or a list first.")
-        elif dataclasses.is_dataclass(value):
-            self._descend(value, [getattr(value, field.name) for field in dataclasses.fields(value)])
-
-    def _check_keys(self, value: Mapping[Any, Any]) -> None:
-        mixed = len(set(map(type, value))) > 1
-        if mixed and len(to_jsonable_python(dict.fromkeys(value))) < len(value):
-            raise _UnfitError('it has keys that are the same as text, like 1 and "1". Use keys of one type.')
-
-    def _descend(self, parent: Any, items: Any) -> None:
-        self.parents.append(id(parent))
-        if len(self.parents) > MAX_NESTING:
-            if len(set(self.parents)) < len(self.parents):
-                raise _UnfitError("it contains itself. Break the cycle.")
-            raise _TooDeepError
-        self.room -= len(items) + 1
-        if self.room < 0:
-            raise _TooLargeError
-        for item in items:
-            kind = type(item)
-            if kind is str:
-                self.room -= len(item)
-                if self.room < 0:
-                    raise _TooLargeError
-                if item.isascii():
-                    continue
-            elif (kind is int and item.bit_length() < 64) or item is None or kind is bool:
-                continue
-            self.visit(item)
-            if self.room < 0:
-                raise _TooLargeError
-        self.parents.pop()
-
-
-class _Shape(NamedTuple):
-    adapter: TypeAdapter[Any]
-    by_alias: bool
-
-
-class _Same:
-    """A cache key that compares by identity, for what cannot be hashed."""
-
-    __slots__ = ("value",)
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.value is self.value
-
-
-def _key(annotation: Any) -> Any:
+def _noted(value: Any, text: str, audit: Audit, what: str, max_bytes: int, type: Any) -> str:
+    """Add the notes on `value` to its JSON. A step has had its effect by now, so a failure only warns."""
     try:
-        hash(annotation)
-    except TypeError:
-        return _Same(annotation)
-    return annotation
+        narrow = from_json(text)
+        slot = UNKNOWN if type is Any else slot_of(type)
+        whole, note = notes.take(value, narrow, slot, _by_alias(audit, type))
+        if not note:
+            return text
+        if whole is not narrow:
+            if audit.secret and SECRET_MASK in to_json(whole):
+                raise UnfitError(audit.secret)
+            if _fits(whole_text := to_json(whole).decode(), type) or not _fits(text, type):
+                noted = whole_text + padding.pack(note)
+            else:  # the base class forbids the subclass's fields, and some readers ignore notes
+                noted = text + padding.pack({**note, "json": whole_text})
+        else:
+            noted = text + padding.pack(note)
+        if len(noted.encode()) > max_bytes:
+            raise UnfitError("with them it is over the max_payload_bytes setting.")
+    except Exception as exc:  # a custom serializer may raise anything
+        problem = f"is stored without its classes, zones and unset fields: {describe(exc)['message']}"
+        losses.warn(what, builtins.type(value) if type is Any else type, "", problem)
+        return text
+    return noted
 
 
-def _shape(annotation: Any) -> _Shape:
-    shape = _build_shape(_key(annotation))
-    if shape is None:
-        raise TypeError(f"pydantic does not support the type {_name(annotation)}")
-    return shape
-
-
-@lru_cache(maxsize=_CACHE_SIZE)
-def _build_shape(key: Any) -> _Shape | None:
+def _fits(text: str, type: Any) -> bool:
     try:
-        adapter: TypeAdapter[Any] = TypeAdapter(key.value if isinstance(key, _Same) else key)
-    except PydanticUserError:
-        return None
-    adapter.rebuild(raise_errors=True)  # a name that is not defined yet raises, and so is not cached
-    return _Shape(adapter, not _has_one_way_alias(adapter.core_schema))
+        decode(text, type)
+    except PayloadError:
+        return False
+    return True
 
 
-def _has_one_way_alias(schema: Any) -> bool:
-    """Tell whether some field is written under a name that it is not read from."""
-    if isinstance(schema, dict):
-        written, read = schema.get("serialization_alias"), schema.get("validation_alias")
-        if (
-            isinstance(written, str)
-            and written != read
-            and not (isinstance(read, list) and [written] in read)
-        ):
-            return True
-        schema = list(schema.values())
-    return isinstance(schema, list | tuple) and any(map(_has_one_way_alias, schema))
-
-
-def _name(annotation: Any) -> str:
-    return annotation.__name__ if isinstance(annotation, type) else str(annotation).replace("typing.", "")
-
-
-def return_type(fn: Callable[..., Any]) -> Any:
-    """Give the type of `fn`'s result once awaited, or None if it has none that pydantic can use."""
-    if type(fn) is FunctionType and (known := _return_types.get(fn)):
-        return known
-    target, _ = _unwrap(fn)
-    if isinstance(target, type):
-        return _usable(target, {})
-    found = _annotation(target, "return") if isinstance(target, FunctionType) else None
-    if type(fn) is FunctionType and "<" not in fn.__qualname__:  # others are made anew for each call
-        _return_types[fn] = found
-    return found
-
-
-def parameter_type(fn: Callable[..., Any], index: int) -> Any:
-    """Give the type of the argument that a caller passes to `fn` at `index`, or None likewise."""
-    target, bound = _unwrap(fn)
-    if not isinstance(target, FunctionType):
-        return None
-    code = target.__code__
-    if index + bound < code.co_argcount:
-        return _annotation(target, code.co_varnames[index + bound])
-    if code.co_flags & inspect.CO_VARARGS:
-        return _annotation(target, code.co_varnames[code.co_argcount + code.co_kwonlyargcount])
-    return None
-
-
-def _unwrap(fn: Any) -> tuple[Any, int]:
-    """Find the function behind `fn`, and count the positional arguments that are already bound."""
-    if isinstance(fn, MethodType):
-        inner, bound = fn.__func__, 1
-    elif isinstance(fn, partial):
-        inner, bound = fn.func, len(fn.args)
-    elif isinstance(fn, type):
-        return fn, 0
-    elif "__wrapped__" in getattr(fn, "__dict__", ()):
-        inner, bound = fn.__wrapped__, 0
-    elif callable(fn) and isinstance(type(fn).__call__, FunctionType):
-        inner, bound = type(fn).__call__, 1
-    else:
-        return fn, 0
-    target, more = _unwrap(inner)
-    return target, bound + more
-
-
-def _annotation(fn: FunctionType, name: str) -> Any:
-    if sys.version_info >= (3, 14):  # annotations are lazy, and one undefined name would spoil them all
-        from annotationlib import Format
-
-        annotations = inspect.get_annotations(fn, format=Format.FORWARDREF)
-    else:
-        annotations = fn.__annotations__
-    return _usable(annotations[name], fn.__globals__) if name in annotations else None
-
-
-def _usable(annotation: Any, namespace: dict[str, Any]) -> Any:
+def _checked(
+    value: Any, text: str, audit: Audit, what: str, max_bytes: int, type: Any, must_fit: bool
+) -> str:
+    """Give the text that best brings `value` back as `type`, and warn of what even that loses."""
+    plain, shape = not (audit.classes or audit.notable), shape_of(type)
+    simple = plain and not (shape.makes_defaults or shape.hides or shape.has_validators)
+    if simple and not must_fit:
+        return text
+    noted = text if plain else _noted(value, text, audit, what, max_bytes, type)
     try:
-        return _resolve(_key(annotation), _Same(namespace) if namespace else None)
-    except Exception:  # evaluating a string may raise anything; not cached, as the name may appear later
-        return None
+        try:
+            back, stored = decode_stable(noted, type, what, max_bytes)
+        except PayloadError:
+            if noted is text:
+                raise
+            back, stored = decode_stable(text, type, what, max_bytes)
+    except PayloadError as misfit:
+        if must_fit:
+            raise
+        losses.warn(what, type, "", f"cannot be read back: {misfit}")
+        return text
+    if not simple and (field := losses.difference(value, back, audit.zoned)) is not None:
+        losses.warn(what, type, field, losses.CHANGED)
+    return stored
 
 
-# Keyed on the annotation, not on the function: lambdas and partials are made per call, and closures
-# that share their code may differ in their annotations.
-@lru_cache(maxsize=_CACHE_SIZE)
-def _resolve(key: Any, namespace: _Same | None) -> Any:
-    holder = SimpleNamespace(__annotations__={"it": key.value if isinstance(key, _Same) else key})
-    # Distinct locals stop `typing` from reusing what the same string meant in another module.
-    hint = get_type_hints(holder, namespace.value if namespace else {}, {}, include_extras=True)["it"]
-    while isinstance(origin := get_origin(hint), type) and issubclass(origin, Awaitable):
-        hint = get_args(hint)[-1]
-    if hint is None:
-        hint = type(None)
-    return hint if _build_shape(_key(hint)) else None
+def _pinned(value: Any, text: str, what: str, max_bytes: int, type: Any) -> tuple[Any, str]:
+    """Write what the default factories made for `value` into the text that it was read from."""
+    with suppress(Exception):  # a default need not fit its field, and a serializer may raise anything
+        filled = defaults.fill(value, text)
+        if filled is text or len(filled.encode()) <= max_bytes:
+            again = decode(filled, type, what)
+            if losses.difference(value, again) is None:
+                return again, filled
+            value, text = again, filled
+    with suppress(Exception):
+        # A validator has reshaped or reordered the JSON, so the defaults have no place in it.
+        audit = Audit(max_bytes)
+        audit.visit(value)
+        whole = _noted(value, _dump(value, audit, max_bytes, type).decode(), audit, what, max_bytes, type)
+        if len(whole.encode()) <= max_bytes:
+            again = decode(whole, type, what)
+            if losses.difference(value, again) is None:
+                return again, whole
+    losses.warn(what, type, losses.difference(value, decode(text, type, what)) or "", losses.CHANGED)
+    return value, text

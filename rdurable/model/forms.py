@@ -16,3 +16,4 @@ else:
     NO_DEFAULT = object()
 
 NO_TYPE: Any = None
+NO_INPUT: Any = object()  # None is an input like any other

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, TypeVarTupl
 from ..model import codec
 from ..model.durations import Duration, Moment, Timeout, moment_ms, parse_duration, to_datetime, to_ms
 from ..model.errors import LimitExceededError
-from ..model.forms import NO_DEFAULT, NO_TYPE
+from ..model.forms import NO_DEFAULT, NO_INPUT, NO_TYPE
 from ..model.hooks import hide
 from ..model.limits import MAX_ID, MAX_NAME, check_text
 from ..model.options import StartOptions, check_count, present
@@ -228,7 +228,7 @@ class Context:
     @overload
     def child(self, workflow: str, input: Any = None, *, type: "Form[T]" = ..., default: "D" = ..., **options: Unpack[ChildOptions]) -> "Later[T | D]": ...  # noqa: E501
     # fmt: on
-    def child(self, workflow: Any, input: Any = None, *, name: str | None = None, **options: Any) -> Any:
+    def child(self, workflow: Any, input: Any = NO_INPUT, *, name: str | None = None, **options: Any) -> Any:
         """Start a child run and give its result. Cancelling this call cancels the child."""
         name = self._run.take_name(f"child:{name_of(workflow)}", name)
         return children.child(self._run, name, workflow, input, {}, **options)
@@ -236,7 +236,7 @@ class Context:
     def start_child(
         self,
         workflow: "Workflow[In, T] | str",
-        input: In | None = None,
+        input: In | None = NO_INPUT,
         *,
         run_id: str | None = None,
         detached: bool = False,
@@ -292,7 +292,7 @@ class Context:
         """Refer to an entity. Its operations are journaled."""
         return EntityRef(self._run, cls, key)
 
-    async def continue_as_new(self, input: Any = None) -> NoReturn:
+    async def continue_as_new(self, input: Any = NO_INPUT) -> NoReturn:
         """End this generation and begin the next with an empty journal. It never returns."""
         run = self._run
         run.check_caller()
@@ -368,7 +368,7 @@ class Context:
         return Random(f"{self._run.record['stamp']}|{self.generation}|{self.run_id}")
 
     def _encode(self, value: Any, what: str) -> str:
-        return codec.encode(value, what, self._run.settings.max_payload_bytes)
+        return codec.encode(value, what, self._run.settings.max_payload_bytes, Any)
 
 
 async def _delivery(run: Execution, call: Call) -> Delivery:

@@ -1,6 +1,7 @@
 """The `workflow` decorator and what it makes."""
 
 import inspect
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cached_property
 from typing import (
@@ -20,7 +21,9 @@ from ..model import codec
 from ..model.cron import Cron
 from ..model.durations import Duration, expiry_ms
 from ..model.errors import PayloadError
+from ..model.forms import NO_INPUT
 from ..model.limits import MAX_ID, MAX_NAME, check_text
+from ..model.notes import GIVEN_NONE
 from ..model.options import Batch, Budget, Debounce, budget_spec, check_count, did_you_mean, present
 
 if TYPE_CHECKING:
@@ -117,12 +120,27 @@ class Workflow(Generic[In, Out]):
         return codec.return_type(self._fn)
 
     def _arguments(self, text: str) -> tuple[Any, ...]:
+        return self._read_input(text, sys.maxsize)[0]
+
+    def _read_input(self, text: str, max_bytes: int) -> tuple[tuple[Any, ...], str]:
+        """Give the function's arguments after `ctx`, and the text that gives the same ones every time."""
         if not self._takes_input or (text == "null" and self._input_is_optional):
-            return ()
+            return (), text
         try:
-            return (codec.decode(text, self._input_type),)
+            value, text = codec.decode_stable(text, self._input_type, self._input_name, max_bytes)
         except PayloadError as misfit:
-            raise PayloadError(f"the input of {self.name}: {misfit}") from None
+            if text == GIVEN_NONE and self._input_is_optional:
+                return (), text
+            raise PayloadError(f"{self._input_name}: {misfit}") from None
+        return (value,), text
+
+    @cached_property
+    def _input_name(self) -> str:
+        return f"the input of {self.name}"
+
+    @cached_property
+    def _none_replaces_default(self) -> bool:
+        return self._input_is_optional and bool(self._arguments(GIVEN_NONE))
 
     if not TYPE_CHECKING:  # a type checker should flag the call itself
 
@@ -171,10 +189,26 @@ def name_of(workflow: "Workflow[Any, Any] | str") -> str:
 def encode_input(workflow: "Workflow[Any, Any] | str", value: Any, max_bytes: int) -> str:
     """Give a run's input as JSON, having checked it against the workflow's annotation if there is code."""
     if not isinstance(workflow, Workflow):
-        return codec.encode(value, f"the input of {workflow}", max_bytes)
-    text = codec.encode(value, f"the input of {workflow.name}", max_bytes, workflow._input_type)
-    workflow._arguments(text)
-    return text
+        return codec.encode(None if value is NO_INPUT else value, f"the input of {workflow}", max_bytes, Any)
+    if value is None and workflow._none_replaces_default:
+        return GIVEN_NONE
+    if value is None or value is NO_INPUT:
+        workflow._arguments("null")
+        return "null"
+    try:
+        return codec.encode(value, workflow._input_name, max_bytes, workflow._input_type, must_fit=True)
+    except PayloadError as misfit:
+        raise PayloadError(f"{workflow._input_name}: {misfit}") from None
+
+
+def note_none(spec: dict[str, Any], workflow: "Workflow[Any, Any] | str", value: Any) -> None:
+    """Tell an input of None from no input, for a workflow whose code is not at hand.
+
+    The mark goes in the record. In the input, it would make a worker of version 0.1.0 refuse a None that does
+    not fit the annotation, where it should use the default.
+    """
+    if value is None and isinstance(workflow, str):
+        spec["given_none"] = True
 
 
 class _Decorator(Protocol):

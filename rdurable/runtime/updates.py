@@ -19,7 +19,13 @@ def validator_for(workflow: Workflow[Any, Any]) -> Workflow[Any, Any]:
         run, update = ctx._run, request.pop("update")
         if validator := workflow._updates.get(update):
             try:
-                value = codec.decode(request["value"], codec.parameter_type(validator, 0))
+                # The run gets the very defaults that its validator saw.
+                value, request["value"] = codec.decode_stable(
+                    request["value"],
+                    codec.parameter_type(validator, 0),
+                    f"update {update}",
+                    run.settings.max_payload_bytes,
+                )
                 if (
                     await perform(run, run.take_name("validate"), Step(run, validator, (value,), type=Any))
                     is False

@@ -1,0 +1,214 @@
+"""Notes on what a value's JSON does not say, and reading a value with their help.
+
+A note is a dict, in a tree that follows the JSON. These keys are stored, so they must never change:
+
+    class  the value's class and then its bases, as "module:name"
+    unset  the fields of a model that were left at their defaults
+    zone   the name of a datetime's time zone
+    root   the note on what a RootModel holds
+    in     the notes on the value's parts: a dict for an object, and a list for an array
+    json   at the top only: the JSON to read, if a reader that ignores notes would refuse it
+    given  at the top only: this null is an input of None, and not the lack of an input
+
+A name only chooses among the classes that the reader's own annotation allows. Nothing is imported.
+"""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from enum import Enum
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from pydantic import AwareDatetime, BaseModel, FutureDatetime, PastDatetime, RootModel
+from pydantic_core import from_json, to_json
+
+from . import losses, padding
+from .annotations import shape_of
+from .padding import Note
+from .slots import UNKNOWN, Slot, cached, fields_of, is_record, parts, root_slot, slot_of
+
+GIVEN_NONE = "null" + padding.pack({"given": True})
+
+SCALARS = frozenset({str, int, float, bool, type(None)})
+_DATETIMES = (datetime, AwareDatetime, FutureDatetime, PastDatetime)
+
+
+def take(value: Any, raw: Any, slot: Slot, by_alias: bool) -> tuple[Any, Note]:
+    """Give the note on `value`, and `raw`, its JSON, with the fields that its subclasses add."""
+    cls = type(value)
+    note: Note = {}
+    if isinstance(value, datetime) and isinstance(value.tzinfo, ZoneInfo) and value.tzinfo.key:
+        return raw, {"zone": value.tzinfo.key}
+    if not is_record(cls):
+        chosen = slot.is_choice and cls in slot.forms and cls not in (list, dict)
+        if chosen or (slot is UNKNOWN and isinstance(value, Enum)):
+            note["class"] = [_name(cls)]
+    elif cls in slot.forms or slot is UNKNOWN:
+        if slot is UNKNOWN or slot.is_choice or slot.in_set:
+            note["class"] = _lineage(cls)
+        slot = slot_of(slot.forms.get(cls, cls))
+    elif any(is_record(base) and base in slot.forms for base in cls.__mro__):
+        note["class"] = _lineage(cls)
+        slot = slot_of(cls)
+        if isinstance(raw, dict):  # pydantic wrote only the fields of the base
+            raw = as_json(value, by_alias)
+    elif any(map(is_record, slot.forms)):  # another class with the same fields stands in
+        slot = slot_of(cls)
+    else:
+        return raw, note
+    if isinstance(value, RootModel):
+        raw, inner = take(value.root, raw, root_slot(cls), by_alias)
+        return raw, {**note, "root": inner} if inner else note
+    if isinstance(value, BaseModel):
+        given = value.__pydantic_fields_set__
+        if unset := [field.name for field in fields_of(cls) if field.name not in given]:
+            note["unset"] = unset
+    found, changed = {}, {}
+    for key, part in parts(value, raw, with_sets=True):
+        if type(part) not in SCALARS:
+            whole, found[key] = take(part, raw[key], slot.at(key), by_alias)
+            if whole is not raw[key]:
+                changed[key] = whole
+    attach(note, raw, found)
+    return _replaced(raw, changed), note
+
+
+def as_json(record: Any, by_alias: bool, only: set[str] | None = None) -> Any:
+    """A model or dataclass as plain JSON, by its own class."""
+    serializer = shape_of(type(record)).adapter.serializer
+    data = serializer.to_json(record, include=only, by_alias=by_alias, round_trip=True, warnings=False)
+    return from_json(data, allow_inf_nan=False)
+
+
+def attach(note: Note, raw: Any, found: dict[Any, Note]) -> None:
+    """Put the notes on a value's parts into its own."""
+    if found := {key: inner for key, inner in found.items() if inner}:
+        # As a list, the notes on many like items deflate to almost nothing.
+        note["in"] = [found.get(index, {}) for index in range(len(raw))] if isinstance(raw, list) else found
+
+
+def inner_notes(note: Note) -> dict[Any, Note]:
+    inner = note.get("in", {})
+    return {index: each for index, each in enumerate(inner) if each} if isinstance(inner, list) else inner
+
+
+def _replaced(raw: Any, changed: dict[Any, Any]) -> Any:
+    if changed:
+        raw = raw.copy()
+        for key, part in changed.items():
+            raw[key] = part
+    return raw
+
+
+def _name(cls: type) -> str:
+    return f"{cls.__module__}:{cls.__qualname__}"
+
+
+@cached
+def _lineage(cls: type) -> list[str]:
+    return [_name(base) for base in cls.__mro__ if is_record(base) and base is not BaseModel]
+
+
+def read(text: str, type: Any, what: str) -> Any:
+    """Read text that may have notes as `type`."""
+    text, note = padding.unpack(text)
+    raw, reader = from_json(text), _Reader(type, what)
+    return reader.validate(type, raw, reader.prepare(raw, slot_of(type), note), note, text)
+
+
+class _Reader:
+    """Builds the parts that pydantic would get wrong first, so that their parents' validators see them."""
+
+    def __init__(self, type: Any, what: str) -> None:
+        self._type, self._what = type, what
+
+    def prepare(self, raw: Any, slot: Slot, note: Note) -> Any:
+        """Give `raw` itself if pydantic needs no help with it, and otherwise a copy with parts built."""
+        if "zone" in note:
+            wanted = isinstance(raw, str) and any(cls in slot.forms for cls in _DATETIMES)
+            return self._in_zone(raw, note["zone"]) if wanted else raw
+        form = self._find(note["class"], slot) if "class" in note else None
+        inside = slot if form is None else slot_of(form)
+        if "root" in note:
+            roots = [cls for cls in inside.forms if issubclass(cls, RootModel)]
+            prepared = self.prepare(raw, root_slot(roots[0]) if roots else inside, note["root"])
+        else:
+            changed = {}
+            for key, inner in inner_notes(note).items():
+                if (part := self.prepare(raw[key], inside.at(key), inner)) is not raw[key]:
+                    changed[key] = part
+            prepared = _replaced(raw, changed)
+        if form is not None and (slot.is_choice or slot.in_set or form not in slot.members):
+            return self.validate(form, raw, prepared, note)
+        return prepared
+
+    def validate(self, form: Any, raw: Any, prepared: Any, note: Note, text: str | None = None) -> Any:
+        validator = shape_of(form).adapter.validator
+        if prepared is not raw:
+            try:
+                # Not strict, since the parts that were not built are still as JSON has them.
+                value = validator.validate_python(prepared, strict=False, by_alias=True, by_name=True)
+                return _mark_unset(value, raw, note)
+            except Exception:  # a validator may take nothing but plain JSON
+                pass
+        value = validator.validate_json(text or to_json(raw), by_alias=True, by_name=True)
+        if prepared is not raw:
+            self._warn("is read without the classes and zones of its parts, which a validator refuses.")
+        return _mark_unset(value, raw, note)
+
+    def _find(self, names: list[str], slot: Slot) -> Any:
+        """The annotation or imported subclass for the first of `names` that the slot allows, or None."""
+        for name in names:
+            if cls := _named(name, list(slot.forms)) or _named(name, list(_subclasses(slot.forms))):
+                if name != names[0]:
+                    self._warn(f"is read as {cls.__name__}, since its class {names[0]} is not imported.")
+                return slot.forms.get(cls, cls)
+        return None
+
+    def _in_zone(self, raw: str, key: str) -> Any:
+        try:
+            moment, zone = datetime.fromisoformat(raw), ZoneInfo(key)
+        except ValueError:  # a custom serializer wrote it
+            return raw
+        except (KeyError, OSError):
+            self._warn(f"is read with an offset, since the time zone {key} is not installed.")
+            return raw
+        if moment.tzinfo is None:
+            return raw
+        for fold in (0, 1):  # keeps even a time that a clock change skips
+            if (local := moment.replace(tzinfo=zone, fold=fold)).utcoffset() == moment.utcoffset():
+                return local
+        return moment.astimezone(zone)
+
+    def _warn(self, problem: str) -> None:
+        losses.warn(self._what, self._type, "", problem)
+
+
+def _named(name: str, classes: list[type]) -> type | None:
+    for cls in classes:
+        if _name(cls) == name:
+            return cls
+    # The class has moved, or one side ran its module as __main__.
+    moved = {cls for cls in classes if cls.__qualname__ == name.partition(":")[2]}
+    return moved.pop() if len(moved) == 1 else None
+
+
+def _subclasses(classes: Iterable[type]) -> Iterator[type]:
+    for base in filter(is_record, classes):
+        direct: list[type] = base.__subclasses__()
+        for cls in reversed(direct):  # of two with one name, the later replaced the other
+            yield cls
+            yield from _subclasses([cls])
+
+
+def _mark_unset(value: Any, raw: Any, note: Note) -> Any:
+    if "root" in note or isinstance(value, RootModel):
+        _mark_unset(value.root if isinstance(value, RootModel) else value, raw, note.get("root", note))
+        return value
+    if "unset" in note and isinstance(value, BaseModel):
+        value.__pydantic_fields_set__.difference_update(note["unset"])
+    if inner := inner_notes(note):
+        for key, part in parts(value, raw):
+            if key in inner:
+                _mark_unset(part, raw[key], inner[key])
+    return value

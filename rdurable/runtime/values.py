@@ -1,0 +1,45 @@
+"""Reads stored values for workflow code, so that every pass sees the same ones.
+
+JSON that lacks a field gets it from the field's `default_factory`, which may give another value each time.
+So the first pass to read such a value pins it: it has Redis store the JSON again, with what the factory
+made. The worker begins no step until Redis has that.
+"""
+
+from typing import Any
+
+from ..model import codec, notes
+from ..model.errors import EntityError
+from ..model.records import Entry
+from .execution import Execution
+
+
+def of_entry(run: Execution, entry: Entry, type: Any) -> Any:
+    """Give an entry's output as `type`. Raises PayloadError."""
+    if type is None:
+        return codec.decode(entry.get("output", "null"))
+    # An entity that has had no operation has no stored state, and is at its defaults.
+    text = entry.get("output", "{}" if entry["kind"] == "entity" else "null")
+    name = entry["name"]
+    what = f'the result of step "{name}"' if entry["kind"] == "step" else f'the value of "{name}"'
+    value, stable = codec.decode_stable(text, type, what, run.settings.max_payload_bytes)
+    if stable is not text:
+        run.commands.append(["pin", name, stable])
+    return value
+
+
+def arguments(run: Execution, text: str) -> tuple[Any, ...]:
+    """Give what the workflow's function takes after `ctx`. Raises PayloadError."""
+    if text == "null" and "given_none" in run.record and run.record["generation"] == 1:
+        text = notes.GIVEN_NONE
+    found, stable = run.workflow._read_input(text, run.settings.max_payload_bytes)
+    if stable is not text:
+        run.commands.append(["pin", False, stable])
+    return found
+
+
+def of_reply(text: str, type: Any) -> Any:
+    """Give the result in an entity's reply, which is [result] or [error type, message]."""
+    reply = codec.decode(text)
+    if len(reply) == 2:
+        raise EntityError(*reply)
+    return reply[0] if type is None else codec.decode(text[1:-1], type, "the reply of an entity")
