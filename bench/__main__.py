@@ -1,4 +1,4 @@
-"""Measure rdurable beside its peers, or (`growth`) by itself as it grows.
+"""Measure rdurable beside its peers, or by itself: as it grows (`growth`), or with large values (`sizes`).
 
 Prints a Markdown table; progress goes to standard error. Run it on an otherwise idle machine.
 The exit status is 1 if a measurement failed. A missed target is a result, not a failure.
@@ -19,7 +19,7 @@ from typing import Any
 import psutil
 import uvloop
 
-from bench import chart, compare, growth_table, install
+from bench import chart, compare, growth_table, install, sizes_table
 from bench.processes import ROOT, BenchError, unwind_on_signals
 from bench.results import Results
 from bench.workloads import QUICK, WORKLOADS, Sizes
@@ -47,8 +47,8 @@ def _at_least(least: int) -> Callable[[str], int]:
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
-    add("set", nargs="?", choices=["compare", "growth"], default="compare")
-    add("--rounds", type=_at_least(1), help="default 3")
+    add("set", nargs="?", choices=["compare", "growth", "sizes"], default="compare")
+    add("--rounds", type=_at_least(1), help="default 3, and 1 for sizes")
     add("--fsync", choices=["always", "everysec"], default="always", help="of Redis only")
     add("--quick", action="store_true", help="one small round, to check the harness")
     add("--json", type=Path, metavar="FILE", help="write every round's figures")
@@ -63,14 +63,15 @@ def _options() -> argparse.Namespace:
     add("--items", **_some_of(growth_table.ITEMS))
     add("--parked-runs", type=_at_least(100), help="for crowd; default 1,000,000")
     add("--bystanders", type=_at_least(100), help="for waiters and buffered; default 100,000")
+    parser.add_argument_group("sizes").add_argument("--cases", **_some_of(sizes_table.CASES))
     options = parser.parse_args()
-    if options.chart and options.set == "growth":
-        parser.error("--chart draws the comparison; growth has only a table")
+    if options.chart and options.set != "compare":
+        parser.error(f"--chart draws the comparison; {options.set} has only a table")
     for directory in (options.data_dir, *(f.parent for f in (options.json, options.chart) if f)):
         if not directory.is_dir():
             parser.error(f"{directory} is not a directory; create it first")
     options.data_dir = options.data_dir.resolve()
-    options.rounds = options.rounds or (1 if options.quick else 3)
+    options.rounds = options.rounds or (1 if options.quick or options.set == "sizes" else 3)
     options.parked_runs = options.parked_runs or (5000 if options.quick else 1_000_000)
     options.bystanders = options.bystanders or (2000 if options.quick else 100_000)
     return options
@@ -90,8 +91,9 @@ def _conditions(options: argparse.Namespace, sizes: Sizes, results: Results) -> 
     if "dbos" in measured:
         software += [install.DBOS, f"PostgreSQL {version(install.postgres_bin() / 'postgres', 2)}"]
     taken = sorted({len(values) for values in results.rounds.values()}) or [0]
+    samples = "" if options.set == "sizes" else f", each with {sizes.samples} samples per latency"
     return (
-        f"Rounds per figure: {' or '.join(map(str, taken))}, each with {sizes.samples} samples per latency. "
+        f"Rounds per figure: {' or '.join(map(str, taken))}{samples}. "
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB; {'; '.join(software)}."
     )
@@ -107,6 +109,10 @@ def main() -> int:
             from bench import growth  # Loads the engine, which the comparison leaves to its clients.
 
             uvloop.run(growth.measure(options, sizes, results))
+        elif options.set == "sizes":
+            from bench import sizes as large_values
+
+            uvloop.run(large_values.measure(options, results))
         else:
             compare.measure(options, sizes, results)
     except KeyboardInterrupt:
@@ -115,8 +121,10 @@ def main() -> int:
     except BenchError as error:
         print(f"error: {error}", file=sys.stderr)
         results.fail("the rest")
-    grown = options.set == "growth"
-    print(growth_table.table(options, results) if grown else compare.table(results))
+    if options.set == "compare":
+        print(compare.table(results))
+    else:
+        print((growth_table if options.set == "growth" else sizes_table).table(options, results))
     conditions = _conditions(options, sizes, results)
     print(f"\n{conditions}")
     if results.failures:
