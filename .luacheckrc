@@ -7,7 +7,7 @@ local shared = {
   globals = {
     "ops", "commands", "begin", "fire", "work", "clock", "timers", "runs", "workers", "owners", "ready",
     "journal", "waits", "signals", "hooks", "events", "registry", "children", "limits", "lifecycle", "quick",
-    "format",
+    "format", "scan",
   },
   read_globals = {
     "FORMAT", "HOOK", "P", "call", "encode", "decode", "config", "flush", "refuse", "pair", "unpair", "digits",

@@ -27,7 +27,7 @@ local fire = new()
 local clock, timers, runs, workers, owners = new(), new(), new(), new(), new()
 local ready, journal, waits, signals, hooks = new(), new(), new(), new(), new()
 local events, registry, children, limits, lifecycle, quick = new(), new(), new(), new(), new(), new()
-local format = new()
+local format, scan = new(), new()
 
 -- Has a file write what it has held back, if it has run at all.
 local function flush(module)

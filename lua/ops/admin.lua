@@ -15,6 +15,20 @@ function ops.workflows()
   return found
 end
 
+-- A page of definitions: [next cursor, name -> [definition, its number of workers]].
+function ops.workflow_page(cursor)
+  local found = {}
+  cursor = scan.hash(P .. 'workflows', cursor, function(name, text)
+    local members, seen, count = call('ZRANGE', P .. 'serving:' .. name, 0, -1), {}, 0
+    for _, member in ipairs(members) do
+      local worker = member:match('|(.*)') -- it may serve several versions
+      if not seen[worker] then seen[worker], count = true, count + 1 end
+    end
+    found[name], work.left = { decode(text), count }, work.left - 0.1 - #members / 100
+  end)
+  return { cursor, found }
+end
+
 function ops.forget_workflow(name)
   if not registry.get(name) then
     refuse('RunNotFoundError', 'no workflow "' .. name .. '" is registered. `rdurable workflows` lists them.')
@@ -31,7 +45,9 @@ local buffers = {
     index = 'tokens',
     describe = function(token)
       local key = P .. 'signals:' .. token
-      return token:sub(3), call('LLEN', key), (call('LINDEX', key, 0) or ''):sub(1, 16)
+      local oldest = call('LINDEX', key, 0) or ''
+      spend_bytes(#oldest)
+      return token:sub(3), call('LLEN', key), oldest:sub(1, 16)
     end,
     member = function(name) return 's|' .. name end,
     remove = signals.pop,
@@ -46,43 +62,24 @@ local buffers = {
 
 -- A page of buffers: [next cursor, [[name, count, oldest stamp], ...]].
 function ops.buffers(kind, cursor)
-  local page, found = call('SSCAN', P .. buffers[kind].index, cursor, 'COUNT', 100), {}
-  for i, member in ipairs(page[2]) do found[i] = { buffers[kind].describe(member) } end
-  return { page[1], found }
+  local found = {}
+  cursor = scan.set(P .. buffers[kind].index, cursor, function(member)
+    found[#found + 1], work.left = { buffers[kind].describe(member) }, work.left - 0.2
+  end)
+  return { cursor, found }
 end
 
 -- Drops a chunk of what was buffered up to the moment `before`, and returns how many that was.
 function ops.drop_buffered(kind, name, before)
   local buffer, dropped = buffers[kind], 0
   local member = buffer.member(name)
-  while dropped < 200 do
+  while work.left > 0 do
     local _, _, stamp = buffer.describe(member)
     if stamp == '' or stamp / 1000 >= before + 1 then break end
     buffer.remove(member, stamp)
-    dropped = dropped + 1
+    dropped, work.left = dropped + 1, work.left - 0.5
   end
   return dropped
-end
-
--- The longest-waiting approvals, as [run id, workflow, entry].
-function ops.approvals(count)
-  local found = {}
-  for _, ref in ipairs(call('ZRANGE', P .. 'waiters:p|', 0, count - 1)) do
-    local id, name = unpair(ref:match('|(.*)'))
-    local r = runs.get(id)
-    local e = r and not r.ended and journal.get(r, name)
-    if e and e.open then found[#found + 1] = { id, r.workflow, e } end
-  end
-  return found
-end
-
--- What an approval link is for: [run id, workflow, entry, whether it can be decided now, generation].
-function ops.approval_link(secret)
-  local hook = hooks.find(secret)
-  local r = hook and hook.approval and runs.get(hook.run)
-  local e = r and journal.get(r, hook.approval, hook.generation)
-  if not e or e.status == 'CUT' then refuse('WaitNotFoundError', 'that approval link does not exist, or has expired.') end
-  return { r.id, r.workflow, e, e.open and not r.ended and (e.wake or math.huge) > clock.exact or false, hook.generation }
 end
 
 -- For the bucket of `width` ms from `from`: status -> the runs created in it that have that status now.

@@ -11,16 +11,16 @@ end
 
 -- A page of the workflows that have runs in the span: [next cursor, workflow -> its newest stamp].
 function ops.newest_runs(filter, span, cursor)
-  local page, found = call('SSCAN', P .. 'names', cursor, 'COUNT', '100'), {}
-  for _, workflow in ipairs(page[2]) do
+  local found = {}
+  cursor = scan.set(P .. 'names', cursor, function(workflow)
     local newest = 0
     for _, status in ipairs(filter.statuses or runs.STATUSES) do
       local first = head(runs.index(status, workflow), span[1], span[2])
       newest = math.max(newest, first and first.stamp or 0)
     end
     if newest > 0 then found[workflow] = digits[newest] end
-  end
-  return { page[1], found }
+  end)
+  return { cursor, found }
 end
 
 local function sources(filter, workflows)

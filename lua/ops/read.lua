@@ -1,4 +1,5 @@
 -- Operations that read. Given a `client`, info and value also have it told of the run's next change.
+local WHOLE_JOURNAL = 2 ^ 19 -- bytes that are read with one command
 
 local function describe(r, most)
   local found = runs.describe(r, most)
@@ -14,10 +15,10 @@ end
 
 -- The input of the run that was created at `stamp`, which its id may no longer name.
 function ops.input(id, stamp)
-  local r = runs.get(id)
-  local text = r and r.stamp == stamp and call('HGET', P .. 'data:' .. id, 'input')
-  spend_bytes(text and #text or 0)
-  return text
+  if runs.need(id).stamp ~= stamp then
+    refuse('RunNotFoundError', 'run "' .. id .. '" was removed while it was read, and another has its id now.')
+  end
+  return call('HGET', P .. 'data:' .. id, 'input')
 end
 
 function ops.entry(id, name)
@@ -32,14 +33,34 @@ function ops.value(id, key, client)
   return { text, r.ended ~= nil }
 end
 
--- One page of a journal, sized by its average entry: [next cursor, generation, entries].
+-- One page of a journal: [next cursor, generation, entries]. The first cursor and the last are '0'.
 function ops.journal(id, generation, cursor)
-  local r = runs.need(id)
+  local r, entries = runs.need(id), {}
   generation = generation or r.generation
-  local count = math.max(1, math.min(1000, math.floor(1e6 * (r.entries + 1) / (r.bytes + 1))))
-  local page, entries = call('HSCAN', journal.key(r, generation), cursor, 'COUNT', count), {}
-  for i = 2, #page[2], 2 do entries[i / 2] = page[2][i] end
-  return nil, '["' .. page[1] .. '",' .. generation .. ',[' .. table.concat(entries, ',') .. ']]'
+  if cursor == '0' and generation == r.generation and r.bytes <= WHOLE_JOURNAL then
+    entries = call('HVALS', journal.key(r))
+    spend_bytes(r.bytes)
+  else
+    cursor = scan.hash(journal.key(r, generation), cursor, function(_, text) entries[#entries + 1] = text end)
+  end
+  return nil, '[' .. encode(cursor) .. ',' .. generation .. ',[' .. table.concat(entries, ',') .. ']]'
+end
+
+-- The log's lines from `position` up to `last`, or up to its end: [lines, next position, that end].
+-- A position counts the lines that were trimmed too, so it holds still while the run logs more.
+function ops.log_page(id, position, last)
+  local key, trimmed, lines = P .. 'logs:' .. id, runs.need(id).trimmed or 0, {}
+  last = math.min(last or math.huge, trimmed + call('LLEN', key))
+  position = math.max(position, trimmed)
+  while position < last and work.left > 0 do
+    local beyond = math.min(position + 10, last)
+    for _, line in ipairs(call('LRANGE', key, digits[position - trimmed], digits[beyond - trimmed - 1])) do
+      lines[#lines + 1] = line
+      spend_bytes(#line)
+    end
+    position = beyond
+  end
+  return nil, '[[' .. table.concat(lines, ',') .. '],' .. position .. ',' .. last .. ']'
 end
 
 function ops.logs(id)
@@ -91,26 +112,4 @@ function ops.list(filter, before, count)
     if matches(r, filter) then found[#found + 1] = describe(r, 5) end
   end
   return { found, #newest > count and string.format('%d', newest[count][2]) }
-end
-
-function ops.stats()
-  local stats = { now = clock.now, counts = {}, queues = {}, workers = {} }
-  for _, workflow in ipairs(call('SMEMBERS', P .. 'names')) do
-    stats.counts[workflow] = {}
-    for _, status in ipairs(runs.STATUSES) do
-      stats.counts[workflow][status] = call('ZCARD', runs.index(status, workflow))
-    end
-  end
-  for _, queue in ipairs(call('SMEMBERS', P .. 'backlog')) do
-    local first = runs.get(call('ZRANGE', P .. 'ready:' .. queue, 0, 0)[1] or '')
-    stats.queues[queue] = { call('ZCARD', P .. 'ready:' .. queue), first and first.updated or clock.now }
-  end
-  for _, id in ipairs(call('ZRANGE', P .. 'leases', clock.real, '+inf', 'BYSCORE')) do
-    local row = call('HMGET', P .. 'worker:' .. id, 'info', 'places')
-    stats.workers[id] = { decode(row[1]), tonumber(row[2]), call('SCARD', P .. 'owned:' .. id) }
-  end
-  stats.timers = call('ZCARD', P .. 'timers')
-  stats.tokens, stats.events = call('SCARD', P .. 'tokens'), call('SCARD', P .. 'buffered')
-  stats.memory = call('INFO', 'memory')
-  return stats
 end

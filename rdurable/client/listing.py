@@ -1,8 +1,10 @@
 """Lists runs in pieces that each keep Redis for a moment, however large the values or many the workflows."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any
 
+from ..model.errors import RunNotFoundError
 from ..model.records import RunInfo, RunPage
 from ..store.client import Store
 from ..store.lane import Lane
@@ -39,12 +41,11 @@ async def scan_runs(
             return
 
 
-async def with_input(lane: Lane, found: dict[str, Any]) -> dict[str, Any] | None:
-    """Fetch an input that was too large to come with the output. Gives None if the run has gone since."""
+async def with_input(lane: Lane, found: dict[str, Any]) -> dict[str, Any]:
+    """Fetch an input that was too large to come with the output. Raises RunNotFoundError."""
     if not found.get("input_apart"):
         return found
-    text = await lane.call("input", found["record"]["id"], found["record"]["stamp"])
-    return {**found, "input": text} if text else None
+    return {**found, "input": await lane.call("input", found["record"]["id"], found["record"]["stamp"])}
 
 
 async def _piece(
@@ -65,7 +66,11 @@ async def _piece(
     piece, cursor = await lane.call(
         "list_runs", wanted, workflows or False, [newest, floor or oldest], count, payloads
     )
-    return [whole for found in piece if (whole := await with_input(lane, found))], cursor or floor
+    whole = []
+    for found in piece:
+        with suppress(RunNotFoundError):  # it was removed between the two reads
+            whole.append(await with_input(lane, found))
+    return whole, cursor or floor
 
 
 async def _latest_workflows(

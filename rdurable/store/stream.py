@@ -33,7 +33,9 @@ class Stream:
         while True:
             try:
                 if self._connection is None:
-                    self._connection = await connect_async(self._settings.url, self._key, block)
+                    self._connection = await connect_async(
+                        self._settings.url, self._key, block, self._settings._credentials
+                    )
                 # A huge entry may be what took too long, and it must not block the stream for ever.
                 async with asyncio.timeout(block * (2 + timeouts)):
                     if entries := await (self._read_until(until) if until else self._wait_for_one(block)):

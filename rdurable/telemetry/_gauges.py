@@ -19,11 +19,10 @@ _GAUGES = {
     "ingest_waiting": ("Entries of the ingest stream that are not applied yet.", []),
     "ingest_rejected": ("Entries of the ingest stream that are set aside.", []),
 }
-READS = (("stats",), ("ingest_status", 1))
 
 
 def gauges(namespaces: Mapping[str, list[Any] | None]) -> Iterator[GaugeMetricFamily]:
-    """Takes each namespace's replies to READS, or None where Redis gave none."""
+    """Takes each namespace's stats and ingest status, or None where Redis gave none."""
     families = {
         name: GaugeMetricFamily(f"rdurable_{name}", text, labels=["namespace", *labels])
         for name, (text, labels) in _GAUGES.items()

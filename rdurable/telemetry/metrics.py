@@ -21,10 +21,11 @@ from ..model.records import Entry
 from ..model.settings import Settings
 from ..runtime.steps import stem
 from ..store.link import BlockingLink
+from ..store.pages import add_stats_page, read_stats
 from ..worker import observers
 from ..worker.attempts import Attempt
 from ..worker.owned import OwnedRun
-from ._gauges import READS, gauges
+from ._gauges import gauges
 from ._relay import Part, attempt_outcome, switch
 
 __all__ = ["disable_metrics", "enable_metrics", "exposition", "serve_metrics"]
@@ -73,7 +74,10 @@ class _Collector:
 def _read(settings: Settings) -> list[Any] | None:
     """Not through the worker's loop, which may be blocked, or be the one that is scraping."""
     with suppress(RDurableError), closing(BlockingLink(settings, _PATIENCE, "")) as link:
-        return [link.call(*op)[1] for op in READS]
+        _, stats = link.call("stats")
+        while stats["more"]:
+            add_stats_page(stats, link.call("stats", *stats["more"])[1])
+        return [stats, link.call("ingest_status", 1)[1]]
     return None
 
 
@@ -160,7 +164,8 @@ async def exposition(engine: Engine) -> bytes:
     replies = None
     with suppress(RDurableError, TimeoutError):
         async with asyncio.timeout(_PATIENCE):
-            replies = [await engine._store().read.call(*op) for op in READS]
+            lane = engine._store().read
+            replies = [await read_stats(lane), await lane.call("ingest_status", 1)]
 
     class Scraped:
         def collect(self) -> Iterator[Metric]:

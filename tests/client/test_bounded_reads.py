@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 import rdurable
+from rdurable.client import admin
 from rdurable.client.listing import list_runs
 from rdurable.store.wire import Wire
 
@@ -73,3 +74,41 @@ async def test_runs_of_very_many_workflows_are_paged_in_order(connect):
         pages.append(await listed(engine, 100, pages[-1].cursor))
     assert [len(page.runs) for page in pages] == [100] * 4
     assert [run.id for page in pages for run in page] == [f"r{n}" for n in range(399, -1, -1)]
+
+
+async def fill(size):
+    return "x" * size
+
+
+@rdurable.workflow
+async def lopsided(ctx, generation):
+    if generation == 1:
+        await ctx.map(fill, [MIB // 2] * 10)
+        await ctx.wait_for_signal("go")
+        await ctx.continue_as_new(2)
+    await ctx.map(fill, [1] * 200)
+
+
+async def test_a_journal_is_paged_by_its_bytes_and_not_by_an_average(serve, replies):
+    engine = await serve(lopsided)
+    run = await engine.start(lopsided, 1)
+    await engine.signal("go")
+    await run.result("20s")
+    replies.clear()
+    assert [len(entry.output) for entry in await run.journal(1) if entry.kind == "step"] == [MIB // 2] * 10
+    assert len(await run.journal()) == 200
+    assert max(replies) < 1.6 * MIB
+
+
+async def test_large_buffers_are_listed_and_dropped_a_few_at_a_time(connect, replies):
+    engine = connect()
+    for token in ["a"] * 5 + list("bcdefgh"):
+        await engine.signal(token, "x" * (MIB // 2))
+    replies.clear()
+    assert {each.name: each.count for each in await admin.signal_buffers(engine)} == {
+        "a": 5, **dict.fromkeys("bcdefgh", 1),
+    }  # fmt: skip
+    assert len(replies) >= 4
+    replies.clear()
+    assert await admin.drop_signals(engine, "a") == 5
+    assert len(replies) >= 5

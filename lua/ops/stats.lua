@@ -1,0 +1,58 @@
+-- Counts over the whole namespace. There may be any number of workflows, so each comes in pages.
+
+local function count_runs(workflow, command, ...)
+  local counts = {}
+  for _, status in ipairs(runs.STATUSES) do counts[status] = call(command, runs.index(status, workflow), ...) end
+  work.left = work.left - 0.2
+  return counts
+end
+
+local function counts(stats, cursor)
+  return scan.set(P .. 'names', cursor, function(workflow) stats.counts[workflow] = count_runs(workflow, 'ZCARD') end)
+end
+
+local function queues(stats, cursor)
+  return scan.set(P .. 'backlog', cursor, function(queue)
+    local first = runs.get(call('ZRANGE', P .. 'ready:' .. queue, 0, 0)[1] or '')
+    stats.queues[queue] = { call('ZCARD', P .. 'ready:' .. queue), first and first.updated or clock.now }
+    work.left = work.left - 0.2
+  end)
+end
+
+local function live_workers(stats, cursor)
+  return scan.sorted_set(P .. 'leases', cursor, function(id)
+    if tonumber(call('ZSCORE', P .. 'leases', id) or 0) < clock.real then return end
+    local row = call('HMGET', P .. 'worker:' .. id, 'info', 'places')
+    stats.workers[id] = { decode(row[1]), tonumber(row[2]), call('SCARD', P .. 'owned:' .. id) }
+    work.left = work.left - 0.2
+    spend_bytes(4 * #row[1]) -- short texts, each decoded and encoded again
+  end)
+end
+
+local PARTS = { counts, queues, live_workers }
+
+-- `more` in the result is false, or the arguments that give the rest of `counts`, `queues` and `workers`.
+function ops.stats(part, cursor)
+  local stats = { now = clock.now, counts = {}, queues = {}, workers = {}, more = false }
+  for i = part or 1, #PARTS do
+    cursor = PARTS[i](stats, cursor or '0')
+    if cursor ~= '0' then
+      stats.more = { i, cursor }
+      break
+    end
+  end
+  stats.timers = call('ZCARD', P .. 'timers')
+  stats.tokens, stats.events = call('SCARD', P .. 'tokens'), call('SCARD', P .. 'buffered')
+  stats.memory = call('INFO', 'memory')
+  return stats
+end
+
+-- For the bucket of `width` ms from `from`, the runs created in it by the status that they have now.
+-- Returns [next cursor, workflow -> status -> count].
+function ops.started_page(from, width, cursor)
+  local found, first, beyond = {}, from .. '000', '(' .. from + width .. '000'
+  cursor = scan.set(P .. 'names', cursor, function(workflow)
+    found[workflow] = count_runs(workflow, 'ZCOUNT', first, beyond)
+  end)
+  return { cursor, found }
+end

@@ -1,0 +1,51 @@
+"""Reads that Redis gives a page at a time, so that no script is long and no reply large."""
+
+from collections import Counter
+from typing import Any
+
+from .lane import Lane
+
+
+async def read_logs(lane: Lane, run_id: str) -> list[list[Any]]:
+    """The lines that the run had when the read began, less any that newer ones have pushed out since."""
+    lines, position, end = await lane.call("log_page", run_id, 0, False)
+    while position < end:
+        page, position, end = await lane.call("log_page", run_id, position, end)
+        lines += page
+    return list(lines)
+
+
+async def read_stats(lane: Lane) -> dict[str, Any]:
+    stats: dict[str, Any] = await lane.call("stats")
+    while stats["more"]:
+        add_stats_page(stats, await lane.call("stats", *stats["more"]))
+    return stats
+
+
+def add_stats_page(stats: dict[str, Any], page: dict[str, Any]) -> None:
+    for part in ("counts", "queues", "workers"):
+        stats[part].update(page[part])
+    stats["more"] = page["more"]
+
+
+async def read_workflows(lane: Lane) -> dict[str, Any]:
+    """Each workflow's definition, and its number of workers."""
+    return await _by_name(lane, "workflow_page")
+
+
+async def read_started(lane: Lane, start_ms: int, width_ms: int) -> Counter[str]:
+    """The runs created in this span, counted by the status that they have now."""
+    total: Counter[str] = Counter()
+    for counts in (await _by_name(lane, "started_page", start_ms, width_ms)).values():
+        total.update(counts)
+    return total
+
+
+async def _by_name(lane: Lane, *op: Any) -> dict[str, Any]:
+    found: dict[str, Any] = {}  # a scan may give a name twice
+    cursor = "0"
+    while True:
+        cursor, page = await lane.call(*op, cursor)
+        found.update(page)
+        if cursor == "0":
+            return found
