@@ -8,7 +8,7 @@ SERVERS ?= redis7.2.4 redis8 valkey
 
 BIN := $(VENV)/bin
 UV := .tools/uv/bin/uv
-USE_EXTRAS := tests/web tests/telemetry tests/testing tests/cli/test_processes.py tests/worker/test_worker.py
+MINIMUM_TESTS := tests/web tests/telemetry tests/testing tests/model tests/worker tests/cli/test_processes.py
 export PATH := $(PATH):$(CURDIR)/.tools/redis/bin
 
 .PHONY: demo test lint pytest chaos bench test-servers test-pythons test-minimums servers pythons redis-server luacheck chromium
@@ -50,7 +50,7 @@ test-minimums: $(UV) redis-server
 	$(UV) venv --quiet --clear --python $(PYTHON) .tools/minimums
 	$(UV) pip install --quiet --python .tools/minimums --resolution lowest-direct \
 		--requirements pyproject.toml --all-extras --editable .
-	.tools/minimums/bin/pytest -n 3 $(or $(ARGS),$(USE_EXTRAS))
+	.tools/minimums/bin/pytest -n 3 $(or $(ARGS),$(MINIMUM_TESTS))
 	.ci/pytests $(UV) $(PYTHON) .tools/pytests
 
 # Set-up

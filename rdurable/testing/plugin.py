@@ -90,7 +90,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if not (pytest_asyncio := sys.modules.get("pytest_asyncio")):
         return
     # pytest-asyncio has had a decorator of its own since 0.17, and loop_scope since 0.24.
-    fixture = getattr(pytest_asyncio, "fixture", pytest.fixture)
+    fixture: Any = getattr(pytest_asyncio, "fixture", pytest.fixture)
     if "loop_scope" in inspect.signature(fixture).parameters:
         by_scope = {scope: fixture(_on_a_loop(), loop_scope=scope) for scope in _LOOP_SCOPES}
     else:
