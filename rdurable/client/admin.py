@@ -9,6 +9,7 @@ from ..model import codec, errors, hooks
 from ..model.durations import Duration, to_datetime, to_ms
 from ..model.limits import MAX_ID, check_text
 from ..model.records import Approval, RunStatus
+from ..store.pages import read_started, read_workflows
 from .engine import Engine
 
 
@@ -55,12 +56,12 @@ async def now(engine: Engine) -> datetime:
 
 
 async def workflows(engine: Engine) -> list[WorkflowInfo]:
-    found = await engine._store().read.call("workflows")
+    found = await read_workflows(engine._store().read)
     return [
         WorkflowInfo(
-            name, definition["version"], definition["queue"], definition.get("on_event", []), len(live)
+            name, definition["version"], definition["queue"], definition.get("on_event", []), workers
         )
-        for name, (definition, live) in sorted(found.items())
+        for name, (definition, workers) in sorted(found.items())
     ]
 
 
@@ -175,9 +176,7 @@ async def started(engine: Engine, width_ms: int, buckets: int) -> list[tuple[dat
     starts = [(last - back) * width_ms for back in reversed(range(buckets))]
     found = []
     for at in range(0, buckets, 6):  # each costs seven counts per workflow, so a batch holds only a few
-        found += await asyncio.gather(
-            *(lane.call("started", start, width_ms) for start in starts[at : at + 6])
-        )
+        found += await asyncio.gather(*(read_started(lane, start, width_ms) for start in starts[at : at + 6]))
     return [
         (to_datetime(start), {status: counts.get(status, 0) for status in RunStatus})
         for start, counts in zip(starts, found, strict=True)

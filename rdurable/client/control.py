@@ -13,6 +13,7 @@ from ..model.options import check_count, present
 from ..model.records import Entry, Record, RunInfo, RunPage, RunStatus, Stats
 from ..runtime.definitions import Workflow, name_of
 from ..runtime.updates import PREFIX
+from ..store.pages import read_stats
 from . import listing, retries, views
 from .base import EngineBase
 from .handles import result_of, seconds
@@ -270,7 +271,7 @@ class Control(EngineBase):
 
     async def stats(self) -> Stats:
         """Counts of runs, queues, timers, buffers and workers. Costs Redis seven counts per workflow."""
-        return views.stats(await self._store().read.call("stats"))
+        return views.stats(await read_stats(self._store().read))
 
 
 def _check_step(from_step: str | None) -> str | None:
