@@ -46,11 +46,12 @@ async def start(
 ) -> None:
     """Start a run and print its id."""
     from ..client import admin
+    from ..model.forms import NO_INPUT
 
     if delay is not None and at is not None:
         raise ValueError("pass --delay or --at, not both.")
     delay, start_at = read_duration(delay, "--delay"), read_moment(at, "--at", ahead=True)
-    input = _read(engine, value)
+    input = NO_INPUT if value is None else _read(engine, value)
     served = [each.name for each in await admin.workflows(engine) if each.workers]
     run = await engine.start(
         workflow, input, run_id=id, delay=delay, start_at=start_at, tags=tag or (), priority=priority

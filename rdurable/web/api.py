@@ -88,6 +88,8 @@ async def start_run(engine: TheEngine, start: Start, response: Response, key: Ke
     """Start a run. Its id is `run_id`, else the Idempotency-Key, else a new one."""
     budget = start.budget and Budget(**dict(start.budget))
     options: dict[str, Any] = dict(start, run_id=start.run_id or key, budget=budget)
+    if "input" not in start.model_fields_set:
+        del options["input"]  # so that the workflow's default applies, where null would be None
     run = await engine.start(**options)
     response.status_code = 201 if run.created else 200
     return Started(id=run.id, created=run.created)
