@@ -52,7 +52,7 @@ async def test_buttons_and_live_updates(engine, visit):
     run = await suspended(engine, flows.waiter, ["a", "b", "c"], run_id="order/1")
     await page.goto("/runs")
     await page.get_by_role("link", name="order/1").click()
-    b, c = (page.locator(f'.wait[data-key*="name={name}&"]') for name in "bc")
+    b, c = (page.locator(f'.wait[data-key*="name={name}%40"]') for name in "bc")
 
     # What is typed, focused and open outlives an update that removes the row above it.
     await page.click("[data-key=a] summary")
