@@ -15,4 +15,4 @@ local shared = {
   },
 }
 files["lua/lib"], files["lua/ops"], files["lua/main.lua"] = shared, shared, shared
-files["lua/prelude.lua"] = { ignore = { "211" } }
+files["lua/prelude.lua"] = { ignore = { "211", "231/call" } }

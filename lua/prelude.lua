@@ -11,6 +11,19 @@ local P = KEYS[1]:sub(1, -#'meta' - 1)
 local call, encode, decode = redis.call, cjson.encode, cjson.decode
 local config = decode(ARGV[3])
 
+-- Redis 7.2.0 to 7.2.4 would hand a command the number 1000000000 as `1e+9`, so there every number goes as
+-- text. Elsewhere that would only slow each command. Every Valkey calls itself Redis 7.2.4.
+if redis.REDIS_VERSION_NUM >= 0x070200 and redis.REDIS_VERSION_NUM <= 0x070204
+  and (redis.VALKEY_VERSION_NUM or 0) < 0x080000 then
+  call = function(...)
+    local args = { ... }
+    for i = 2, #args do
+      if type(args[i]) == 'number' then args[i] = string.format('%.17g', args[i]) end
+    end
+    return redis.call(unpack(args))
+  end
+end
+
 local lazy = {}
 
 local function new()
