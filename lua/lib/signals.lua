@@ -5,6 +5,8 @@
 -- perishable       hash: stamp -> payload of a signal with an expiry, whose list item stays small
 --                  so that the expiry can name it
 -- tokens           set of public tokens with a buffer      reserved:<id>  the same, for a run's own
+local SHORT, TOGETHER = 256, 500
+
 local function index(token)
   if token:sub(1, 1) == 's' then return P .. 'tokens' end
   return token:sub(1, 1) == 'r' and P .. 'reserved:' .. unpair(token:sub(3))
@@ -24,35 +26,75 @@ local function emptied(token)
   if key and call('EXISTS', P .. 'signals:' .. token) == 0 then call('SREM', key, token) end
 end
 
--- A signal that is given back goes in by its stamp, and so can only follow others that were given back.
-local function insert(key, item)
-  local last = call('LINDEX', key, -1)
-  if not last or last:sub(1, 16) < item:sub(1, 16) then return call('RPUSH', key, item) end
-  if item:sub(1, 16) < call('LINDEX', key, 0):sub(1, 16) then return call('LPUSH', key, item) end
-  local low, high, later = 1, call('LLEN', key) - 1, last
+-- The first item from index `low` on whose stamp is not before this one, and its index. The strides double
+-- until they pass it, so that a near one takes few reads.
+local function seek(key, stamp, low)
+  local high, found, stride = call('LLEN', key), nil, 1
   while low < high do
-    local middle = math.floor((low + high) / 2)
-    local other = call('LINDEX', key, middle)
-    if other:sub(1, 16) < item:sub(1, 16) then low = middle + 1 else high, later = middle, other end
+    local at = math.min(low + stride - 1, math.floor((low + high) / 2))
+    local item = call('LINDEX', key, at)
+    spend_bytes(#item)
+    if item:sub(1, 16) < stamp then low, stride = at + 1, stride * 2 else high, found = at, item end
   end
-  return call('LINSERT', key, 'BEFORE', later, item)
+  return found, low
+end
+
+-- A signal that is given back goes in by its stamp. It can only follow others that were given back, so it is near the head.
+local function insert(key, item)
+  local later, at = seek(key, item:sub(1, 16), 0)
+  if not later then return call('RPUSH', key, item) end
+  return at == 0 and call('LPUSH', key, item) or call('LINSERT', key, 'BEFORE', later, item)
 end
 
 local function buffer(token, payload, origin, returning)
   local key, item = P .. 'signals:' .. token, origin.stamp .. '|' .. (origin.expires or '') .. '|'
-  if origin.expires then
-    call('HSET', P .. 'perishable', origin.stamp, payload)
-    timers.expire('s|' .. item .. token, origin.expires)
-  else
-    item = item .. payload
-  end
+  if origin.expires then call('HSET', P .. 'perishable', origin.stamp, payload) else item = item .. payload end
   local length = returning and insert(key, item) or call('RPUSH', key, item)
   if length == 1 and index(token) then call('SADD', index(token), token) end
+  if origin.expires then
+    -- In a long list removals are gathered by the second. No wait is given a signal that has expired meanwhile.
+    timers.expire('s|' .. item .. token, length > SHORT and math.ceil(origin.expires / 1000) * 1000 or origin.expires)
+  end
+  spend_bytes(#payload)
+end
+
+-- This item and others of its token whose removal is due, oldest first.
+local function due_with(item, token)
+  local items = { item }
+  for _, name in ipairs(call('ZRANGE', P .. 'expiries', 0, clock.now, 'BYSCORE', 'LIMIT', 0, TOGETHER)) do
+    local other, its_token = name:match('^s|(%d+|%d+|)(.*)$')
+    if its_token == token then items[#items + 1] = other end
+  end
+  table.sort(items)
+  return items
+end
+
+-- LREM walks the list. So those that are due are found by index and marked, and one walk from the nearer
+-- end removes them all.
+local function remove_deep(key, item, token)
+  local marked, first, last, from = 0, nil, nil, 0
+  for _, each in ipairs(due_with(item, token)) do
+    if work.left <= 0 and each > item then break end
+    local found, at = seek(key, each:sub(1, 16), from)
+    from = at
+    if found == each then
+      call('LSET', key, at, '')
+      marked, first, last, from = marked + 1, first or at, at, at + 1
+    end
+    call('HDEL', P .. 'perishable', each:sub(1, 16))
+    timers.keep('s|' .. each .. token)
+    work.left = work.left - 100 / TOGETHER
+  end
+  if marked == 0 then return end
+  local behind = call('LLEN', key) - first
+  call('LREM', key, last < behind and marked or -marked, '')
+  work.left = work.left - math.min(last, behind) / 2000
 end
 
 function fire.s(argument)
   local item, token = argument:match('^(%d+|%d+|)(.*)$')
-  call('LREM', P .. 'signals:' .. token, 1, item)
+  local key = P .. 'signals:' .. token
+  if call('LLEN', key) > SHORT then remove_deep(key, item, token) else call('LREM', key, 1, item) end
   call('HDEL', P .. 'perishable', item:sub(1, 16))
   emptied(token)
 end
@@ -69,6 +111,7 @@ function signals.pop(token)
     call('HDEL', P .. 'perishable', origin.stamp)
     timers.keep('s|' .. item .. token)
   end
+  spend_bytes(#(payload or ''))
   return payload, origin
 end
 
