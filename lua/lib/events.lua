@@ -1,132 +1,78 @@
--- Named events. `fields` maps the digest of each top-level key to the digest of its value, and a shape
--- is a set of match keys. An event and a wait match when they fall in the same bucket of a shape.
+-- Publishing and waiting for named events. See event_buffer.lua for how they match.
 --
--- shapes:<event>   hash: shape -> its number of waiters; the buffer is indexed for each of them
--- events:<event>   hash: stamp -> buffered event        buffered  set of events with a buffer
--- index:<event>    sorted set of `<bucket><stamp>`
 -- pending:<event>  list of tasks. While one is unfinished the later ones queue, which keeps their order.
 local MAX_SHAPES = 64
+local MOST_TRIGGERS, MOST_TRIGGER_BYTES = 500, 8 * 2 ^ 20 -- in one script
+local SMALL = 256 -- a payload that adds less to a run than the waiter and record that it has already
 local perform = {}
-
-local function bucket(event, shape, fields)
-  local parts = { event, '|', shape }
-  for i = 1, #shape, 16 do
-    local value = fields[shape:sub(i, i + 15)]
-    if not value then return end
-    parts[#parts + 1] = value
-  end
-  return redis.sha1hex(table.concat(parts))
-end
-
--- The buckets that a payload falls in. The first is that of the empty shape, which matches everything.
-local function buckets(event, fields)
-  local found = { bucket(event, '', fields) }
-  for _, shape in ipairs(call('HKEYS', P .. 'shapes:' .. event)) do
-    if shape ~= '' then found[#found + 1] = bucket(event, shape, fields) end
-  end
-  return found
-end
-
-local function oldest(event, place, after, count)
-  return call('ZRANGE', P .. 'index:' .. event, '(' .. place .. after, '(' .. place .. ':', 'BYLEX', 'LIMIT', 0, count)
-end
-
--- The stamp of the oldest buffered event.
-function events.oldest(event)
-  local member = oldest(event, bucket(event, ''), '', 1)[1]
-  return member and member:sub(-16)
-end
-
-local function read(event, stamp)
-  local text = call('HGET', P .. 'events:' .. event, stamp)
-  return text and decode(text)
-end
-
--- Removes a buffered event and returns it.
-function events.remove(event, stamp)
-  local kept = read(event, stamp)
-  if not kept then return end
-  for _, place in ipairs(buckets(event, kept.fields)) do call('ZREM', P .. 'index:' .. event, place .. stamp) end
-  call('HDEL', P .. 'events:' .. event, stamp)
-  if kept.expires then timers.keep('v|' .. stamp .. event) end
-  if call('EXISTS', P .. 'events:' .. event) == 0 then
-    call('SREM', P .. 'buffered', event)
-    local shapes = call('HGETALL', P .. 'shapes:' .. event)
-    for i = 1, #shapes, 2 do
-      if shapes[i + 1] == '0' then call('HDEL', P .. 'shapes:' .. event, shapes[i]) end
-    end
-  end
-  return kept
-end
-
-function fire.v(argument)
-  events.remove(argument:sub(17), argument:sub(1, 16))
-end
-
-function events.left(e)
-  local key = P .. 'shapes:' .. e.about
-  if call('HINCRBY', key, e.shape, -1) <= 0 and call('EXISTS', P .. 'events:' .. e.about) == 0 then
-    call('HDEL', key, e.shape)
-  end
-end
-
-local function keep(event, task)
-  call('HSET', P .. 'events:' .. event, task.stamp,
-    encode({ fields = task.fields, payload = task.payload, expires = task.expires }))
-  for _, place in ipairs(buckets(event, task.fields)) do
-    call('ZADD', P .. 'index:' .. event, 0, place .. task.stamp)
-  end
-  call('SADD', P .. 'buffered', event)
-  if task.expires then timers.expire('v|' .. task.stamp .. event, task.expires) end
-end
 
 -- Each task returns true once it is done; otherwise it has noted its progress in itself.
 function perform.publish(event, task)
-  for _, place in ipairs(buckets(event, task.fields)) do
+  while task.triggers and task.triggers[1] do
+    if work.left <= 0 then return false end
+    registry.trigger(table.remove(task.triggers), event, task.payload)
+  end
+  for _, place in ipairs(events.buckets(event, task.fields)) do
     repeat
       local r, e, unfinished = waits.next('e|' .. place, task.at)
       if unfinished then return false end
       if e then
-        waits.settle(r, e, 'COMPLETED', task.payload)
+        waits.settle(r, e, 'COMPLETED', task.payload, events.add_recipient(event, task, r))
         task.reached, work.left = task.reached + 1, work.left - 1
       end
     until not e
   end
-  if task.reached == 0 and task.buffer then keep(event, task) end
+  if task.reached == 0 and task.buffer then events.keep(event, task) end
   return true
+end
+
+-- The bucket of an event whose first waiter has waited longest, and that waiter.
+local function longest_line(event, fields)
+  local token, ref, since
+  for _, place in ipairs(events.buckets(event, fields)) do
+    local head = call('ZRANGE', P .. 'waiters:e|' .. place, 0, 0, 'WITHSCORES')
+    local joined = tonumber(head[2])
+    if joined and (not since or joined < since) then token, ref, since = 'e|' .. place, head[1], joined end
+  end
+  return token, ref
 end
 
 function perform.give_back(event, task)
+  if task.recipient then return events.miss(task) end
   if task.expires and task.expires <= clock.now then return true end
-  local run, entry, longest
-  for _, place in ipairs(buckets(event, task.fields)) do
-    local r, e, unfinished = waits.next('e|' .. place, clock.exact)
+  while true do
+    local token, ref = longest_line(event, task.fields)
+    if not token then break end
+    local r, e, unfinished = waits.next(token, clock.exact)
     if unfinished then return false end
-    if e and (not longest or e.started < longest) then run, entry, longest = r, e, e.started end
+    if e and journal.ref(r, e.name) == ref then
+      waits.settle(r, e, 'COMPLETED', task.payload, { stamp = task.stamp, expires = task.expires, fields = task.fields })
+      return true
+    end
   end
-  if not entry then keep(event, task) return true end
-  waits.settle(run, entry, 'COMPLETED', task.payload, { stamp = task.stamp, expires = task.expires, fields = task.fields })
+  events.keep(event, task)
   return true
 end
 
--- Indexes the buffer for a shape that is new, then takes the oldest match or joins the bucket.
+-- Indexes the buffer for a shape that is new. Then takes a match that the run missed, or else the oldest
+-- in the buffer, or else joins the bucket.
 function perform.wait(event, task)
   if call('HSETNX', P .. 'shapes:' .. event, task.shape, 0) == 1 and task.shape ~= '' then task.after = '' end
   while task.after do
-    if work.left <= 0 then return false end
-    local member = oldest(event, bucket(event, ''), task.after, 1)[1]
-    task.after = member and member:sub(-16)
-    local place = member and bucket(event, task.shape, read(event, task.after).fields)
-    if place then call('ZADD', P .. 'index:' .. event, 0, place .. task.after) end
-    work.left = work.left - 0.25
+    task.after = events.index_next(event, task.shape, task.after)
+    if task.after and work.left <= 0 then return false end
   end
   local r, e = journal.find(task.ref)
+  if e and r.missed then
+    if not events.make_up(r, e, task) then return false end
+    e = e.open and e
+  end
   while e do
-    local member = oldest(event, task.bucket, '', 1)[1]
-    if not member then break end
-    local kept = events.remove(event, member:sub(-16))
+    local stamp = events.oldest(event, task.bucket)
+    if not stamp then break end
+    local kept = events.remove(event, stamp)
     if not kept.expires or kept.expires > clock.now then
-      waits.settle(r, e, 'COMPLETED', kept.payload, { stamp = member:sub(-16), expires = kept.expires, fields = kept.fields })
+      waits.settle(r, e, 'COMPLETED', kept.payload, { stamp = stamp, expires = kept.expires, fields = kept.fields })
       return true
     end
     work.left = work.left - 1
@@ -146,9 +92,24 @@ function perform.time_out(_, task)
   return true
 end
 
+-- Encoding a large payload takes as long as a whole script may. So it goes last, after a space that cjson
+-- would never write, and is copied as it is from the task's earlier text.
+local PAYLOAD = ', "payload":'
+
+local function task_text(task, earlier)
+  local payload, at = task.payload, earlier and earlier:find(PAYLOAD, 1, true)
+  if not payload then return encode(task) end
+  task.payload = nil
+  local head = encode(task):sub(1, -2)
+  task.payload = payload
+  return head .. (at and earlier:sub(at) or PAYLOAD .. encode(payload) .. '}')
+end
+
 local function submit(event, task)
   if call('EXISTS', P .. 'pending:' .. event) == 0 and perform[task.op](event, task) then return true end
-  call('RPUSH', P .. 'pending:' .. event, encode(task))
+  local text = task_text(task)
+  call('RPUSH', P .. 'pending:' .. event, text)
+  spend_bytes(#text)
   timers.job('e|' .. event)
 end
 
@@ -159,8 +120,14 @@ function fire.e(event)
     local text = call('LINDEX', key, 0)
     if not text then return true end
     local task = decode(text)
-    if perform[task.op](event, task) then call('LPOP', key) else call('LSET', key, 0, encode(task)) end
+    if perform[task.op](event, task) then
+      call('LTRIM', key, 1, -1)
+      if task.room then events.reserve(event, -task.room) end
+    else
+      call('LSET', key, 0, task_text(task, text))
+    end
     work.left = work.left - 1
+    spend_bytes(#text)
   end
   timers.job('e|' .. event)
 end
@@ -172,7 +139,8 @@ function events.wait(r, e, fields)
       .. ' different sets of keys. Match on the same few keys, and put what varies in the values.')
   end
   waits.open(r, e)
-  submit(e.about, { op = 'wait', ref = journal.ref(r, e.name), shape = e.shape, bucket = bucket(e.about, e.shape, fields) })
+  submit(e.about, { op = 'wait', ref = journal.ref(r, e.name), shape = e.shape,
+    bucket = events.bucket(e.about, e.shape, fields) })
 end
 
 function events.time_out(e, ref)
@@ -185,15 +153,34 @@ function events.give_back(e)
   submit(e.about, task)
 end
 
+-- Format 1 has no way to leave triggers to a job, so only those that would stall Redis are left. From then
+-- on, triggers keep their place behind whatever is queued.
+local function must_queue(event, triggers, payload)
+  return #triggers > 0 and (#triggers > MOST_TRIGGERS or (#triggers - 1) * #payload > MOST_TRIGGER_BYTES
+    or call('EXISTS', P .. 'pending:' .. event) == 1 and call('HGET', KEYS[1], 'format') ~= '1')
+end
+
 -- Returns how many waits and triggers the event reached, counting those that a job has yet to settle.
 function events.publish(event, payload, fields, id, buffer)
   if timers.seen('e|' .. event, id) then return 0 end
+  local triggers = call('SMEMBERS', P .. 'triggers:' .. event)
+  local function waiting()
+    local count = 0
+    for _, place in ipairs(events.buckets(event, fields)) do count = count + call('ZCARD', P .. 'waiters:e|' .. place) end
+    return count
+  end
+  local room = #payload >= SMALL and events.need_room(event, payload, #triggers + waiting()) or nil
   timers.remember('e|' .. event, id)
-  local task = { op = 'publish', payload = payload, fields = fields, buffer = buffer, at = clock.exact,
-    stamp = clock.stamp(), expires = config.event_ttl and clock.now + config.event_ttl,
-    reached = registry.trigger(event, payload) }
+  local task = { op = 'publish', payload = payload, fields = fields, buffer = buffer, at = clock.exact, room = room,
+    stamp = clock.stamp(), expires = config.event_ttl and clock.now + config.event_ttl, reached = #triggers }
+  if must_queue(event, triggers, payload) then
+    format.upgrade()
+    task.triggers = triggers
+  else
+    for _, workflow in ipairs(triggers) do registry.trigger(workflow, event, payload) end
+  end
+  spend_bytes(#payload) -- for decoding it
   if submit(event, task) then return task.reached end
-  local reached = task.reached
-  for _, place in ipairs(buckets(event, fields)) do reached = reached + call('ZCARD', P .. 'waiters:e|' .. place) end
-  return reached
+  if room then events.reserve(event, room) end
+  return task.reached + waiting()
 end

@@ -3,6 +3,7 @@
 -- limit:<key>   hash: the rule, and `used`, the places taken
 -- grants:<key>  list of the times of the attempts in the current rate window
 -- holds:<id>    set of a run's steps that hold a place
+local FEW = 8 -- what is done even with no allowance left, to spare the usual case a job
 local stirred = {}
 
 function limits.request(r, e, key, rule)
@@ -12,22 +13,39 @@ function limits.request(r, e, key, rule)
   stirred[key] = true
 end
 
-function limits.release(r, e)
+function limits.release(r, e, generation)
   call('HINCRBY', P .. 'limit:' .. e.held, 'used', -1)
-  call('SREM', P .. 'holds:' .. r.id, e.name)
+  -- By now the name may be that of a later generation's step.
+  if not generation or tonumber(generation) == r.generation then call('SREM', P .. 'holds:' .. r.id, e.name) end
   stirred[e.held], e.held = true, nil
 end
 
 -- Frees the places of a run that has stopped executing. Its steps queue again if they go on.
 function limits.release_all(r)
-  r.holds = nil
-  for _, name in ipairs(call('SPOP', P .. 'holds:' .. r.id, 1e9)) do
+  local freed = 0
+  while freed < FEW or work.left > 0 do
+    local name = call('SPOP', P .. 'holds:' .. r.id)
+    if not name then
+      r.holds = nil
+      return
+    end
     local e = journal.get(r, name)
     if e and e.held then
       limits.release(r, e)
       journal.put(r, e)
     end
+    freed, work.left = freed + 1, work.left - 1
   end
+  timers.job('l||' .. r.id) -- no limit's key starts with a bar
+end
+
+-- A run that has been claimed again keeps the places that are left, and frees them as its steps end.
+local function release_rest(id)
+  local r = runs.get(id)
+  if not r then return call('UNLINK', P .. 'holds:' .. id) end
+  if r.owner then return end
+  limits.release_all(r)
+  runs.touch(r)
 end
 
 -- When the window next has room; nil if it has now.
@@ -62,7 +80,7 @@ local function grant(key)
 end
 
 function fire.l(key)
-  stirred[key] = true
+  if key:sub(1, 1) == '|' then release_rest(key:sub(2)) else grant(key) end
 end
 
 -- Removes a limit that nothing has used for a whole window.
@@ -72,8 +90,11 @@ function fire.u(key)
 end
 
 function limits.flush()
+  local granted = 0
   for key in pairs(stirred) do
-    stirred[key], work.left = nil, math.max(work.left, 4)
-    grant(key)
+    stirred[key] = nil
+    if granted < FEW then work.left = math.max(work.left, 4) end
+    if work.left > 0 then grant(key) else timers.job('l|' .. key) end
+    granted, work.left = granted + 1, work.left - 0.5
   end
 end

@@ -2,8 +2,9 @@
 --
 -- workflows            hash: name -> {version, digest, on_event, window, retention, budget, schedule, ...}
 -- triggers:<event>     set of workflow names
--- window:<pair>        list of the payloads that a debounce or a batch holds, per workflow and event
-local ABANDONED_AFTER, HISTORY = 5 * 60000, 20
+-- `holder` is a worker that was last seen to have the definition, which spares looking through all of them.
+local HISTORY = 20
+local ABANDONED_AFTER = 5 * 60000 -- by when a worker of format 1 would have offered its definition again
 local cache = {}
 
 function registry.get(name)
@@ -24,65 +25,63 @@ function registry.replace(name, new)
   registry.changed(name, new, old or nil)
 end
 
--- A lower version, or a definition that was replaced before, is older. It takes over only once no
--- worker has offered the newer one for some minutes, which tells a rollback from a deploy in progress.
+-- By version, and then by how lately each was replaced; `replaced` has the latest first.
+local function is_newer(definition, other, replaced)
+  if definition.version ~= other.version then return definition.version > other.version end
+  local age = {}
+  for i, digest in ipairs(replaced) do age[digest] = i end
+  return (age[definition.digest] or 0) < (age[other.digest] or 0)
+end
+
+-- What a worker has offered, if it is live and serves the workflow. One of format 1 keeps no record, and gives {}.
+local function offer_of(name, member)
+  local id = member:match('|(.*)$')
+  work.left = work.left - 0.25
+  local live = tonumber(call('ZSCORE', P .. 'leases', id) or 0) > clock.real
+  if not live or not call('ZSCORE', P .. 'serving:' .. name, member) then return end
+  return decode(call('HGET', P .. 'worker:' .. id, 'offer:' .. name) or '{}')
+end
+
+local function may_be(offer, stored)
+  if not offer then return false end
+  return offer.digest == stored.digest or not offer.digest and clock.real - stored.offered < ABANDONED_AFTER
+end
+
+-- Once no live worker has the stored definition, the newest that one has takes over. That tells a rollback from
+-- a deploy in progress. It stays the older of the two, so a worker that was only restarting gets its own back.
+function registry.review(name)
+  local stored = registry.get(name)
+  if not stored or stored.holder and may_be(offer_of(name, stored.holder), stored) then return end
+  local best, holder
+  for _, member in ipairs(call('ZRANGE', P .. 'serving:' .. name, 0, -1)) do
+    local offer = offer_of(name, member)
+    if may_be(offer, stored) then
+      stored.holder = member
+      return call('HSET', P .. 'workflows', name, encode(stored))
+    elseif offer and offer.digest and (not best or is_newer(offer, best, stored.replaced)) then
+      best, holder = offer, member
+    end
+  end
+  if not best then return end
+  best.offered, best.replaced, best.holder = clock.real, stored.replaced, holder
+  registry.replace(name, best)
+end
+
+-- A worker offers its definitions when it joins, and each minute after that.
 function registry.offer(name, new)
   local old = registry.get(name)
+  if config.worker and workers.get(config.worker) then
+    call('HSET', P .. 'worker:' .. config.worker, 'offer:' .. name, encode(new))
+    new.holder = digits[new.version] .. '|' .. config.worker
+  end
   new.offered, new.replaced = clock.real, old and old.replaced or {}
   if old and old.digest ~= new.digest then
-    local older = new.version < old.version
-    for _, digest in ipairs(new.replaced) do
-      older = older or new.version == old.version and digest == new.digest
-    end
-    if older and clock.real - old.offered < ABANDONED_AFTER then return end
+    if is_newer(old, new, old.replaced) then return registry.review(name) end
     local replaced = { old.digest }
-    for _, digest in ipairs(new.replaced) do
-      if digest ~= new.digest and #replaced < HISTORY then replaced[#replaced + 1] = digest end
+    for _, digest in ipairs(old.replaced) do
+      if digest ~= new.digest and digest ~= old.digest and #replaced < HISTORY then replaced[#replaced + 1] = digest end
     end
     new.replaced = replaced
   end
   registry.replace(name, new)
-end
-
-local function start(workflow, input)
-  lifecycle.create({ id = workflow .. '-' .. clock.stamp(), workflow = workflow }, input)
-end
-
--- A window closes. The list's first item is 0 for a debounce and the size in bytes for a batch, so the
--- window outlives a changed definition.
-function fire.g(window)
-  local payloads = call('LRANGE', P .. 'window:' .. window, 0, -1)
-  call('UNLINK', P .. 'window:' .. window)
-  local bytes = table.remove(payloads, 1)
-  if bytes then
-    start((unpair(window)), bytes == '0' and payloads[1] or '[' .. table.concat(payloads, ',') .. ']')
-  end
-end
-
-local function collect(window, rule, payload)
-  local key, timer, adds = P .. 'window:' .. window, 'g|' .. window, rule.size and #payload + 1 or 0
-  local closes = call('ZSCORE', P .. 'timers', timer)
-  local bytes = closes and tonumber(call('LINDEX', key, 0))
-  if bytes and (tonumber(closes) <= clock.exact or (bytes > 0) ~= (adds > 0) or bytes + adds >= config.max_payload) then
-    fire.g(window)
-    bytes = false
-  end
-  if bytes then call('LSET', key, 0, bytes + adds) else call('RPUSH', key, adds) end
-  if bytes == 0 then call('RPOP', key) end
-  if call('RPUSH', key, payload) > (rule.size or 2) then
-    timers.clear(timer)
-    fire.g(window)
-  elseif not bytes or bytes == 0 then
-    timers.set(timer, clock.exact + rule.wait)
-  end
-end
-
--- Starts, or adds to the window of, each workflow that an event triggers. Returns how many there are.
-function registry.trigger(event, payload)
-  local names = call('SMEMBERS', P .. 'triggers:' .. event)
-  for _, name in ipairs(names) do
-    local rule = registry.get(name).window
-    if rule then collect(pair(name, event), rule, payload) else start(name, payload) end
-  end
-  return #names
 end

@@ -44,6 +44,8 @@ end
 -- Other tidying shares the letter, so that a worker of format 1 passes over it.
 function fire.d(name)
   if name:find('^removed:') then return lifecycle.trim_removed(name) end
+  local stamp, cursor = name:match('^recipients:(' .. ('%d'):rep(16) .. ')(%d+)$')
+  if stamp then events.sweep(stamp, cursor) end
 end
 
 local function fire_due(key)

@@ -1,6 +1,6 @@
 -- The life of a wait: it opens, then is settled, timed out or abandoned (abandon.lua), once.
 --
--- open:<generation>:<id>  set of entries that are open, or hold a signal that code has not taken yet
+-- open:<generation>:<id>  set of entries that are open, or hold a signal or event that code has not taken yet
 -- waiters:<token>         sorted set of references, longest waiting first. A token starts s| for a
 --                         signal, r| if it is reserved to a run, e| for an event's bucket, c| for a
 --                         child, l| for a limit and p| for approvals.
@@ -36,7 +36,7 @@ function waits.detach(r, e, generation)
   if members then r.groups[e.group] = members > 1 and members - 1 or nil end
 end
 
--- `origin` is what it takes to give the value back, if it is a signal or came from the event buffer.
+-- `origin` is what it takes to give the value back, if it is a signal or an event.
 function waits.settle(r, e, status, text, origin)
   if origin and not e.open then
     call('SADD', waits.key(r), e.name)

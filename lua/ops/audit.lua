@@ -19,12 +19,13 @@ end
 
 local function list_page(key, cursor, rule, rest)
   local item = call('LINDEX', key, cursor)
-  while item and work.left > 0 do
+  while item do
     cursor = cursor + 1
     local following = call('LINDEX', key, cursor)
     rule(rest, item, following)
     spend(item)
     item = following
+    if work.left <= 0 then break end
   end
   return item and tostring(cursor) or '0'
 end
@@ -34,15 +35,20 @@ local function members(key, cursor, rule, rest, count)
   local type = call('TYPE', key).ok
   if type == 'list' then return list_page(key, cursor, rule, rest) end
   if not SCANS[type] then return '0' end
+  -- A page that the allowance cuts short is read again, so the cursor also says how much of it to skip.
+  local at, skip = cursor:match('^(%d+)%+?(%d*)$')
+  local width = SCANS[type][2]
+  skip = tonumber(skip) or 0
   repeat
-    local page = call(SCANS[type][1], key, cursor, 'COUNT', count or PAGE)
-    for i = 1, #page[2], SCANS[type][2] do
+    local page = call(SCANS[type][1], key, at, 'COUNT', count or PAGE)
+    for i = skip + 1, #page[2], width do
+      if work.left <= 0 and i > skip + 1 then return at .. '+' .. i - 1 end
       rule(rest, page[2][i], page[2][i + 1])
-      spend(page[2][i + 1])
+      spend(width == 2 and page[2][i + 1] or nil)
     end
-    cursor, work.left = page[1], work.left - 0.25
-  until cursor == '0' or work.left <= 0
-  return cursor
+    at, skip, work.left = page[1], 0, work.left - 0.25
+  until at == '0' or work.left <= 0
+  return at
 end
 
 -- Checks `names` in order, the first from `cursor`, as far as the allowance goes.

@@ -1,5 +1,5 @@
 -- The audit's rules for runs, their indexes and their workers.
-local SAMPLE = 20
+local SAMPLE, SAMPLE_BYTES = 20, 2 ^ 20
 
 function runs.rules(whole, each, tools)
   local need, exists, in_set, score = tools.need, tools.exists, tools.in_set, tools.score
@@ -14,11 +14,13 @@ function runs.rules(whole, each, tools)
 
   -- Whether each of these can really end is left to the rules for waits.
   local function can_wake(r)
-    local names = call('SRANDMEMBER', waits.key(r), SAMPLE)
+    local names, bytes = call('SRANDMEMBER', waits.key(r), SAMPLE), 0
     for _, name in ipairs(names) do
       local e = journal.get(r, name)
       if e and e.open and not e.due and e.status ~= 'RUNNING' then return true end
       work.left = work.left - 0.5
+      bytes = bytes + #(e and e.output or '')
+      if bytes > SAMPLE_BYTES then return true end
     end
     return #names == SAMPLE
   end
@@ -53,8 +55,11 @@ function runs.rules(whole, each, tools)
   local function part(id)
     need(exists('run:' .. id), 'leftovers', 'data remains of a run that is gone')
   end
-  for _, kind in ipairs({ 'data:', 'logs:', 'children:', 'attached:', 'hooks:', 'reserved:', 'holds:' }) do
+  for _, kind in ipairs({ 'data:', 'logs:', 'children:', 'attached:', 'hooks:', 'reserved:' }) do
     whole[kind] = part
+  end
+  whole['holds:'] = function(id)
+    if not score('timers', 'l||' .. id) then part(id) end
   end
   function each.hooks(_, _, text) part(decode(text).run) end
 

@@ -36,7 +36,7 @@ function waits.rules(whole, each, tools)
     if not live then return end
     local e, ref = journal.get(r, name), journal.ref(r, name)
     if not need(e and (e.open or e.origin), 'journals', 'a run lists a wait that its journal does not hold open') then return end
-    work.left = work.left - 1 - #(e.output or '') / 4096
+    work.left = work.left - 1
     if e.held then need(in_set('holds:' .. r.id, name), 'waits', 'a place under a limit would never be freed') end
     if not e.open or e.kind == 'event' and exists('pending:' .. e.about) then return end
     if e.token or e.kind == 'event' then

@@ -30,8 +30,11 @@ end
 
 -- The worker takes no more runs.
 function ops.retire(id)
-  local info = call('HGET', P .. 'worker:' .. id, 'info')
-  if info then serve(id, decode(info), 'remove') end
+  local text = call('HGET', P .. 'worker:' .. id, 'info')
+  if not text then return end
+  local info = decode(text)
+  serve(id, info, 'remove')
+  for _, served in ipairs(info.serves) do registry.review(served[1]) end
 end
 
 local function remove(id)

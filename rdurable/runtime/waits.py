@@ -85,6 +85,8 @@ async def value(run: Execution, call: Call, type: Any = None, default: Any = NO_
         return await run.never()
     if not run.replaying and ("origin" in entry or misfit):
         run.commands.append(["take", call.name, misfit is not None])
+        if "recipient" in entry.get("origin", ()):
+            run.commands.append(["take_event", entry["origin"]["stamp"]])
     if misfit:
         run.blame(misfit, call.name)
         raise misfit

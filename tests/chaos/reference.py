@@ -13,6 +13,8 @@ class Message:
     token: str | None  # None for an event
     payload: dict
     expires: float
+    recipients: set | None = None  # the runs that a publish reached, and that may yet take it
+    unclaimed: bool = False  # it is buffered if none of them does
 
 
 @dataclass(eq=False)
@@ -36,6 +38,7 @@ class Model:
         self.waits = []  # of live generations, oldest first
         self.buffer = []  # oldest first
         self.returnable = {}  # wait -> the message that it would give back, in the order of settling
+        self.missed = []  # (run, event)
         self.ids = {}
 
     def open_waits(self):
@@ -72,14 +75,20 @@ class Model:
             return 0
         reached = self.waiting_for(message)
         for wait in reached:
-            wait.outcome = message.payload
+            self.hand(message, wait)
+        if reached:
+            message.recipients, message.unclaimed = {wait.run for wait in reached}, buffer
         if buffer and not reached:
             self.buffer.append(message)
         return len(reached)
 
     def wait(self, wait):
         self.waits.append(wait)
-        if message := next(filter(wait.fits, self.buffer), None):
+        missed = [message for run, message in self.missed if run == wait.run and message.expires > self.now]
+        if message := next(filter(wait.fits, missed), None):
+            self.missed.remove((wait.run, message))
+            self.hand(message, wait)
+        elif message := next(filter(wait.fits, self.buffer), None):
             self.buffer.remove(message)
             self.hand(message, wait)
         self.advance(0)
@@ -91,13 +100,39 @@ class Model:
             if wait.outcome == OPEN and wait.deadline <= self.now:
                 wait.outcome = NOTHING
 
-    def abandon(self, wait):
+    def take(self, wait):
+        message = self.returnable.pop(wait)
+        if message.recipients is not None:
+            message.recipients.discard(wait.run)
+            message.unclaimed = False
+
+    def abandon(self, wait, ended=False):
         if wait.outcome == OPEN or wait in self.returnable:
             wait.outcome = NOTHING
-        if message := self.returnable.pop(wait, None):
+        if not (message := self.returnable.pop(wait, None)):
+            return
+        holders = {other.run for other, held in self.returnable.items() if held is message}
+        if message.recipients is None:
+            self.offer(message)
+        elif wait.run not in message.recipients - holders or message.expires <= self.now:
+            pass
+        elif ended:
+            self.leave(wait.run, message)
+        elif own := [other for other in self.waiting_for(message) if other.run == wait.run]:
+            self.hand(message, own[0])
+        else:
+            self.missed = sorted([*self.missed, (wait.run, message)], key=lambda pair: pair[1].number)
+
+    def leave(self, run, message):
+        message.recipients.remove(run)
+        if message.unclaimed and not message.recipients:
+            message.recipients = None
             self.offer(message)
 
-    def end_generation(self, run):
+    def end_generation(self, run, ended):
         self.waits = [wait for wait in self.waits if wait.run != run]
         for wait in [wait for wait in self.returnable if wait.run == run]:
-            self.abandon(wait)
+            self.abandon(wait, ended)
+        for pair in [pair for pair in self.missed if ended and pair[0] == run]:
+            self.missed.remove(pair)
+            self.leave(*pair)

@@ -143,9 +143,11 @@ async def test_a_pending_window_outlives_a_change_of_definition(connect, serve):
 
 
 @pytest.mark.parametrize("version", [1, 2], ids=["same version", "higher version"])
-async def test_an_older_worker_does_not_erase_newer_triggers(connect, version):
+async def test_an_older_worker_does_not_erase_newer_triggers(connect, serve, version):
     old, new = triggered(on_event=["old", "both"]), triggered(on_event=["new", "both"], version=version)
-    for deployed in ([old], [new, triggered("added", "new")], [old], [echo]):
+    await register(connect, old)
+    await serve(new)
+    for deployed in ([triggered("added", "new")], [old], [echo]):
         engine = await register(connect, *deployed)
     assert [await engine.publish_event(event) for event in ("old", "both", "new")] == [0, 1, 2]
 

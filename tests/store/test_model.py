@@ -222,8 +222,10 @@ class Machine(RuleBasedStateMachine):
     @rule(pick=picks)
     def take(self, pick):
         wait = choose(self.model.returnable, pick)
-        del self.model.returnable[wait]
-        self.commit(wait.run, ["take", wait.name, False])
+        self.model.take(wait)
+        origin = self.entries()[wait.name]["origin"]
+        published = [["take_event", origin["stamp"]]] if "recipient" in origin else []
+        self.commit(wait.run, ["take", wait.name, False], *published)
 
     @precondition(lambda self: self.model.open_waits())
     @rule(pick=picks, state=states)
@@ -242,7 +244,7 @@ class Machine(RuleBasedStateMachine):
     @rule(slot=slots, how=st.sampled_from(["continue", "complete", "cancel", "force"]))
     def end(self, slot, how):
         run = self.runs[slot]
-        self.model.end_generation(run)
+        self.model.end_generation(run, ended=how != "continue")
         if how == "continue":
             self.commit(run, ["continue_as_new", "null"])
             self.generations[run] += 1
