@@ -46,6 +46,22 @@ async def report(ctx: rdurable.Context) -> int:
     return 1
 
 
+@rdurable.workflow
+async def remind(ctx: rdurable.Context, days: int = 30) -> float:
+    return days
+
+
+@rdurable.workflow(version=2)
+async def greet(ctx: rdurable.Context, name: str = "world") -> str:
+    return name
+
+
+@rdurable.workflow
+async def purge(ctx: rdurable.Context, before: datetime | None) -> bool:
+    return before is None
+
+
+with_a_default: rdurable.Workflow[int, float] = remind
 assert_type(checkout, rdurable.Workflow[Order, str])
 assert_type(report, rdurable.Workflow[None, int])
 
@@ -76,6 +92,15 @@ async def inside(ctx: rdurable.Context, order: Order) -> None:
     assert_type(await ctx.entity(Wallet, "w").state(), Wallet)
     assert_type(await ctx.entity(Wallet, "w").call(Wallet.add, 1), int)
     ctx.on_rollback(charge, order, retries=1)
+    assert_type(await ctx.child(report), int)
+    assert_type(await ctx.child(remind, timeout="1h", default=None), float | None)
+    assert_type(await ctx.child(purge, type=str), str)
+    assert_type(await (await ctx.start_child(greet, detached=True)).result(), str)
+    assert_type(await (await ctx.start_child(greet, None)).result(), str)
+    assert_type(await (await ctx.start_child("by name")).result(), Any)
+    assert_type(await ctx.map(charge, [order], concurrency=2, retries=3, name="all", type=str), list[str])
+    assert_type(await ctx.map(remind, [1], fail_fast=True, tags=["a"], timeout="1h"), list[float])
+    assert_type(await ctx.map("by name", [1], default=None), list[Any])
 
     await ctx.step(charge, "order")  # type: ignore[arg-type]
     await ctx.step("weigh", weigh)  # type: ignore[call-arg, arg-type]
@@ -88,7 +113,11 @@ async def inside(ctx: rdurable.Context, order: Order) -> None:
     await ctx.map(weigh, ["1"])  # type: ignore[arg-type]
     await ctx.entity(Wallet, "w").call(Wallet.add, "1")  # type: ignore[arg-type]
     ctx.on_rollback(charge, 1)  # type: ignore[arg-type]
+    await ctx.start_child(checkout, run_id="a")  # type: ignore[arg-type]
+    await ctx.map(weigh, [1], concurency=2)  # type: ignore[call-overload]
+    await ctx.map(checkout, [order], retries=2)  # type: ignore[call-overload]
     ctx.sleep("1s")  # type: ignore[unused-coroutine]
+    await ctx.child(checkout)  # type: ignore[arg-type]
 
 
 async def outside(engine: rdurable.Engine, order: Order) -> None:
@@ -106,13 +135,35 @@ async def outside(engine: rdurable.Engine, order: Order) -> None:
     assert_type(engine.sync.entity("Wallet", "w").call("add", 1), Any)
     engine.sync.entity("Wallet", "w").send("add", 1)
     assert_type(engine.sync.signal("t", id="1"), rdurable.Delivery)
+    assert_type(await engine.run(remind), float)
+    assert_type(await engine.run(remind, input=7), float)
+    assert_type(await engine.run(purge), bool)
+    assert_type(await engine.run(report, None), int)
+    assert_type(engine.sync.signal_with_start(greet, token="t").result(), str)
+    rdurable.Engine(workflows=[checkout, remind], keep_warm=0, retention="forever", max_payload_bytes="1MiB")
 
+    await engine.start(checkout)  # type: ignore[arg-type]
+    await engine.signal_with_start(checkout, token="t")  # type: ignore[arg-type]
+    engine.sync.start(checkout)  # type: ignore[arg-type]
+    engine.sync.signal_with_start(checkout, token="t")  # type: ignore[arg-type]
+    await engine.start(remind, "7")  # type: ignore[misc]
+    rdurable.Engine(retension="1d")  # type: ignore[call-arg]
+    rdurable.Engine(lease=10)  # type: ignore[arg-type]
     await engine.start(checkout, 1)  # type: ignore[misc]
     await engine.run(checkout, order, priority="high")  # type: ignore[call-overload]
     await engine.run(charge, order)  # type: ignore[call-overload]
     await engine.entity(Wallet, "w").send(Wallet.add, "1")  # type: ignore[arg-type]
     engine.sync.run(checkout, 1)  # type: ignore[misc]
     engine.sync.signal(1)  # type: ignore[arg-type]
+
+
+# Mypy checks nothing after these calls, whose results it cannot work out.
+async def run_without_input(engine: rdurable.Engine) -> None:
+    await engine.run(checkout, run_id="a")  # type: ignore[arg-type]
+
+
+def block_without_input(engine: rdurable.Engine) -> None:
+    engine.sync.run(checkout)  # type: ignore[arg-type]
 
 
 async def in_a_test(durable: Kit, order: Order) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from rdurable.check.effects import effects
 from rdurable.check.loops import loop_capture, name_in_loop
+from rdurable.check.nesting import nested
 from rdurable.check.reach import Code
 from rdurable.check.waits import as_completed, bare_sleep, race_loser, swallowed_suspension, unawaited
 
@@ -19,6 +20,7 @@ _RULES = (
     name_in_loop,
     loop_capture,
     unawaited,
+    nested,
     bare_sleep,
     swallowed_suspension,
     as_completed,

@@ -62,7 +62,7 @@ class Code(Names):
         while todo:
             if (fn := todo.pop()) in reached or not isinstance(fn, Function):
                 continue
-            reached[fn] = list(self._executed(fn))
+            reached[fn] = list(self.executed(fn))
             for call in (node for node in reached[fn] if isinstance(node, ast.Call)):
                 if isinstance(callee := self.value(call.func), Function):
                     if fresh := self._given_context(call, callee) - self.contexts:
@@ -78,7 +78,7 @@ class Code(Names):
         given += zip(_positional(fn), call.args, strict=False)
         return {arg for arg, value in given if self.dotted(value) == "ctx"}
 
-    def _executed(self, fn: Function) -> Iterator[ast.AST]:
+    def executed(self, fn: Function) -> Iterator[ast.AST]:
         todo = body(fn)
         while todo:
             match node := todo.pop():

@@ -12,7 +12,7 @@ _UNWINDING = {
     "asyncio.exceptions.CancelledError",
 }
 _NEW_TASK = ("asyncio.create_task(...)", "asyncio.ensure_future(...)")
-_COROUTINES = {"asyncio.sleep"} | {
+COROUTINES = {"asyncio.sleep"} | {
     f"ctx.{method}"
     for methods in (
         "step map sleep sleep_until wait_for_signal wait_for_event wait_for_approval on_update webhook",
@@ -25,7 +25,7 @@ _COROUTINES = {"asyncio.sleep"} | {
 
 def unawaited(code: Code, node: ast.AST) -> Iterator[tuple[str, str, str]]:
     match node, code.parent[node]:
-        case ast.Call(func=func), ast.Expr() if (called := code.dotted(func)) in _COROUTINES:
+        case ast.Call(func=func), ast.Expr() if (called := code.dotted(func)) in COROUTINES:
             yield (
                 "unawaited",
                 f"{called}(...) is not awaited, so it does nothing.",

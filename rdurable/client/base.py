@@ -3,11 +3,11 @@
 import asyncio
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Unpack
 
 from ..model import codec
 from ..model.errors import OutsideStepError
-from ..model.settings import load_settings, redact
+from ..model.settings import SettingOptions, load_settings, redact
 from ..runtime.definitions import Workflow
 from ..runtime.entities import workflow_of
 from ..runtime.loop import PrivateLoop
@@ -27,7 +27,7 @@ class EngineBase:
         lifespan: Lifespan | None = None,
         *,
         credentials: Credentials | None = None,
-        **settings: Any,
+        **settings: Unpack[SettingOptions],
     ) -> None:
         self._settings = load_settings(url=url, **settings)
         check_url(self._settings.url, credentials)

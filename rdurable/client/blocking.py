@@ -23,7 +23,7 @@ from ..model.durations import Duration
 from ..model.errors import OutsideStepError
 from ..model.forms import NO_INPUT
 from ..model.records import RunInfo
-from ..runtime.definitions import Workflow
+from ..runtime.definitions import NeedsNoInput, Workflow
 from ..runtime.loop import PrivateLoop
 from .base import INHERITED
 from .engine import Engine, RunOptions, SignalOptions
@@ -162,7 +162,11 @@ class BlockingEngine:
 
     @overload
     def start(
-        self, workflow: Workflow[In, R], input: In = ..., **options: Unpack[RunOptions]
+        self, workflow: Workflow[In, R], input: In, **options: Unpack[RunOptions]
+    ) -> BlockingRunHandle[R]: ...
+    @overload
+    def start(
+        self, workflow: NeedsNoInput[R], input: None = ..., **options: Unpack[RunOptions]
     ) -> BlockingRunHandle[R]: ...
     @overload
     def start(
@@ -174,7 +178,9 @@ class BlockingEngine:
         return BlockingRunHandle(_background.run(self._target.start(workflow, input, **options)))
 
     @overload
-    def run(self, workflow: Workflow[In, R], input: In = ..., **options: Unpack[RunOptions]) -> R: ...
+    def run(self, workflow: Workflow[In, R], input: In, **options: Unpack[RunOptions]) -> R: ...
+    @overload
+    def run(self, workflow: NeedsNoInput[R], input: None = ..., **options: Unpack[RunOptions]) -> R: ...
     @overload
     def run(self, workflow: str, input: Any = None, **options: Unpack[RunOptions]) -> Any: ...
     def run(self, workflow: Any, input: Any = NO_INPUT, **options: Unpack[RunOptions]) -> Any:
@@ -182,7 +188,11 @@ class BlockingEngine:
 
     @overload
     def signal_with_start(
-        self, workflow: Workflow[In, R], input: In = ..., *, token: str, **options: Unpack[SignalOptions]
+        self, workflow: Workflow[In, R], input: In, *, token: str, **options: Unpack[SignalOptions]
+    ) -> BlockingRunHandle[R]: ...
+    @overload
+    def signal_with_start(
+        self, workflow: NeedsNoInput[R], input: None = ..., *, token: str, **options: Unpack[SignalOptions]
     ) -> BlockingRunHandle[R]: ...
     @overload
     def signal_with_start(
@@ -214,6 +224,7 @@ class BlockingEngine:
     pause = _blocking(Engine.pause)
     resume = _blocking(Engine.resume)
     retry = _blocking(Engine.retry)
+    preview_retry = _blocking(Engine.preview_retry)
     delete = _blocking(Engine.delete)
     list_runs = _blocking(Engine.list_runs)
     stats = _blocking(Engine.stats)

@@ -11,7 +11,7 @@ from ..model.forms import NO_INPUT
 from ..model.limits import MAX_ID, check_text
 from ..model.options import StartOptions, start_spec
 from ..model.records import Delivery
-from ..runtime.definitions import Workflow, encode_input, name_of, note_none, stored_expiry
+from ..runtime.definitions import NeedsNoInput, Workflow, encode_input, name_of, note_none, stored_expiry
 from ..worker import observers
 from ..worker.worker import Worker
 from .control import Control, check_id
@@ -96,7 +96,11 @@ class Engine(Control):
 
     @overload
     async def start(
-        self, workflow: Workflow[In, Out], input: In = ..., **options: Unpack[RunOptions]
+        self, workflow: Workflow[In, Out], input: In, **options: Unpack[RunOptions]
+    ) -> RunHandle[Out]: ...
+    @overload
+    async def start(
+        self, workflow: NeedsNoInput[Out], input: None = ..., **options: Unpack[RunOptions]
     ) -> RunHandle[Out]: ...
     @overload
     async def start(
@@ -110,8 +114,10 @@ class Engine(Control):
         return RunHandle(self, spec["id"], type, await self._store().admit.call("start", spec, text))
 
     @overload
+    async def run(self, workflow: Workflow[In, Out], input: In, **options: Unpack[RunOptions]) -> Out: ...
+    @overload
     async def run(
-        self, workflow: Workflow[In, Out], input: In = ..., **options: Unpack[RunOptions]
+        self, workflow: NeedsNoInput[Out], input: None = ..., **options: Unpack[RunOptions]
     ) -> Out: ...
     @overload
     async def run(self, workflow: str, input: Any = None, **options: Unpack[RunOptions]) -> Any: ...
@@ -146,7 +152,11 @@ class Engine(Control):
 
     @overload
     async def signal_with_start(
-        self, workflow: Workflow[In, Out], input: In = ..., *, token: str, **options: Unpack[SignalOptions]
+        self, workflow: Workflow[In, Out], input: In, *, token: str, **options: Unpack[SignalOptions]
+    ) -> RunHandle[Out]: ...
+    @overload
+    async def signal_with_start(
+        self, workflow: NeedsNoInput[Out], input: None = ..., *, token: str, **options: Unpack[SignalOptions]
     ) -> RunHandle[Out]: ...
     @overload
     async def signal_with_start(

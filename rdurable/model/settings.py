@@ -2,7 +2,7 @@
 
 import re
 from difflib import get_close_matches
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -16,7 +16,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from .durations import expiry_ms, to_ms
+from .durations import Duration, expiry_ms, to_ms
 from .limits import MAX_NAME, check_text
 
 _PREFIX = "RDURABLE_"
@@ -53,6 +53,26 @@ _Size = Annotated[int, Field(ge=1, le=_REDIS_MAX_VALUE), BeforeValidator(_size)]
 def _written(default: str) -> Any:
     """A default as a user would write it, which validation turns into the field's type."""
     return Field(default=default)
+
+
+class SettingOptions(TypedDict, total=False):
+    """The settings as `Engine` takes them. A number may be text, as it is in the environment."""
+
+    namespace: str | None
+    event_buffer_ttl: Duration
+    retention: Duration
+    dedupe_window: Duration
+    request_timeout: Duration
+    lease: Duration
+    keep_warm: Duration
+    max_warm_runs: int | str
+    max_passes: int | str
+    max_journal_entries: int | str
+    max_payload_bytes: int | str
+    max_retries: int | str
+    max_crashes: int | str
+    wait_for_replicas: int | str
+    public_url: str | None
 
 
 class Settings(BaseSettings):

@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import cached_property
 from itertools import islice
 from random import Random
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, TypeVarTuple, Unpack, overload
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
 from ..model import codec
 from ..model.durations import Duration, Moment, Timeout, moment_ms, parse_duration, to_datetime, to_ms
@@ -19,10 +19,11 @@ from ..model.options import StartOptions, check_count, present
 from ..model.records import FINAL, Approval, Delivery
 from . import children, waits
 from .children import ChildHandle
-from .definitions import Workflow, encode_input, name_of
+from .definitions import NeedsNoInput, Workflow, encode_input, name_of
 from .entities import EntityRef
 from .execution import Call, Execution
 from .logs import RunLog
+from .nesting import refuse_ctx, refuse_ctx_as_undo
 from .rollback import Undos
 from .steps import Step, StepOptions, perform, stem
 from .waits import WaitOptions, Webhook
@@ -41,6 +42,26 @@ class ChildOptions(StartOptions, total=False):
     timeout: Timeout | None
     label: str | None
     name: str | None
+
+
+class StartChildOptions(StartOptions, total=False):
+    run_id: str | None
+    detached: bool
+    name: str | None
+
+
+class _MapOptions(TypedDict, total=False):
+    concurrency: int | None
+    fail_fast: bool
+    type: Any
+
+
+class MapStepOptions(_MapOptions, StepOptions, total=False):
+    pass
+
+
+class MapChildOptions(_MapOptions, ChildOptions, total=False):
+    default: Any
 
 
 class Context:
@@ -88,6 +109,7 @@ class Context:
         if args and isinstance(args[0], str):
             name, args = args[0], args[1:]
         fn: Any = args[0] if args else options.pop("fn", None)
+        refuse_ctx(fn, "a step's function")
         step = Step(self._run, fn, args[1:], **options)
         return perform(self._run, self._run.take_name(stem(step.fn), name), step)
 
@@ -164,6 +186,7 @@ class Context:
         label: str | None = None,
     ) -> "Later[Approval | D]":
         """Wait for a person's decision. `notify` is a step that is given the link to the approval page."""
+        refuse_ctx(notify, "notify")
         args: dict[str, Any] = {}
         entry = waits.wait_fields(args, timeout, label)
         if message:
@@ -222,9 +245,13 @@ class Context:
 
     # fmt: off
     @overload
-    def child(self, workflow: Workflow[In, R], input: In = ..., *, default: "D" = ..., **options: Unpack[ChildOptions]) -> "Later[R | D]": ...  # noqa: E501
+    def child(self, workflow: Workflow[In, R], input: In, *, default: "D" = ..., **options: Unpack[ChildOptions]) -> "Later[R | D]": ...  # noqa: E501
     @overload
-    def child(self, workflow: Workflow[In, Any], input: In = ..., *, type: "Form[T]", default: "D" = ..., **options: Unpack[ChildOptions]) -> "Later[T | D]": ...  # noqa: E501
+    def child(self, workflow: NeedsNoInput[R], input: None = ..., *, default: "D" = ..., **options: Unpack[ChildOptions]) -> "Later[R | D]": ...  # noqa: E501
+    @overload
+    def child(self, workflow: Workflow[In, Any], input: In, *, type: "Form[T]", default: "D" = ..., **options: Unpack[ChildOptions]) -> "Later[T | D]": ...  # noqa: E501
+    @overload
+    def child(self, workflow: NeedsNoInput[Any], input: None = ..., *, type: "Form[T]", default: "D" = ..., **options: Unpack[ChildOptions]) -> "Later[T | D]": ...  # noqa: E501
     @overload
     def child(self, workflow: str, input: Any = None, *, type: "Form[T]" = ..., default: "D" = ..., **options: Unpack[ChildOptions]) -> "Later[T | D]": ...  # noqa: E501
     # fmt: on
@@ -233,25 +260,35 @@ class Context:
         name = self._run.take_name(f"child:{name_of(workflow)}", name)
         return children.child(self._run, name, workflow, input, {}, **options)
 
+    # fmt: off
+    @overload
+    def start_child(self, workflow: Workflow[In, R], input: In, **options: Unpack[StartChildOptions]) -> Later[ChildHandle[R]]: ...  # noqa: E501
+    @overload
+    def start_child(self, workflow: NeedsNoInput[R], input: None = ..., **options: Unpack[StartChildOptions]) -> Later[ChildHandle[R]]: ...  # noqa: E501
+    @overload
+    def start_child(self, workflow: str, input: Any = None, **options: Unpack[StartChildOptions]) -> Later[ChildHandle[Any]]: ...  # noqa: E501
+    # fmt: on
     def start_child(
         self,
-        workflow: "Workflow[In, T] | str",
-        input: In | None = NO_INPUT,
+        workflow: Any,
+        input: Any = NO_INPUT,
         *,
         run_id: str | None = None,
         detached: bool = False,
         name: str | None = None,
         **options: Unpack[StartOptions],
-    ) -> "Later[ChildHandle[T]]":
+    ) -> Later[ChildHandle[Any]]:
         """Start a child and give its handle. Unless detached, it is cancelled when this run fails or is."""
         name = self._run.take_name(f"start:{name_of(workflow)}", name)
         return children.start(self._run, name, workflow, input, run_id, detached, options)
 
     # fmt: off
     @overload
-    def map(self, target: Callable[[In], Awaitable[R]], inputs: Iterable[In], *, concurrency: int | None = ..., fail_fast: bool = ..., **options: Any) -> Later[list[R]]: ...  # noqa: E501
+    def map(self, target: Callable[[In], Awaitable[R]], inputs: Iterable[In], **options: Unpack[MapStepOptions]) -> Later[list[R]]: ...  # noqa: E501
     @overload
-    def map(self, target: "Workflow[In, T] | Callable[[In], T] | str", inputs: Iterable[In], *, concurrency: int | None = ..., fail_fast: bool = ..., **options: Any) -> "Later[list[T]]": ...  # noqa: E501
+    def map(self, target: Callable[[In], R], inputs: Iterable[In], **options: Unpack[MapStepOptions]) -> Later[list[R]]: ...  # noqa: E501
+    @overload
+    def map(self, target: "Workflow[In, T] | str", inputs: Iterable[In], **options: Unpack[MapChildOptions]) -> "Later[list[T]]": ...  # noqa: E501
     # fmt: on
     def map(
         self,
@@ -271,6 +308,7 @@ class Context:
             )
         if concurrency is not None:
             check_count(concurrency, "concurrency", 1)
+        refuse_ctx(target, "the function of a map")
         spawns = isinstance(target, Workflow) or not callable(target)
         most = run.settings.max_journal_entries
         if len(items := list(islice(inputs, most + 1))) > most:
@@ -316,8 +354,10 @@ class Context:
         name = options.pop("name", None)
         options.setdefault("retries", run.settings.max_retries)
         undo = Step(run, fn, args, **options)
+        name = run.take_name(f"undo:{stem(fn)}", name)
+        refuse_ctx_as_undo(run, fn, name)
         run.undos = run.undos or Undos(run)
-        run.undos.note(run.take_name(f"undo:{stem(fn)}", name), undo, step)
+        run.undos.note(name, undo, step)
 
     async def rollback(self) -> None:
         """Run the undos noted so far, latest first. If any fails, raise its StepError after the rest."""

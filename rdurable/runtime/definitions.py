@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 In = TypeVar("In")
 Out = TypeVar("Out")
+Result = TypeVar("Result", covariant=True)
+Given = TypeVar("Given", contravariant=True)
 
 
 class WorkflowOptions(TypedDict, total=False):
@@ -142,7 +144,11 @@ class Workflow(Generic[In, Out]):
     def _none_replaces_default(self) -> bool:
         return self._input_is_optional and bool(self._arguments(GIVEN_NONE))
 
-    if not TYPE_CHECKING:  # a type checker should flag the call itself
+    if TYPE_CHECKING:
+
+        def _signature(self, input: In, /) -> Out: ...
+
+    else:  # a type checker should flag the call itself
 
         def __call__(self, *_: Any, **__: Any) -> NoReturn:
             raise TypeError(
@@ -152,6 +158,22 @@ class Workflow(Generic[In, Out]):
 
     def __repr__(self) -> str:
         return f"<Workflow {self.name} v{self.version}>"
+
+
+class NeedsNoInput(Protocol[Result]):
+    """To a type checker, a workflow that takes no input, or takes None, or has a default."""
+
+    def _signature(self, input: None, /) -> Result: ...
+
+
+class _HasDefault(Protocol[Given, Result]):
+    def __call__(self, ctx: "Context", input: Given = ..., /) -> Awaitable[Result]: ...
+
+
+if TYPE_CHECKING:
+
+    class WorkflowWithDefault(Workflow[In, Out]):
+        def _signature(self, input: In | None, /) -> Out: ...
 
 
 def stored_expiry(ms: int | None) -> int | Literal[False]:
@@ -213,11 +235,17 @@ def note_none(spec: dict[str, Any], workflow: "Workflow[Any, Any] | str", value:
 
 class _Decorator(Protocol):
     @overload
+    def __call__(self, fn: _HasDefault[In, Out], /) -> "WorkflowWithDefault[In, Out]": ...  # type: ignore[overload-overlap]
+    @overload
     def __call__(self, fn: "Callable[[Context, In], Awaitable[Out]]", /) -> Workflow[In, Out]: ...
     @overload
     def __call__(self, fn: "Callable[[Context], Awaitable[Out]]", /) -> Workflow[None, Out]: ...
 
 
+@overload
+def workflow(  # type: ignore[overload-overlap]
+    fn: _HasDefault[In, Out], /, **options: Unpack[WorkflowOptions]
+) -> "WorkflowWithDefault[In, Out]": ...
 @overload
 def workflow(
     fn: "Callable[[Context, In], Awaitable[Out]]", /, **options: Unpack[WorkflowOptions]
