@@ -12,6 +12,7 @@ from ..model.forms import NO_DEFAULT, NO_TYPE
 from ..model.limits import MAX_ID, MAX_MATCH_KEYS, check_text
 from ..model.options import present
 from ..model.records import Approval, Entry
+from . import values
 from .execution import Call, Execution
 from .steps import Step, perform
 
@@ -75,7 +76,7 @@ async def value(run: Execution, call: Call, type: Any = None, default: Any = NO_
         run.last_step = call.name
     misfit = None
     try:
-        result = _read(entry, type)
+        result = _read(run, entry, type)
     except errors.PayloadError as error:
         misfit = errors.PayloadError(f'"{call.name}" of run {run.record["id"]} got a bad payload: {error}')
     if "misfit" in entry:
@@ -93,10 +94,10 @@ async def value(run: Execution, call: Call, type: Any = None, default: Any = NO_
     return result
 
 
-def _read(entry: Entry, type: Any) -> Any:
+def _read(run: Execution, entry: Entry, type: Any) -> Any:
     if entry["kind"] == "approval" and type in (None, Approval):
         return Approval(**codec.decode(entry["output"]), at=to_datetime(entry["ended"]))
-    return codec.decode(entry.get("output", "null"), type)
+    return values.of_entry(run, entry, type)
 
 
 def _error(run: Execution, entry: Entry) -> Exception:
