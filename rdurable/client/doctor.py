@@ -1,7 +1,7 @@
 """What `rdurable doctor` reports: the server's settings, and an audit of what is stored."""
 
 from ..model.hooks import hide
-from ..store import health
+from ..store import abilities, health
 from ..store.health import Finding
 from ..store.script import prefix
 from .base import EngineBase
@@ -44,12 +44,24 @@ async def examine(engine: EngineBase) -> list[Finding]:
     findings = await health.inspect(engine._settings)
     if any(finding.severity == "broken" for finding in findings):
         return findings  # the script cannot run there
+    findings += await abilities.inspect(engine._settings)
+    if any(finding.severity == "broken" and finding.topic == "commands" for finding in findings):
+        return findings
     stored = await _walk(engine)
     topics = {finding.topic for finding in stored}
     findings += [Finding("ok", topic, fine) for topic, (fine, _) in _WARNINGS.items() if topic not in topics]
     if not topics & _BROKEN.keys():
         findings.append(Finding("ok", "audit", "The stored invariants hold."))
-    return findings + stored + await _ingest(engine)
+    return findings + stored + await _troubles(engine) + await _ingest(engine)
+
+
+async def _troubles(engine: EngineBase) -> list[Finding]:
+    """The live workers that keep losing their inbox or failing a batch, in their own words."""
+    fix = "Its runs may stand still. See its log, and check the network and Redis's log."
+    return [
+        Finding("warning", "connections", hide(repr(f"Worker {worker} {trouble}")[1:-1]), fix)
+        for worker, trouble in await engine._store().read.call("troubles")
+    ]
 
 
 async def _ingest(engine: EngineBase) -> list[Finding]:

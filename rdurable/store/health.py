@@ -48,7 +48,8 @@ async def inspect(settings: Settings) -> list[Finding]:
 
 
 async def _facts(settings: Settings) -> Facts:
-    connection = await connect_async(settings.url, prefix(settings.namespace), patience(settings))
+    key = prefix(settings.namespace)
+    connection = await connect_async(settings.url, key, patience(settings), settings._credentials)
     facts: Facts = {}
     try:
         with suppress(redis.ResponseError):

@@ -196,7 +196,7 @@ async def test_a_sound_server_gives_only_good_findings():
             findings = await examine(engine)
             assert await health.warnings(engine._settings) == []
     assert problems(findings) == []
-    topics = "version eviction persistence replication memory buffers workers code audit"
+    topics = "version eviction persistence replication memory commands buffers workers code audit"
     assert [finding.topic for finding in findings] == topics.split()
 
 
