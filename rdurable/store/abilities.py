@@ -85,7 +85,7 @@ async def inspect(settings: Settings) -> list[Finding]:
 
 
 async def _try_each(needs: list[_Need], command: Command, meta: str) -> list[Finding]:
-    findings = []
+    findings: list[Finding] = []
     for need in needs:
         try:
             if need.script:
