@@ -11,10 +11,13 @@ from ..model.durations import Duration, format_duration, to_datetime, to_ms
 from ..model.errors import RunCancelledError, RunFailedError, RunNotFoundError
 from ..model.hooks import hide
 from ..model.records import ENDED, JournalEntry, LogLine, RunInfo
+from ..runtime import values
 from ..runtime.entities import Address
 from ..store.journal import read_journal
+from ..store.pages import read_logs
 from ..store.refusals import WritesRefusedError
 from . import retries, views
+from .listing import with_input
 
 if TYPE_CHECKING:
     from .engine import Engine
@@ -76,7 +79,8 @@ class RunHandle(Generic[Out]):
         return result
 
     async def info(self) -> RunInfo:
-        return views.run_info(await self._engine._store().read.call("info", self.id))
+        lane = self._engine._store().read
+        return views.run_info(await with_input(lane, await lane.call("info", self.id)))
 
     async def journal(self, generation: int | None = None) -> list[JournalEntry]:
         """The entries of the current generation, or of the one before it, oldest first."""
@@ -84,13 +88,13 @@ class RunHandle(Generic[Out]):
 
     async def logs(self) -> list[LogLine]:
         """The newest 1,000 lines of `ctx.log`, oldest first."""
-        lines = await self._engine._store().read.call("logs", self.id)
+        lines = await read_logs(self._engine._store().read, self.id)
         return [LogLine(to_datetime(at), level, message) for at, level, message in lines]
 
     async def export(self) -> dict[str, Any]:
         """The current generation's history as plain JSON, for `rdurable.testing.replay`."""
         lane = self._engine._store().read
-        found = await lane.call("info", self.id)
+        found = await with_input(lane, await lane.call("info", self.id))
         entries = await read_journal(lane, self.id, found["record"]["generation"])
         private = ("token", "owner", "commits", "watchers")
         history = {
@@ -109,7 +113,9 @@ class RunHandle(Generic[Out]):
         store, last = self._engine._store(), None
 
         async def look() -> RunInfo | None:
-            info = views.run_info(await store.steer.call("info", self.id, store.id))
+            info = views.run_info(
+                await with_input(store.read, await store.steer.call("info", self.id, store.id))
+            )
             return info if info != last else None
 
         while last is None or last.status not in ENDED:
@@ -150,7 +156,7 @@ class EntityHandle(Generic[State]):
             )
             sent = True
 
-        return address.result(codec.decode(await store.until(key, look, seconds(timeout, "timeout"))), type)
+        return values.of_reply(await store.until(key, look, seconds(timeout, "timeout")), type)
 
     # fmt: off
     @overload
@@ -167,9 +173,10 @@ class EntityHandle(Generic[State]):
 
     async def state(self) -> State:
         """Read the state after the operations applied so far, without waking the entity."""
+        cls: Any = self._address.cls
         try:
-            stored = await self._engine.get_event(self._address.id, "state")
+            stored = await self._engine.get_event(self._address.id, "state", type=cls)
         except RunNotFoundError:
             stored = None
-        state: State = self._address.state(stored)
+        state: State = cls() if cls and stored is None else stored
         return state

@@ -33,7 +33,7 @@ class OwnedRun:
 
     __slots__ = (
         "_acked", "_answered", "_commits", "_lingering", "_needs", "_numbering", "_outbox",
-        "_parking", "_paused", "_proof", "_queued", "_stale", "attempts", "execution", "expecting",
+        "_parking", "_paused", "_pinned", "_proof", "_queued", "_stale", "attempts", "execution", "expecting",
         "generation", "handled", "id", "observer", "tenure", "token", "undriven",
     )  # fmt: skip
 
@@ -60,6 +60,7 @@ class OwnedRun:
         self._commits: int = record["commits"]
         self._answered = self._commits
         self._proof: Any = False
+        self._pinned: asyncio.Future[None] | None = None  # done once Redis has the defaults that code made
         self._queued = False
         self._acked: list[tuple[int, asyncio.Future[None]]] | None = None
 
@@ -132,6 +133,8 @@ class OwnedRun:
         for command in execution.commands:
             urgent = urgent or command[0] not in _CAN_WAIT
             self._send(command)
+            if command[0] == "pin":
+                self._pinned = self._committed()
         for name in execution.to_stop:
             if attempt := self.attempts.get(name):
                 self._stop(attempt)
@@ -199,6 +202,8 @@ class OwnedRun:
 
     async def may_begin(self, attempt: Attempt) -> None:
         """Hold an attempt back until its body may run."""
+        if self._pinned and not self._pinned.done():
+            await asyncio.shield(self._pinned)  # or a crash could give the next attempt other arguments
         if attempt.step.at_most_once:
             attempt.marked, attempt.began = True, time.monotonic()
             self._send(attempt.command("RUNNING"))
