@@ -16,6 +16,7 @@ from rdurable.client.doctor import audit
 
 from . import ledger
 from .breaks import BREAKS
+from .parcels import LIMIT
 from .rig import FAULTS, Rig
 
 AT_ONCE = 4  # faults
@@ -26,6 +27,7 @@ def parse():
     parser.add_argument("--signals", type=int, default=1_000_000, help="send at least this many")
     parser.add_argument("--faults", type=int, default=500, help="spread this many over the signals")
     parser.add_argument("--streams", type=int, default=60, help="how many each sender keeps going")
+    parser.add_argument("--largest", type=int, default=LIMIT, help="the most bytes in one value")
     parser.add_argument("--seed", type=int, default=1, help="chooses the load and the faults")
     parser.add_argument("--only", nargs="+", choices=FAULTS, metavar="FAULT", help=", ".join(FAULTS))
     parser.add_argument("--patience", type=float, default=60, help="seconds without progress that mean stuck")
@@ -33,6 +35,8 @@ def parse():
     options = parser.parse_args()
     if min(options.signals, options.streams) < 1 or options.faults < 0 or options.patience <= 0:
         parser.error("--signals, --streams and --patience must be over 0, and --faults at least 0")
+    if not 100 <= options.largest <= LIMIT:
+        parser.error(f"--largest must be from 100 to {LIMIT}")
     options.broken = BREAKS.get(options.broken)
     return options
 
@@ -114,7 +118,7 @@ def inspect_processes(rig):
 async def run_round(options, directory):
     began = time.monotonic()
     with Rig(directory, random.Random(options.seed), options.broken) as rig:
-        rig.start(options.streams, options.seed)
+        rig.start(options.streams, options.largest, options.seed)
         finished = await conduct(rig, options, began)
         seconds = time.monotonic() - began
         found = [*await inspect_store(rig.server.url), *inspect_processes(rig)] if finished else []
@@ -131,6 +135,8 @@ async def run_round(options, directory):
     print(
         f"load: {counts['signals']:,} signals, {counts['events']:,} events, "
         f"{counts['operations']:,} entity operations, {counts['steps']:,} steps\n"
+        f"values: {counts['values']:,} of {counts['smallest']:,} to {counts['largest']:,} bytes, "
+        f"{counts['bytes'] / 1e6:,.0f} MB in all\n"
         f"allowed: {counts['unsure']:,} sends unacknowledged, "
         f"{counts['repeated']:,} unrecorded steps repeated, {counts['late']:,} begun late by a former owner\n"
         f"time: {seconds:.0f} s, {counts['longest']:.0f} s for the longest stream\n"

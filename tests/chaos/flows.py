@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 import rdurable
 
-from . import ledger
+from . import ledger, parcels
 
 END = "end"
 PER_STEP = 25
@@ -132,4 +132,4 @@ class Shelf(BaseModel):
         self.streams.pop(stream, None)
 
 
-WORKFLOWS = [reader, plodder, relay, parent, Shelf]
+WORKFLOWS = [reader, plodder, relay, parent, Shelf, parcels.courier, parcels.echo]

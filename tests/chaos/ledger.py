@@ -8,6 +8,8 @@ appends lines of JSON to its own file:
     ["took", stream, reader, position, items]  a reader's items from that position on, as [writer, number]
     ["ran", step, execution]                   a step's body began
     ["saw", step, execution, time]             workflow code was given the result of that execution
+    ["packed", name, size, digest]             a value was made, to be sent
+    ["unpacked", name, size, digest]           that value arrived, or was replayed
     ["ended", run, error]                      a run ended in a way that it should not have
     ["closed", stream, time]                   every run of the stream has ended
 
@@ -53,6 +55,7 @@ def check(lines, finished=True):
     violations = [
         *_check_streams(kinds["sent"], kinds["took"], closed, counts),
         *_check_steps(kinds["ran"], kinds["saw"], counts),
+        *_check_values(kinds["packed"], kinds["unpacked"], closed, counts),
         *(("ended badly", f"run {run}: {error}") for run, error in kinds["ended"]),
         *(
             ("stuck", f"a run of {stream} never ended")
@@ -88,6 +91,22 @@ def _check_streams(sent, took, closed, counts):
                 numbers = [n for by, n in order if by == writer]
                 if swaps := [pair for pair in pairwise(numbers) if pair[0] > pair[1]]:
                     yield "reordered", f"{stream}: writer {writer}'s {swaps[:10]}"
+
+
+def _check_values(packed, unpacked, closed, counts):
+    made = {name: (size, digest) for name, size, digest in packed}
+    for name, size, digest in unpacked:
+        # During a round, a value can arrive between the reading of one file and the next.
+        if (name in made or name.partition("/")[0] in closed) and made.get(name) != (size, digest):
+            yield "corrupted", f"{name} left as {made.get(name)} and arrived as {(size, digest)}"
+    arrived = {name: size for name, size, _ in unpacked}
+    for name in made.keys() - arrived.keys():
+        if name.partition("/")[0] in closed:
+            yield "lost", f"the value {name}"
+    sizes = arrived.values()
+    counts.update(
+        values=len(sizes), bytes=sum(sizes), smallest=min(sizes, default=0), largest=max(sizes, default=0)
+    )
 
 
 def _check_steps(ran, saw, counts):

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 import rdurable
 
-from . import ledger
+from . import ledger, parcels
 from .flows import END, LEASE, WORKFLOWS, Shelf, parent, plodder, reader
 
 SETTINGS = {
@@ -44,9 +44,9 @@ async def work(url, keep_warm):
     await surely(lambda: engine.worker(drain_timeout="200ms", interval="250ms").run())
 
 
-async def send(url, name, streams, progress, ending):
+async def send(url, name, streams, largest, progress, ending):
     async with rdurable.Engine(url, **SETTINGS) as engine:
-        sender = Sender(engine, progress, ending)
+        sender = Sender(engine, largest, progress, ending)
         await asyncio.gather(
             *(sender.keep_going(name, lane) for lane in range(streams)),
             *(sender.plod(f"{name}.{lane}") for lane in range(PLODDERS)),
@@ -69,8 +69,9 @@ def opened(stream):
 
 
 class Sender:
-    def __init__(self, engine, progress, ending):
+    def __init__(self, engine, largest, progress, ending):
         self.engine = engine
+        self.largest = largest  # bytes in one value
         self.progress = progress  # shared: [signals acknowledged, streams closed]
         self.ending = ending  # shared: true once no more items are wanted
 
@@ -80,9 +81,9 @@ class Sender:
     async def keep_going(self, name, index):
         lane = f"{name}.{index}"
         choices = random.Random(lane)
-        kinds = [self.signals, self.events, self.children, self.operations]
+        kinds = [self.signals, self.events, self.children, self.operations, self.values]
         for number in self.numbers():
-            (kind,) = choices.choices(kinds, [30, 2, 3, 1])
+            (kind,) = choices.choices(kinds, [30, 2, 3, 1, 2])
             if number == 0 and index < len(kinds):  # so that even a short round has every kind
                 kind = kinds[index]
             stream = f"{'signals' if kind == self.children else kind.__name__}-{lane}.{number}"
@@ -119,9 +120,9 @@ class Sender:
     async def start(self, workflow, input, run_id):
         return await surely(lambda: self.engine.start(workflow, input, run_id=run_id))
 
-    async def finish(self, run, *expected):
+    async def finish(self, run, *expected, check=lambda result: None):
         try:
-            await surely(run.result)
+            check(await surely(run.result))
         except expected:
             pass
         except rdurable.RDurableError as error:
@@ -186,6 +187,18 @@ class Sender:
             ledger.write("sent", stream, job["writer"], job["count"], [])
             self.progress[0] += job["count"]
         await self.end(stream, [run])
+
+    async def values(self, stream, choices):
+        """One value of any size by each way into a run, and one out of it."""
+        engine, run_id = self.engine, f"{stream}/{self.largest}"
+        run = await self.start(parcels.courier, parcels.pack(run_id, "input"), run_id)
+        signal = parcels.pack(run_id, "signal")
+        wrapping = len(f'{{"run":"{run_id}","value":}}')
+        event = {"run": run_id, "value": parcels.pack(run_id, "event", wrapping)}
+        await asyncio.sleep(choices.choice([0, 0.2]))  # so that some are buffered, and some wake the run
+        await surely(lambda: engine.signal(run_id, signal, run_id))
+        await surely(lambda: engine.publish_event("parcel", event, run_id))
+        await self.finish(run, check=lambda result: parcels.unpack(run_id, "result", result))
 
     async def operations(self, stream, choices):
         shelf = self.engine.entity(Shelf, str(choices.randrange(16)))

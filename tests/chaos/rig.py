@@ -87,7 +87,7 @@ class Rig(ExitStack):
         self.ending = processes.RawValue("b", False)
         self.redis_lock = asyncio.Lock()
 
-    def start(self, streams, seed):
+    def start(self, streams, largest, seed):
         # A short file keeps restarts quick, and some kills then fall in a rewrite.
         server = Server("--auto-aof-rewrite-min-size", "16mb", dir=self.directory / "redis")
         self.server = self.enter_context(server)
@@ -100,7 +100,8 @@ class Rig(ExitStack):
         for node in self.workers:
             self.start_worker(node)
         for index, node in enumerate(self.senders):
-            self.spawn(node, load.send, f"{seed}.{index}", streams, self.progress[index], self.ending)
+            name = f"{seed}.{index}"
+            self.spawn(node, load.send, name, streams, largest, self.progress[index], self.ending)
 
     def spawn(self, node, role, *args):
         node.process = processes.Process(

@@ -18,7 +18,20 @@ def step(ran, saw):
     return [*(["ran", "pay", each] for each in ran), *(["saw", "pay", each, 5] for each in saw)]
 
 
+def value(*digests):
+    arrivals = (["unpacked", "values-1/input", 7, digest] for digest in digests)
+    return [
+        ["opened", "values-1", 0],
+        ["packed", "values-1/input", 7, "abc"],
+        *arrivals,
+        ["closed", "values-1", 9],
+    ]
+
+
 CASES = {
+    "a value that arrives and is replayed": (value("abc", "abc"), []),
+    "a value that a replay changes": (value("abc", "abd"), ["corrupted"]),
+    "a value that never arrives": (value(), ["lost"]),
     "all taken": (stream(0, 1, 2), []),
     "an unsure one missing": (stream(0, 2, unsure=[1]), []),
     "one missing": (stream(0, 2), ["lost"]),

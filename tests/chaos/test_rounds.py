@@ -21,11 +21,14 @@ def play(arguments):
 
 
 def test_a_round_with_every_fault_has_no_violation():
-    report = play(f"--signals 4000 --faults {len(FAULTS)} --streams 12")
+    report = play(
+        f"--signals 4000 --faults {len(FAULTS)} --streams 12 --seed 2"
+    )  # its values reach both ends
     assert set(re.findall(r"\b1 ([a-z_]+)", re.search("^faults: .*", report, re.MULTILINE)[0])) == set(FAULTS)
     load = re.search(r"load: (\S+) signals, (\S+) events, (\S+) entity operations, (\S+) steps", report)
     signals, *others = (int(count.replace(",", "")) for count in load.groups())
     assert signals >= 4000 and all(others)
+    assert re.search(r"^values: [1-9]\S* of 1 to 4,194,304 bytes", report, re.MULTILINE), report
     assert "violations: none" in report
 
 
@@ -39,7 +42,7 @@ def test_a_round_with_every_fault_has_no_violation():
     ids=["handshake", "fencing", "resend"],
 )
 def test_a_round_catches_a_break(name, arguments):
-    report = play(f"--break {name} --streams 4 {arguments}")
+    report = play(f"--break {name} --streams 4 --largest 1000 {arguments}")
     assert re.search(rf"^{BREAKS[name].violation}: ", report, re.MULTILINE), report
     # A slow machine can look stuck, but cannot leave a waiter beside a buffered signal.
     assert name != "handshake" or "both a waiter and a buffered signal" in report, report
