@@ -92,22 +92,9 @@ function perform.time_out(_, task)
   return true
 end
 
--- Encoding a large payload takes as long as a whole script may. So it goes last, after a space that cjson
--- would never write, and is copied as it is from the task's earlier text.
-local PAYLOAD = ', "payload":'
-
-local function task_text(task, earlier)
-  local payload, at = task.payload, earlier and earlier:find(PAYLOAD, 1, true)
-  if not payload then return encode(task) end
-  task.payload = nil
-  local head = encode(task):sub(1, -2)
-  task.payload = payload
-  return head .. (at and earlier:sub(at) or PAYLOAD .. encode(payload) .. '}')
-end
-
 local function submit(event, task)
   if call('EXISTS', P .. 'pending:' .. event) == 0 and perform[task.op](event, task) then return true end
-  local text = task_text(task)
+  local text = encode(task)
   call('RPUSH', P .. 'pending:' .. event, text)
   spend_bytes(#text)
   timers.job('e|' .. event)
@@ -120,11 +107,14 @@ function fire.e(event)
     local text = call('LINDEX', key, 0)
     if not text then return true end
     local task = decode(text)
+    -- Once a publish has reached someone, its line of waiters is all the progress that it needs. That
+    -- spares encoding a large payload again for each of them.
+    local unchanged = task.op == 'publish' and task.reached > 0 and not (task.triggers and task.triggers[1])
     if perform[task.op](event, task) then
       call('LTRIM', key, 1, -1)
       if task.room then events.reserve(event, -task.room) end
-    else
-      call('LSET', key, 0, task_text(task, text))
+    elseif not unchanged then
+      call('LSET', key, 0, encode(task))
     end
     work.left = work.left - 1
     spend_bytes(#text)

@@ -35,14 +35,13 @@ def triggered(count, **options):
     return [rdurable.workflow(echo._fn, name=f"flow{n}", on_event=["e"], **options) for n in range(count)]
 
 
-async def crowd(engine, event, count):
-    runs = await asyncio.gather(*(engine.start(listener, event) for _ in range(count)))
+async def crowd(engine, *events):
+    """One listener for each of these, all waiting."""
+    runs = await asyncio.gather(*(engine.start(listener, event) for event in events))
 
     async def all_waiting():
-        return set((await engine.stats()).by_status.items()) <= {("suspended", total), *zero}
+        return (await engine.stats()).by_status.get("suspended") == len(events)
 
-    stats = await engine.stats()
-    total, zero = sum(stats.by_status.values()), [(status, 0) for status in stats.by_status]
     await eventually(all_waiting)
     return runs
 
@@ -59,7 +58,7 @@ def calls(server, command):
 
 async def test_an_event_whose_copies_would_not_fit_is_refused_whole(serve, server):
     engine = await serve(listener, publisher)
-    runs = await crowd(engine, "e", 150)
+    runs = await crowd(engine, *["e"] * 150)
     leave_room(server, 8)
     with pytest.raises(rdurable.StoreFullError, match=r"each of 150 waits.*maxmemory"):
         await engine.publish_event("e", "x" * 100_000, id="once")
@@ -72,8 +71,7 @@ async def test_an_event_whose_copies_would_not_fit_is_refused_whole(serve, serve
 async def test_room_that_one_event_will_need_is_not_given_to_another(connect, server):
     engine = connect(listener)
     async with engine.worker():
-        await crowd(engine, "a", 80)
-        await crowd(engine, "b", 80)
+        await crowd(engine, *["a", "b"] * 80)
     leave_room(server, 16)
     assert await engine.publish_event("a", "x" * 100_000) == 80  # no worker goes on with it
     with pytest.raises(rdurable.StoreFullError):

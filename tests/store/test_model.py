@@ -382,6 +382,21 @@ def test_an_event_that_has_expired_is_not_given_back(redis_url):
             machine.teardown()
 
 
+def test_a_missed_event_goes_to_the_longest_wait_that_its_run_has_opened_since(redis_url):
+    with machines(redis_url, script(False).source, True) as new:
+        machine = new()
+        try:
+            machine.wait_for_event(slot=0, match={}, timeout=None, state="busy")
+            machine.publish(fields={"p": 1}, id=False, buffer=True, late=False)
+            for slot, match in [(1, {}), (0, {"p": 2}), (0, {"p": 1}), (0, {})]:
+                machine.wait_for_event(slot=slot, match=match, timeout=None, state="busy")
+            machine.give_back(pick=0, state="busy")
+            assert [wait.outcome != OPEN for wait in machine.model.waits] == [True, False, False, True, False]
+            machine.waits_have_the_outcomes_of_the_model()
+        finally:
+            machine.teardown()
+
+
 @pytest.mark.timeout(max(60, EXAMPLES))
 def test_the_script_agrees_with_the_model(redis_url):
     explore(redis_url, script(False).source, audits=True, max_examples=EXAMPLES)
