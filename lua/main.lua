@@ -29,24 +29,25 @@ end
 
 clock.start(meta[2], meta[3])
 
+-- Each result is kept without its brackets, as Lua takes milliseconds over every copy of a large text.
 local results, unkept = {}, {}
 for i, op in ipairs(decode(ARGV[4])) do
   if work.left <= 0 or work.bytes_left <= 0 then break end
   if work.left < 4 then work.left = 4 end
   local ok, value, json = pcall(ops[op[1]], unpack(op, 2))
   if ok and value == true then
-    results[i] = '[true]'
+    results[i] = 'true'
   elseif value == AGAIN then
-    results[i] = '[]'
+    results[i] = ''
     break
   elseif ok then
-    results[i] = '[' .. (json or value == nil and 'null' or encode(value)) .. ']'
+    results[i] = json or value == nil and 'null' or encode(value)
     spend_bytes(#results[i])
     if #results[i] > LARGE and REPEATABLE[op[1]] then unkept[#unkept + 1] = i end
   elseif type(value) == 'table' and value.class then
-    results[i] = encode({ value.class, value.message })
+    results[i] = encode(value.class) .. ',' .. encode(value.message)
   else
-    results[i] = encode({ 'RDurableError', op[1] .. ' failed in Redis: ' .. tostring(value) })
+    results[i] = '"RDurableError",' .. encode(op[1] .. ' failed in Redis: ' .. tostring(value))
   end
 end
 
@@ -56,12 +57,17 @@ flush(runs)
 flush(workers)
 flush(clock)
 
-local head = '[' .. (flush(timers) or 'false') .. ',['
-local reply = head .. table.concat(results, ',') .. ']]'
+local delay = flush(timers) or 'false'
+
+local function write_reply()
+  if #results == 0 then return '[' .. delay .. ',[]]' end
+  return '[' .. delay .. ',[[' .. (#results == 1 and results[1] or table.concat(results, '],[')) .. ']]]'
+end
+
+local reply = write_reply()
 if sender ~= '' then
   if not meta[1] then call('HSETNX', KEYS[1], 'format', '1') end
-  for _, i in ipairs(unkept) do results[i] = '[]' end
-  local kept = #unkept == 0 and reply or head .. table.concat(results, ',') .. ']]'
-  call('SET', record, ARGV[2] .. '|' .. kept, 'PX', config.remember)
+  for _, i in ipairs(unkept) do results[i] = '' end
+  call('SET', record, ARGV[2] .. '|' .. (#unkept == 0 and reply or write_reply()), 'PX', config.remember)
 end
 return reply

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple, cast, overload
 
 from pydantic_core import to_json
 
@@ -178,5 +178,4 @@ class EntityHandle(Generic[State]):
             stored = await self._engine.get_event(self._address.id, "state", type=cls)
         except RunNotFoundError:
             stored = None
-        state: State = cls() if cls and stored is None else stored
-        return state
+        return cast(State, cls() if cls and stored is None else stored)
