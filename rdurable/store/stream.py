@@ -11,6 +11,7 @@ from .connect import connect_async
 from .link import patience, pause
 from .refusals import FAULTS
 from .script import prefix
+from .trouble import Trouble
 
 log = logging.getLogger("rdurable.store")
 
@@ -18,7 +19,8 @@ log = logging.getLogger("rdurable.store")
 class Stream:
     """Always reads from the head: an entry is deleted when it is applied, so there is no position to lose."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, trouble: Trouble) -> None:
+        self._trouble = trouble
         self._settings = settings
         self._key = prefix(settings.namespace) + "ingest"
         self._connection: Any = None
@@ -45,10 +47,11 @@ class Stream:
                 await self.close()
                 timeouts += isinstance(problem, TimeoutError)
                 # The lanes report a lost connection. A slow read or an ACL's refusal would go unseen.
-                if isinstance(problem, TimeoutError) and timeouts % 10 == 1:
-                    self._report("no answer in time, so the link is down or slow for an entry this large")
-                elif isinstance(problem, redis.ResponseError) and failures % 1000 == 10:
-                    self._report(problem)
+                if isinstance(problem, TimeoutError | redis.ResponseError):
+                    cause = str(problem) or "no answer in time, so the link is down or too slow for an entry"
+                    first_timeout = timeouts == 1 and isinstance(problem, TimeoutError)
+                    if self._trouble.note(cause) or first_timeout:
+                        log.warning("cannot read the stream %s: %s. Trying again.", self._key, cause)
                 await asyncio.sleep(pause(failures))
                 failures += 1
             until = None
@@ -63,9 +66,6 @@ class Stream:
         )
         reply = await self._connection.read_response(disable_decoding=True)
         return list(reply[0][1]) if reply else []
-
-    def _report(self, cause: object) -> None:
-        log.warning("cannot read the stream %s: %s. Trying again.", self._key, cause)
 
     async def close(self) -> None:
         connection, self._connection = self._connection, None

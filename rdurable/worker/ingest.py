@@ -3,9 +3,7 @@
 import asyncio
 import json
 import logging
-import math
 import secrets
-import time
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -14,14 +12,16 @@ from pydantic_core import to_json
 from ..model import codec
 from ..model.durations import expiry_ms
 from ..model.errors import LimitExceededError, RDurableError, StoreFormatError, describe
+from ..model.forms import NO_INPUT
 from ..model.hooks import hide
 from ..model.limits import MAX_ID, check_text
 from ..model.options import start_spec
 from ..model.settings import Settings
-from ..runtime.definitions import name_of, stored_expiry
+from ..runtime.definitions import name_of, note_none, stored_expiry
 from ..store.lane import MAX_BYTES, MAX_OPS, Lane
 from ..store.link import Link
 from ..store.stream import Stream
+from ..store.trouble import Trouble
 
 log = logging.getLogger("rdurable.worker")
 
@@ -36,31 +36,29 @@ _FIELDS = {
 _JSON = ("input", "payload", "start_at", "tags", "priority", "buffer")
 _MAX_OPTION = 128 * 1024  # room for the most tags, however they are escaped
 _KEPT_FIELDS, _KEPT_BYTES = 12, 2000  # of a rejected entry, and of each of its values
-_STAND_BACK, _TRY_AGAIN, _REPORT_EVERY = 0.25, 1, 60  # seconds
+_STAND_BACK = 0.25  # seconds
 
 
-async def ingest(settings: Settings) -> None:
-    """Apply entries until cancelled."""
-    lane = Lane(Link(settings, admits=False, writes=True), None)  # a full Redis has admitted them already
-    stream, until, reported = Stream(settings), None, -math.inf
+async def ingest(settings: Settings, trouble: Trouble) -> None:
+    """Apply entries until cancelled. Whatever holds them up is noted in `trouble`."""
+    link = Link(settings, admits=False, writes=True)  # a full Redis has admitted them already
+    link.trouble = trouble
+    lane, stream, until = Lane(link, None), Stream(settings, trouble), None
     async with AsyncExitStack() as stack:
         stack.push_async_callback(lane.close)
         stack.push_async_callback(stream.close)
         while True:
-            entries = await stream.read(until)
+            entries, applied = await stream.read(until), 0
             try:
                 applied, until = await _apply(lane, entries, settings.max_payload_bytes)
+                trouble.clear()
             except StoreFormatError:
                 raise
             except RDurableError as error:
-                if time.monotonic() - reported > _REPORT_EVERY:
+                if trouble.note(str(error)):
                     log.error("the ingest stream is held up: %s", error)
-                    reported = time.monotonic()
-                until = None
-                await asyncio.sleep(_TRY_AGAIN)
-                continue
             if not applied:
-                # Another worker is keeping up, and a whole fleet need not read along.
+                # It is held up, or another worker is keeping up and a whole fleet need not read along.
                 until = None
                 await asyncio.sleep(_STAND_BACK)
 
@@ -143,6 +141,7 @@ def _spec(fields: dict[str, Any]) -> dict[str, Any]:
         raise ValueError('tags must be a JSON list, like ["customer:42"].')
     options = {name: fields[name] for name in ("delay", "start_at", "tags", "priority") if name in fields}
     spec = start_spec(run_id, workflow, **options)
+    note_none(spec, workflow, fields.get("input", NO_INPUT))
     if fields.get("traceparent"):
         spec["trace"] = {"traceparent": check_text(fields["traceparent"], "traceparent", MAX_ID)}
     return spec

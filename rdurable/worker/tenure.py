@@ -63,6 +63,7 @@ class Tenure:
         self._reader = Lane(self._reader_link, None)
         self._fetcher = Fetcher(self, self._reader)
         self._errors = Trouble("getting errors")
+        self._ingest = Trouble("failing to drain the ingest stream")
         self._inbox = Inbox(settings, [f"inbox:{self.id}", "clock"], self._on_message, self._reconcile)
         self.lease = Lease(
             settings, self.id, self._ticker.notice, self._inbox.reconnect, self._lose, self._trouble
@@ -96,7 +97,7 @@ class Tenure:
         self.lease.start(began)
         self._ticker.start(self.lane)
         self.spawn(self._keep_offering())
-        self.spawn(ingest(self.settings))
+        self.spawn(ingest(self.settings, self._ingest))
 
     async def join(self) -> None:
         worker = self.worker
@@ -134,7 +135,13 @@ class Tenure:
 
     def _trouble(self) -> str | None:
         """What `doctor` should say of this worker. The lease's thread asks, and has its own connection."""
-        troubles = self._link.trouble, self._reader_link.trouble, self._inbox.trouble, self._errors
+        troubles = (
+            self._link.trouble,
+            self._reader_link.trouble,
+            self._inbox.trouble,
+            self._ingest,
+            self._errors,
+        )
         return " It also ".join(filter(None, (trouble.report() for trouble in troubles))) or None
 
     def _lose(self, error: RDurableError | None = None) -> None:

@@ -10,6 +10,7 @@ import redis
 import rdurable
 from rdurable.store.script import prefix
 from rdurable.store.stream import Stream
+from rdurable.store.trouble import Trouble
 from tests.proxy import Proxy
 from tests.servers import Server
 from tests.support import eventually
@@ -67,12 +68,14 @@ async def test_a_stream_that_filled_redis_drains(serve, server, key):
     assert server.call("XLEN", key) == 0
 
 
-async def test_far_over_maxmemory_entries_wait_and_the_log_says_why(serve, server, key, caplog):
+async def test_far_over_maxmemory_entries_wait_and_the_worker_says_why(serve, server, key, caplog):
     add_starts(server, key, [1])
     server.call("SETRANGE", "ballast", 270 * MIB, "x")
     server.call("CONFIG SET", "maxmemory", "5mb")
-    engine = await serve(measure)
-    await eventually(lambda: "ingest stream is held up" in caplog.text)
+    engine = await serve(measure, lease="1s")
+    ((_, trouble),) = await eventually(lambda: engine._store().read.call("troubles"))
+    assert "ingest" in trouble and "Raise maxmemory" in trouble
+    assert "ingest stream is held up" in caplog.text
     assert "Raise maxmemory" in caplog.text
     assert (server.call("XLEN", key), server.call("EXISTS", key + ":rejected")) == (1, 0)
     server.call("DEL", "ballast")
@@ -99,7 +102,7 @@ async def test_a_read_that_times_out_is_tried_smaller_and_logged(connect, server
     add_starts(server, key, [1] * 3)
     (first, _), _, (last, _) = server.call("XRANGE", key, "-", "+")
     with Proxy(server.url) as proxy:
-        stream = Stream(connect(url=proxy.url, request_timeout="100ms")._settings)
+        stream = Stream(connect(url=proxy.url, request_timeout="100ms")._settings, Trouble("failing"))
         assert len(await stream.read(last)) == 3
         with proxy.stalled():
             reading = asyncio.create_task(stream.read(last))
