@@ -2,6 +2,7 @@
 --
 -- A cursor is '0' at the start and at the end. In between it holds Redis's own cursor and the names that
 -- Redis has given already but that there was no allowance for. As with SCAN, a name may come twice.
+local FEW = 256
 
 local function walk(cursor, fetch, visit)
   local position, names, begun = '0', {}, cursor ~= '0'
@@ -14,7 +15,7 @@ local function walk(cursor, fetch, visit)
       position, names = fetch(position)
       begun = true
     end
-    work.left = work.left - 0.01
+    work.left = work.left - 0.025
   end
   return '0'
 end
@@ -37,10 +38,15 @@ function scan.sorted_set(key, cursor, visit)
   return walk(cursor, with_values('ZSCAN', key, '20', {}), visit)
 end
 
--- Visits (name, value). HSCAN gives values whatever their size, so it is asked for as few as it can give.
+-- Visits (name, value). HSCAN gives values whatever their size, and a bucket of them at the least. So a
+-- hash with few names gives those alone, and any other is asked for as little as it can give.
 function scan.hash(key, cursor, visit)
   local values = {}
-  return walk(cursor, with_values('HSCAN', key, '1', values), function(name)
+  local fetch = with_values('HSCAN', key, '1', values)
+  if cursor == '0' and call('HLEN', key) <= FEW then
+    fetch = function() return '0', call('HKEYS', key) end
+  end
+  return walk(cursor, fetch, function(name)
     local value = values[name] or call('HGET', key, name)
     if not value then return end
     spend_bytes(#value)

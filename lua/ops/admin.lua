@@ -4,17 +4,6 @@ function ops.now()
   return clock.now
 end
 
--- Returns name -> [definition, live workers].
-function ops.workflows()
-  local found = {}
-  for _, name in ipairs(call('HKEYS', P .. 'workflows')) do
-    local live = {}
-    for _, member in ipairs(call('ZRANGE', P .. 'serving:' .. name, 0, -1)) do live[member:match('|(.*)')] = true end
-    found[name] = { registry.get(name), live }
-  end
-  return found
-end
-
 -- A page of definitions: [next cursor, name -> [definition, its number of workers]].
 function ops.workflow_page(cursor)
   local found = {}
@@ -80,18 +69,6 @@ function ops.drop_buffered(kind, name, before)
     dropped, work.left = dropped + 1, work.left - 0.5
   end
   return dropped
-end
-
--- For the bucket of `width` ms from `from`: status -> the runs created in it that have that status now.
-function ops.started(from, width)
-  local counts = {}
-  for _, workflow in ipairs(call('SMEMBERS', P .. 'names')) do
-    for _, status in ipairs(runs.STATUSES) do
-      local count = call('ZCOUNT', runs.index(status, workflow), from .. '000', '(' .. from + width .. '000')
-      counts[status] = (counts[status] or 0) + count
-    end
-  end
-  return counts
 end
 
 function ops.check_webhook(secret)

@@ -36,8 +36,8 @@ local function sources(filter, workflows)
   if filter.parent then keys[#keys + 1] = P .. 'children:' .. filter.parent end
   local smallest, least = nil, math.huge
   for _, key in ipairs(keys) do
-    local size = call('ZCARD', key)
-    if size < least then smallest, least = key, size end
+    local count = call('ZCARD', key)
+    if count < least then smallest, least = key, count end
   end
   return { smallest }
 end
@@ -56,6 +56,11 @@ local function matches(r, filter)
     and (not filter.version or r.version == filter.version)
     and (not filter.statuses or among(runs.status(r), filter.statuses))
     and (not filter.parent or call('ZSCORE', P .. 'children:' .. filter.parent, r.id))
+end
+
+-- Its open entries were charged for as they were read.
+local function size(described)
+  return #encode(described.record) + #(described.input or '') + #(described.output or '') + #(described.error or '')
 end
 
 -- Keeps `heads` sorted, with the newest last.
@@ -81,12 +86,12 @@ function ops.list_runs(filter, workflows, span, count, payloads)
     if r and matches(r, filter) then
       local described = runs.describe(r, 5)
       if payloads then runs.add_payloads(described) end
-      found[#found + 1] = encode(described)
-      spend_bytes(#found[#found])
+      found[#found + 1] = described
+      spend_bytes(size(described))
     end
     last, work.left = digits[newest.stamp], work.left - 0.5
     insert(heads, head(newest.key, '(' .. last, span[2]))
   end
   work.left = work.left - opening
-  return nil, '[[' .. table.concat(found, ',') .. '],' .. (#heads > 0 and '"' .. last .. '"' or 'false') .. ']'
+  return { found, #heads > 0 and last }
 end

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..client.engine import Engine
+from ..client.listing import scan_runs
 from ..client.views import error_info
 from ..model import codec
 from ..model.errors import PayloadError, RunNotFoundError, StoreFormatError
@@ -14,6 +15,7 @@ from ..model.records import ENDED, Record, RunStatus
 from ..runtime.definitions import Workflow
 from ..runtime.replay import Difference, History, compare
 from ..store.journal import read_journal
+from ..store.pages import read_stats
 
 _PAGE = 50
 # Journals that are read together share a script, which must stay short.
@@ -51,7 +53,7 @@ async def check_live_runs(
 
     `on_progress(done, total)` is called as the check goes. Runs that would break come first.
     """
-    stats = await engine._store().read.call("stats")
+    stats = await read_stats(engine._store().read)
     statuses = [status for status in RunStatus if status not in ENDED]
     total = sum(counts[status] for counts in stats["counts"].values() for status in statuses)
     foreign = _foreign_workflows(engine, stats)
@@ -85,9 +87,7 @@ def _foreign_workflows(engine: Engine, stats: dict[str, Any]) -> set[str]:
 
 async def _groups(engine: Engine, statuses: list[RunStatus]) -> AsyncIterator[list[dict[str, Any]]]:
     """The live runs, newest first. Paging goes by creation, so a change of status hides none."""
-    cursor = False
-    while True:
-        page, cursor = await engine._store().read.call("list", {"statuses": statuses}, cursor, _PAGE)
+    async for page in scan_runs(engine._store().read, {"statuses": statuses}, _PAGE, payloads=True):
         group: list[dict[str, Any]] = []
         entries = size = 0
         for found in page:
@@ -96,8 +96,6 @@ async def _groups(engine: Engine, statuses: list[RunStatus]) -> AsyncIterator[li
             if entries >= _GROUP_ENTRIES or size >= _GROUP_BYTES or found is page[-1]:
                 yield group
                 group, entries, size = [], 0, 0
-        if not cursor:
-            return
 
 
 async def _check_group(engine: Engine, group: list[dict[str, Any]]) -> list[list[Difference] | None]:

@@ -8,6 +8,7 @@ import rdurable
 from rdurable.client import admin
 from rdurable.client.listing import list_runs
 from rdurable.store.wire import Wire
+from rdurable.telemetry.metrics import exposition
 
 MIB = 2**20
 
@@ -81,23 +82,36 @@ async def fill(size):
 
 
 @rdurable.workflow
-async def lopsided(ctx, generation):
-    if generation == 1:
-        await ctx.map(fill, [MIB // 2] * 10)
+async def lopsided(ctx, small):
+    if small is not None:
+        await ctx.map(fill, [MIB // 2] * 10 + [1] * small)
         await ctx.wait_for_signal("go")
-        await ctx.continue_as_new(2)
-    await ctx.map(fill, [1] * 200)
+        await ctx.continue_as_new(None)
+    await ctx.map(fill, [1] * 300)
 
 
-async def test_a_journal_is_paged_by_its_bytes_and_not_by_an_average(serve, replies):
+@pytest.mark.parametrize("small", [0, 300])
+async def test_a_journal_is_paged_by_its_bytes_and_not_by_an_average(serve, replies, small):
     engine = await serve(lopsided)
-    run = await engine.start(lopsided, 1)
+    run = await engine.start(lopsided, small)
     await engine.signal("go")
     await run.result("20s")
     replies.clear()
-    assert [len(entry.output) for entry in await run.journal(1) if entry.kind == "step"] == [MIB // 2] * 10
-    assert len(await run.journal()) == 200
+    sizes = [len(entry.output) for entry in await run.journal(1) if entry.kind == "step"]
+    assert sorted(sizes) == [1] * small + [MIB // 2] * 10
+    assert len(await run.journal()) == 300
     assert max(replies) < 1.6 * MIB
+
+
+async def test_counts_over_very_many_workflows_take_several_scripts(connect, replies):
+    engine = connect()
+    await asyncio.gather(*(engine.start(f"flow{n}") for n in range(700)))
+    replies.clear()
+    stats = await engine.stats()
+    assert (len(stats.by_workflow), stats.by_status["pending"], stats.queue_depth) == (700, 700, 700)
+    assert len(replies) > 1
+    assert (await exposition(engine)).count(b"rdurable_queue_depth{") == 700
+    assert sum(counts["pending"] for _, counts in await admin.started(engine, 3_600_000, 2)) == 700
 
 
 async def test_large_buffers_are_listed_and_dropped_a_few_at_a_time(connect, replies):
@@ -112,3 +126,14 @@ async def test_large_buffers_are_listed_and_dropped_a_few_at_a_time(connect, rep
     replies.clear()
     assert await admin.drop_signals(engine, "a") == 5
     assert len(replies) >= 5
+
+
+async def test_info_and_export_fetch_a_large_input_apart_from_a_large_output(serve, replies):
+    engine, value = await serve(echo), "x" * MIB
+    run = await engine.start(echo, value)
+    await run.result("20s")
+    replies.clear()
+    info, exported = await run.info(), await run.export()
+    assert (info.input, info.output, exported["input"]) == (value, value, f'"{value}"')
+    assert [each async for each in run.watch()] == [info]
+    assert max(replies) < 1.1 * MIB
