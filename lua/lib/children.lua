@@ -65,7 +65,7 @@ end
 -- True while a parent may still ask for this ended child's result.
 function children.wanted(child)
   local parent = child.kept and runs.get(child.parent)
-  return parent and not parent.ended and parent.generation == child.kept
+  return parent and not parent.ended and parent.generation == child.kept and parent.stamp < child.stamp
 end
 
 -- The set moves aside, so that the children of a next generation or a retry are not caught by the job.

@@ -104,7 +104,11 @@ end
 
 function commands.log(r, lines)
   for i, line in ipairs(lines) do lines[i] = encode({ clock.now, line[1], line[2] }) end
-  if call('RPUSH', P .. 'logs:' .. r.id, unpack(lines)) > 1000 then call('LTRIM', P .. 'logs:' .. r.id, -1000, -1) end
+  local extra = call('RPUSH', P .. 'logs:' .. r.id, unpack(lines)) - 1000
+  if extra > 0 then
+    call('LTRIM', P .. 'logs:' .. r.id, digits[extra], '-1')
+    r.trimmed = (r.trimmed or 0) + extra -- so that a reader's place in the log holds still
+  end
 end
 
 -- The attempts that were in flight are recorded, so the cancellation takes its place after them.
