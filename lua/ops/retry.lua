@@ -4,24 +4,17 @@
 -- also leaves a plan, with a verdict on each entry that is an exception to "completed entries stay, and
 -- failed ones go". Without a plan, as after the first release's workers, all goes from the cut on.
 --
--- data:<id>  `?<name>`  <claim>|<verdict>: again, keep, or the number of the undo that it goes with
---            `@<name>`  <claim>|<origin>: the call that an automatic name must stay with
---            `~<count>` what a retry superseded, as JSON
+-- data:<id>  `?<name>`   <claim>|again or <claim>|keep. The claim tells this plan's from an earlier one's.
+--            `~<count>`  what a retry superseded, as JSON
 local PAGE_ENTRIES, PAGE_BYTES = 200, 1e6
 
 local function data_key(r)
   return P .. 'data:' .. r.id
 end
 
--- Comes in parts before `finish`. The claim tells this plan's fields from those of an earlier one.
-function commands.plan(r, fields, cut)
-  for field, value in pairs(fields) do call('HSET', data_key(r), field, r.token .. '|' .. value) end
-  if cut then r.plan = { claim = r.token, cut = cut, retried = r.retried } end
-end
-
-local function planned(r, plan, field)
-  local claim, value = (call('HGET', data_key(r), field) or ''):match('^(%d+)|(.*)$')
-  return claim == plan.claim and value or nil
+local function verdict_on(r, plan, name)
+  local claim, verdict = (call('HGET', data_key(r), '?' .. name) or ''):match('^(%d+)|(.*)$')
+  return claim == plan.claim and verdict or nil
 end
 
 -- What this retry goes by: `cut`, and either `plan` or `spare`. It writes nothing.
@@ -32,7 +25,7 @@ local function scope_of(r, from_step)
   local scope, plan = { cut = r.cut, spare = r.spare }, r.plan
   -- The first release retries without removing the plan.
   if plan and plan.cut == r.cut and plan.retried == r.retried then
-    scope.plan = { claim = plan.claim, cut = plan.cut, retried = plan.retried, from = plan.from }
+    scope.plan = { claim = plan.claim, cut = plan.cut, retried = plan.retried, pinned = plan.pinned, from = plan.from }
   end
   if not from_step then return scope end
   local e = journal.get(r, from_step)
@@ -51,11 +44,20 @@ local function is_discarded(r, e, scope)
   if not journal.FINAL[e.status] or e.n < scope.cut then return false end
   local plan, spare = scope.plan, scope.spare
   if not plan then return not (spare and e.status == 'COMPLETED' and e.name:sub(1, #spare) == spare) end
-  local from = plan.from or math.huge
-  if e.n >= from then return true end
-  local verdict = planned(r, plan, '?' .. e.name)
-  if not verdict then return e.status ~= 'COMPLETED' end
-  return verdict == 'again' or verdict ~= 'keep' and tonumber(verdict) >= from
+  if plan.from and e.n >= plan.from then return true end
+  local verdict = verdict_on(r, plan, e.name)
+  return verdict == 'again' or not verdict and e.status ~= 'COMPLETED'
+end
+
+-- A decided approval has spent its link, so asking again takes a new link and a new notification.
+local function spent_with(r, e)
+  local spent = {}
+  if e.kind ~= 'approval' or e.status ~= 'COMPLETED' then return spent end
+  for _, suffix in ipairs({ ':link', ':notify' }) do
+    local part = journal.get(r, e.name .. suffix)
+    if part and journal.FINAL[part.status] then spent[#spent + 1] = part end
+  end
+  return spent
 end
 
 -- The next cursor, and a page of fields and entries that is sized by the journal's average entry.
@@ -72,15 +74,25 @@ local function supersede(r, text)
   spend_bytes(#text)
 end
 
-local function cut_entry(r, e, text, scope)
-  local child = e.kind == 'child' or e.kind == 'start'
-  local afresh = e.status == 'CANCELLED' and (child or e.kind == 'sleep' and e.name:find('^timer#'))
-  if not afresh and not is_discarded(r, e, scope) then return end
+local function is_child(e)
+  return e.kind == 'child' or e.kind == 'start'
+end
+
+local function discard(r, e, text)
   supersede(r, text)
   -- What had its effect must not be mistaken for the new attempt, so it gets a new key or id.
-  local redo = (child or e.status == 'COMPLETED') and (e.redo or 0) + 1 or e.redo
+  local redo = (is_child(e) or e.status == 'COMPLETED') and (e.redo or 0) + 1 or e.redo
   call('HSET', journal.key(r), e.name, encode({ name = e.name, kind = e.kind, status = 'CUT', redo = redo }))
   if e.origin and e.kind ~= 'entity' then waits.give_back(e) end
+end
+
+local function cut_entry(r, e, text, scope)
+  local afresh = e.status == 'CANCELLED' and (is_child(e) or e.kind == 'sleep' and e.name:find('^timer#'))
+  if not afresh and not is_discarded(r, e, scope) then return end
+  -- The page may be older than an approval's discarding of its parts.
+  if (e.name:find(':link$') or e.name:find(':notify$')) and journal.get(r, e.name).status == 'CUT' then return end
+  for _, part in ipairs(spent_with(r, e)) do discard(r, part, encode(part)) end
+  discard(r, e, text)
   return true
 end
 
@@ -98,6 +110,10 @@ local function reopen(r)
   local problem = call('HGET', data_key(r), 'error')
   supersede(r, encode({ kind = 'ending', status = r.ended, error = problem or nil, at = clock.now }))
   call('HDEL', data_key(r), 'error')
+  if r.plan and r.plan.pinned then
+    format.upgrade() -- the first release ignores pins, and could give one task another's result
+    r.pinned = r.plan.pinned
+  end
   r.ended, r.cut, r.spare, r.plan, r.orphaned = nil, nil, nil, nil, nil
   r.retries, r.passes = (r.retries or 0) + 1, math.min(r.passes, 1)
   r.taken = r.seq -- the signals that are still in the journal were all read
@@ -144,9 +160,11 @@ function ops.preview_retry(id, from_step, cursor)
   local following, page = scan(r, cursor)
   for i = 2, #page, 2 do
     local e = decode(page[i])
-    local only_waits = e.kind == 'child' and not e.own
-    if EFFECTS[e.kind] and not only_waits and e.status == 'COMPLETED' and is_discarded(r, e, scope) then
-      again[e.name] = e.n
+    if e.status == 'COMPLETED' and is_discarded(r, e, scope) then
+      for _, each in ipairs({ e, unpack(spent_with(r, e)) }) do
+        local only_waits = each.kind == 'child' and not each.own
+        if EFFECTS[each.kind] and not only_waits and each.status == 'COMPLETED' then again[each.name] = each.n end
+      end
     end
   end
   return { following, again }

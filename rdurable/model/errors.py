@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from traceback import format_exception
-from typing import Any
+from typing import Any, NamedTuple
 
 from .durations import Duration, format_duration, to_ms
 
@@ -202,11 +202,46 @@ def _cause(head: str, message: str) -> str:
     return f"{head}: {message}" if message else head
 
 
+class RootCause(NamedTuple):
+    type: str  # the class's name, as it was raised in the step or the child
+    error: BaseException  # what the workflow got for it
+
+
+def root_cause(exc: BaseException) -> RootCause:
+    """Follow each group's first member, a map's first failure and each `raise ... from` to its end."""
+    visited = set()
+    while id(exc) not in visited:
+        visited.add(id(exc))
+        if isinstance(exc, BaseExceptionGroup):
+            exc = exc.exceptions[0]
+        elif type(exc) is MapError and exc.failures:
+            exc = exc.failures[min(exc.failures)]
+        elif isinstance(exc.__cause__, Exception):  # not the cancellation behind a TimeoutError
+            exc = exc.__cause__
+    name = getattr(exc, "error_type", None) if isinstance(exc, RDurableError) else None
+    return RootCause(_text(str, name or type(exc).__name__, _MAX_MESSAGE), exc)
+
+
+def _message(exc: BaseException) -> str:
+    """A group's own message says nothing of what went wrong, so give its first member's."""
+    if not isinstance(exc, BaseExceptionGroup):
+        return str(exc)
+    first, *others = _members(exc)
+    text = str(first) if isinstance(first, StepError | ChildError) else _cause(type(first).__name__, str(first))
+    return f"{text} (and {len(others):,} more)" if others else text
+
+
+def _members(exc: BaseException) -> list[BaseException]:
+    if isinstance(exc, BaseExceptionGroup):
+        return [each for member in exc.exceptions for each in _members(member)]
+    return [exc]
+
+
 def describe(exc: BaseException) -> dict[str, Any]:
     """Give a bounded record of `exc` that is safe as JSON and as UTF-8, whatever `exc` holds."""
     record = {
         "type": _text(str, type(exc).__name__, _MAX_MESSAGE),
-        "message": _text(str, exc, _MAX_MESSAGE),
+        "message": _text(_message, exc, _MAX_MESSAGE),
         "traceback": _text(lambda e: "".join(format_exception(e)), exc, _MAX_TRACEBACK, keep_end=True),
     }
     # A subclass may skip our constructor.

@@ -1,19 +1,19 @@
 """Runs a workflow's function from the top, and turns how it ends into the run's ending."""
 
 import asyncio
-import math
-from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from pydantic_core import to_json
 
 from ..model import codec
-from ..model.errors import RDurableError, describe
+from ..model.errors import RDurableError, describe, root_cause
 from ..model.records import Entry, Record
 from ..model.settings import Settings
 from .context import Context
 from .definitions import Workflow
-from .execution import CUT, SPARE, Execution
+from .execution import Execution
+from .plan import plan_commands
 
 
 def begin_pass(
@@ -34,6 +34,9 @@ async def _main(run: Execution, input: str) -> None:
         if not run.loop.closed:
             what, limit = f"the result of {workflow.name}", run.settings.max_payload_bytes
             text = codec.encode_result(result, what, limit, workflow._output_type)
+            run.loop.generators.close_remaining()
+            if run.loop.generators.are_closing:
+                await run.loop.generators.closed()
             run.end("finish", "completed", text, False)
     except BaseException as exc:
         if not run.loop.closed:
@@ -41,38 +44,54 @@ async def _main(run: Execution, input: str) -> None:
 
 
 async def _fail(run: Execution, exc: BaseException) -> None:
-    cancelled = run.cancelled and isinstance(exc, asyncio.CancelledError)
+    cancelled = run.cancelled is not None and isinstance(exc, asyncio.CancelledError)
     if not cancelled:
         held = run.workflow._pauses and not _is_ours(exc)
         cancelled = held and run.cancel_is_undelivered
         # In a replay the old code got past this point, so the new code is at fault.
         if "failing" not in run.record and (run.replaying or (held and not cancelled)):
             return run.pause(exc)
-    causes = [vars(cause) for cause in _causes(exc, set()) if CUT in vars(cause)]
-    cause: dict[str, Any] = min(causes, key=lambda cause: cause[CUT], default={CUT: run.position + 1})
-    error = {"type": "RunCancelledError", "message": run.cancel_reason} if cancelled else describe(exc)
+    failures = run.meet(exc)
+    error = {"type": "RunCancelledError", "message": run.cancel_reason} if cancelled else _describe(run, exc)
+    await _close_generators(run)
     if run.undos:
         await run.undos.run_at_end()
         if run.undos.failures:
             failed = ", ".join(str(failure) for failure in run.undos.failures)
             error["message"] = f"{error['message']} (rollback incomplete: {failed[:8000]})".lstrip()
-    undone = min(run.cancelled or math.inf, (run.undos and run.undos.cut) or math.inf)
-    spare, last = cause.get(SPARE, (False, 0))
-    status = "cancelled" if cancelled else "failed"
-    run.end("finish", status, to_json(error).decode(), min(cause[CUT], undone), undone > last and spare)
+    if run.loop.closed:
+        return
+    first = min(failures, key=lambda failure: failure.number)
+    # The first release discards all from `cut` on, apart from the finished items of a map that failed.
+    earlier = [run.cancelled.number] if run.cancelled else []
+    if run.undos and run.undos.cut:
+        earlier.append(run.undos.cut)
+    cut = min([first.number, *earlier])
+    spare = first.spare[0] if first.spare and all(number > first.spare[1] for number in earlier) else False
+    run.commands += plan_commands(run, [*failures, run.cancelled] if run.cancelled else failures, cut)
+    run.end("finish", "cancelled" if cancelled else "failed", to_json(error).decode(), cut, spare)
+
+
+def _describe(run: Execution, exc: BaseException) -> dict[str, Any]:
+    cause = root_cause(exc)
+    error = describe(exc) | {"cause_type": cause.type}
+    entries = (name for failure in run.causes.behind(cause.error) for name in failure.entries)
+    if step := next((name for name in entries if not name.startswith("timer#")), None):
+        error["failed_step"] = step
+    return error
+
+
+async def _close_generators(run: Execution) -> None:
+    generators = run.loop.generators
+    generators.close_remaining()
+    if generators.are_closing:
+        run.commands.append(["failing"])
+    while generators.are_closing and not run.loop.closed:
+        with suppress(asyncio.CancelledError):  # the run is ending anyway
+            await generators.closed()
 
 
 def _is_ours(exc: BaseException) -> bool:
     if isinstance(exc, BaseExceptionGroup):
         return all(map(_is_ours, exc.exceptions))
     return isinstance(exc, RDurableError)
-
-
-def _causes(exc: BaseException | None, visited: set[int]) -> Iterator[BaseException]:
-    """An exception and all that led to it."""
-    while exc is not None and id(exc) not in visited:
-        visited.add(id(exc))
-        yield exc
-        for member in exc.exceptions if isinstance(exc, BaseExceptionGroup) else ():
-            yield from _causes(member, visited)
-        exc = exc.__cause__ or exc.__context__

@@ -11,8 +11,9 @@ from ..model.forms import NO_DEFAULT
 from ..model.limits import MAX_ID, check_text
 from ..model.options import StartOptions, start_spec
 from . import waits
+from .branches import Seen
 from .definitions import Workflow, encode_input, name_of
-from .execution import CUT, SPARE, Execution
+from .execution import Execution
 
 Out = TypeVar("Out")
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "~": "%7E"})
@@ -22,6 +23,8 @@ def _derived_id(run: Execution, name: str) -> str:
     """`<parent>/<name>`, with a suffix where a later generation or a retry uses the name again."""
     generation, redo = run.record["generation"], run.journal.get(name, {}).get("redo", 0)
     suffix = f"~{generation}.{redo}" if redo else f"~{generation}" if generation > 1 else ""
+    if incarnation := run.record.get("incarnation"):
+        suffix = f"~r{incarnation}{suffix}"
     run_id = f"{run.record['id']}/{name.translate(_ESCAPES)}{suffix}"
     if len(run_id) > MAX_ID:
         return f"{run_id[:100]}~{blake2b(run_id.encode(), digest_size=16).hexdigest()}"
@@ -81,15 +84,16 @@ class ChildHandle(Generic[Out]):
     def result(self, **options: Unpack[waits.WaitOptions]) -> Coroutine[Any, Any, Out]:
         """Wait for the child's result, or raise ChildError. Giving up this wait leaves the child running."""
         options["type"] = options.get("type") or self._type
-        return self._result(
-            waits.ask(self._run, "child", f"result:{self._name}", {}, {"about": self.id}, **options)
-        )
+        wait = waits.ask(self._run, "child", f"result:{self._name}", {}, {"about": self.id}, **options)
+        name = next(reversed(self._run.names), "")  # the one just taken
+        self._run.causes.parts[name] = self._name
+        return self._result(name, wait)
 
-    async def _result(self, wait: Coroutine[Any, Any, Out]) -> Out:
+    async def _result(self, name: str, wait: Coroutine[Any, Any, Out]) -> Out:
         try:
             return await wait
         except ChildError as error:
-            error.__dict__[CUT] = self._run.names[self._name]  # a retry must start the child again
+            self._run.blame(error, self._name, name)  # a retry must start the child again
             raise
 
 
@@ -129,7 +133,10 @@ async def fan_out(
     todo = iter(enumerate(inputs))
 
     async def work() -> None:
+        branch = run.loop.branch
+        at_start = branch.seen
         for index, item in todo:
+            branch.seen = at_start  # items are siblings, even when one task takes them in turn
             try:
                 results[index] = await one(run.reserve(f"{name}[{index}]"), item)
             except (StepError, ChildError, TimeoutError) as error:
@@ -148,10 +155,13 @@ async def fan_out(
         # An undo that follows the map, or names it, undoes all of it.
         numbers = (run.names.get(f"{name}[{index}]") for index in range(len(inputs)))
         if first := min(filter(None, numbers), default=0):
-            run.names[name], run.last_step = first, name
+            run.names[name] = first
+            run.loop.branch.seen = Seen(run.loop.branch.seen.failures, run.position, name)
     if failures:
         failed = MapError(dict(sorted(failures.items())), results)
-        failed.__dict__[CUT] = min(failure.__dict__[CUT] for failure in failures.values())
-        failed.__dict__[SPARE] = f"{name}[", run.position
+        behind = [failure for error in failed.failures.values() for failure in run.meet(error)]
+        entries = tuple(entry for failure in behind for entry in failure.entries)
+        first = min(failure.number for failure in behind)
+        run.causes.add(run.loop.branch, failed, first, entries, spare=(f"{name}[", run.position))
         raise failed
     return results

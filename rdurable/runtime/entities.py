@@ -14,7 +14,7 @@ from ..model.limits import MAX_ID, MAX_NAME, check_text
 from ..model.options import present
 from . import waits
 from .definitions import Workflow
-from .execution import CUT, Call, Execution
+from .execution import Call, Execution
 
 if TYPE_CHECKING:
     from .context import Context
@@ -185,5 +185,5 @@ class EntityRef(Generic[State]):
         try:
             return convert(reply)
         except EntityError as error:
-            error.__dict__[CUT] = self._run.names[call.name]
+            self._run.blame(error, call.name)
             raise

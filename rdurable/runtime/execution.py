@@ -25,17 +25,16 @@ from ..model.errors import (
 from ..model.limits import MAX_NAME, check_text
 from ..model.records import FINAL, VOID, Entry, Record
 from ..model.settings import Settings
+from .branches import Seen
+from .causes import Causes, Failure
 from .definitions import Workflow
 from .loop import Callback, PrivateLoop, log
+from .names import Names
 
 if TYPE_CHECKING:
     from .rollback import Undos
     from .steps import Step
 
-# An exception carries, under this key, the sequence number at which `retry` would cut to get past it.
-CUT = "_rdurable_cut"
-# Under this one: the prefix of later results that a retry should keep, and the number of the last.
-SPARE = "_rdurable_spare"
 _LONG_JOURNAL = 10_000
 _LONGEST_TIMER = 1000 * 365 * 86_400
 
@@ -67,39 +66,10 @@ class Execution:
     """After each `advance` the host takes `commands`, `to_attempt` and `to_stop`, and honours `over`."""
 
     __slots__ = (
-        "_cancel",
-        "_counts",
-        "_due",
-        "_ending",
-        "_raised",
-        "_replayed",
-        "_root",
-        "_settled",
-        "_timer",
-        "_unstarted",
-        "awaited",
-        "cancelled",
-        "commands",
-        "continuing",
-        "journal",
-        "last_step",
-        "log_room",
-        "logs",
-        "loop",
-        "names",
-        "now",
-        "on_log",
-        "on_workflow",
-        "over",
-        "position",
-        "record",
-        "replaying",
-        "seen",
-        "settings",
-        "to_attempt",
-        "to_stop",
-        "undos",
-        "workflow",
+        "_cancel", "_due", "_ending", "_raised", "_replayed", "_root", "_settled", "_timer", "_unstarted",
+        "automatic", "awaited", "cancelled", "causes", "commands", "continuing", "journal", "log_room",
+        "logs", "loop", "names", "now", "on_log", "on_workflow", "over", "position", "record", "replaying",
+        "seen", "settings", "to_attempt", "to_stop", "undos", "workflow",
     )  # fmt: skip
 
     def __init__(
@@ -116,11 +86,12 @@ class Execution:
         self.seen: int | None = record.get("seen")
         self.replaying = self.seen is not None
         self.position = 0  # the number of the outcome that the code is acting on
-        self.last_step: str | None = None
+        self.automatic = Names(record, self.journal)
+        self.causes = Causes()
         self.undos: Undos | None = None
         self.on_workflow: Callable[[Workflow[Any, Any]], None] | None = None  # hears of children
         self.on_log: Callable[[], None] | None = None  # hears that a step has added to `logs`
-        self.cancelled = 0  # the cancellation's number, once delivered
+        self.cancelled: Failure | None = None  # once delivered
         self.continuing: str | None = None  # the next generation's input, while the code awaits that
         self.commands: list[list[Any]] = []
         self.to_attempt: list[Call] = []
@@ -128,13 +99,12 @@ class Execution:
         self.logs: list[tuple[str, str]] = []
         self.log_room = 0
         self.over = False  # this pass has no more to do; the run may go on in another
-        self._counts: dict[str, int] = {}
         self._due: list[tuple[int, str]] = []
         self._unstarted: dict[str, Call] = {}
         self._cancel: dict[str, Any] | None = record.get("cancel")
         self._ending: list[Any] | None = None
         self._settled = False
-        self._timer = -1  # the number of the last asyncio timer that fired
+        self._timer = ""  # the last asyncio timer that fired
         self._replayed = 0  # the last outcome delivered that an earlier pass had also seen
         self._raised: BaseException | None = None  # what a replay was handling when it asked for new work
         self._root: asyncio.Task[None]
@@ -181,12 +151,14 @@ class Execution:
     def advance(self) -> None:
         """Deliver each outcome that the code awaits, lowest number first, and then begin what is new."""
         seen, self.seen, self.log_room = self.seen, self.seen or 0, 100
+        self.causes.outer = sys.exception()
         with self.loop:
             try:
                 while not self._ending:
                     self.loop.run_until_blocked()
                     # A cancellation that is on its way goes first, and so arrives at continue_as_new.
-                    if self.continuing is not None and not self.cancel_is_undelivered:
+                    held_up = self.cancel_is_undelivered or self.loop.generators.are_closing
+                    if self.continuing is not None and not held_up:
                         self.end("continue_as_new", self.continuing)
                     if self._ending or not self._deliver_next():
                         break
@@ -197,9 +169,9 @@ class Execution:
                 f"run {self.record['id']} waits for something that rdurable cannot wake, such as a thread, "
                 "or a lock or queue that no task will touch. Wait through ctx, or move it into a step."
             ))  # fmt: skip
-        if self._raised and self._has_ground_ahead(math.inf):
+        if self._raised is not None and self._has_ground_ahead(math.inf):
             self.pause(self._raised)  # new code raised short of the old code's place, and is cleaning up
-        self.replaying, self._raised = False, None
+        self.replaying, self._raised, self.causes.outer = False, None, None
         if self._ending:
             if self._ending[0] == "code_error":
                 # Nothing that the faulty code decided is kept.
@@ -217,7 +189,7 @@ class Execution:
         cancel = None if self.cancelled else self._cancel
         if cancel and "n" in cancel and not (due and due[0][0] < cancel["n"]):
             self._move_to(cancel["n"], cancel["at"])
-            self.cancelled = cancel["n"]
+            self.cancelled = self.causes.add(self.loop.branch, None, cancel["n"])
             if not (self.undos and self.undos.final):
                 self._root.cancel(cancel["reason"] or None)
             return True
@@ -227,8 +199,10 @@ class Execution:
         entry, target = self.journal.pop(name), self.awaited.pop(name).target
         self._move_to(number, entry["ended"])
         self.names[name] = number
+        if entry["status"] != "COMPLETED":
+            self.causes.unsuccessful.append(name)
         if isinstance(target, Callback):
-            self._timer = number
+            self._timer = name
             self.loop.schedule(target)
         elif not target.done():
             target.set_result(entry)
@@ -303,6 +277,7 @@ class Execution:
         self.loop.close()
         # With the cycles broken, a run is freed without the garbage collector.
         self.on_log = None
+        self.causes.close()
         del self.loop.host
 
     # The rest is called from workflow code, on the private loop.
@@ -321,8 +296,8 @@ class Execution:
         self.check_caller()
         if given is not None:
             return self.reserve(check_text(given, "a step's name", MAX_NAME))
-        count = self._counts[stem] = self._counts.get(stem, 0) + 1
-        return self.reserve(f"{stem}#{count}")
+        branch = self.loop.branch
+        return self.reserve(self.automatic.next(branch, branch.scope + stem))
 
     def reserve(self, name: str) -> str:
         if self.loop.closed:
@@ -333,8 +308,8 @@ class Execution:
                 f'In a loop, put the item in the name: ctx.step(f"{name}-{{i}}", ...).'
             )
         self.names[name] = 0
-        if handled := sys.exception():
-            handled.__dict__.setdefault(CUT, self.position + 1)  # what follows is its clean-up
+        if (handled := self.causes.handled()) is not None:
+            self.meet(handled)  # here too, since another task may await the call
             if name not in self.journal:
                 self._note_clean_up()
         if len(self.names) > self.settings.max_journal_entries:
@@ -349,24 +324,49 @@ class Execution:
             )  # fmt: skip
         return name
 
-    def blame(self, error: BaseException, name: str) -> None:
-        """Note that `error` is about to be raised for this entry, which a retry must then discard."""
-        error.__dict__[CUT] = self.names[name]
+    @property
+    def last_step(self) -> str | None:
+        """The latest step, child, map or entity call that the running task knows to have completed."""
+        return self.loop.branch.seen.step
+
+    @last_step.setter
+    def last_step(self, name: str | None) -> None:
+        branch = self.loop.branch
+        branch.seen = Seen(branch.seen.failures, self.names.get(name or "", 0), name)
+
+    def blame(self, error: BaseException, *names: str) -> None:
+        """Note that `error` is about to be raised for these entries, which a retry must then discard."""
+        self.causes.add(self.loop.branch, error, min(self.names[name] for name in names), names)
+
+    def meet(self, error: BaseException) -> list[Failure]:
+        return self.causes.meet(self.loop.branch, error, self.position)
+
+    def begin_clean_up(self) -> str | None:
+        """Name and record the closing of a generator, unless an earlier pass went on without closing it."""
+        name = self.automatic.next(self.loop.branch, "finally")
+        self.names[name] = 0
+        entry = self.journal.get(name)
+        if self._ending or (entry is None and self.is_on_old_ground):
+            return None
+        if entry is None or entry["status"] in VOID:
+            self.commands.append(["call", {"name": name, "kind": "patch"}, {}])
+        return name
 
     def _note_clean_up(self) -> None:
-        handled = sys.exception()
-        if self.replaying and isinstance(handled, Exception) and not isinstance(handled, RDurableError):
-            self._raised = handled
+        if self.replaying:
+            handled = self.causes.handled()
+            if isinstance(handled, Exception) and not isinstance(handled, RDurableError):
+                self._raised = handled
 
     async def outcome(self, call: Call) -> Entry:
         """Wait for the call's entry to settle. If cancelled, abandon it."""
-        future = call.target = self.loop.create_future()
+        future = call.target = self.loop.create_outcome()
         self._request(call)
         try:
             entry: Entry = await future
         except asyncio.CancelledError as cancelled:
-            if self._timer == self.position:  # asyncio raises its TimeoutError from this
-                cancelled.__dict__.setdefault(CUT, self.position)
+            if self.names.get(self._timer) == self.position and not self.loop.closed:
+                self.blame(cancelled, self._timer)  # asyncio raises its TimeoutError from this
             self._withdraw(call)
             raise
         return entry
@@ -385,12 +385,14 @@ class Execution:
         if self.loop.closed:
             return
         self.check_caller()
+        if (handled := self.causes.handled()) is not None:
+            self.meet(handled)
+        self.causes.asked(self.loop.branch, call.name, call.kind)
         entry = self.journal.get(call.name)
         self.awaited[call.name] = call
         if entry is None or entry["status"] in VOID:
             self._unstarted[call.name] = call
-            if self.replaying:
-                self._note_clean_up()
+            self._note_clean_up()
         elif entry["kind"] != call.kind:
             self.pause(ReplayMismatchError(
                 f'run {self.record["id"]} recorded "{call.name}" as a {entry["kind"]}, but the code now '

@@ -10,17 +10,21 @@ import logging
 import re
 import sys
 import warnings
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn, Protocol
+from weakref import WeakKeyDictionary
 
 from ..model.errors import LimitExceededError, OutsideStepError
+from .branches import NOTHING, Branch, Seen, TrackingLoop
+from .generators import Generators
 
 log = logging.getLogger("rdurable.workflow")
 
 _SUSPENDING = "rdurable: the run is leaving memory"
 _UNWIND_ROUNDS = 20
 _NEVER_AWAITED = ("ignore", re.compile("coroutine .* was never awaited"), RuntimeWarning, None, 0)
+_CONTROLS = ("run_forever", "run_until_complete", "stop", "set_task_factory", "shutdown_asyncgens")
 _MAX_CALLBACKS = 5_000_000  # between two outcomes; only a loop that never waits gets there
 
 
@@ -35,11 +39,12 @@ def is_suspend_signal(exc: BaseException) -> bool:
 class Callback:
     """Stands in for asyncio's Handle and TimerHandle."""
 
-    __slots__ = ("args", "context", "fn", "on_cancel")
+    __slots__ = ("args", "context", "fn", "on_cancel", "seen")
 
     def __init__(
-        self, fn: Callable[..., Any], args: tuple[Any, ...], context: contextvars.Context | None
+        self, fn: Callable[..., Any], args: tuple[Any, ...], context: contextvars.Context | None, seen: Seen
     ) -> None:
+        self.seen = seen  # by the code that scheduled it
         self.fn: Callable[..., Any] | None = fn
         self.args = args
         self.context = context if context is not None else contextvars.copy_context()
@@ -59,9 +64,13 @@ class Host(Protocol):
 
     def add_timer(self, delay: float, callback: Callback) -> None: ...
 
+    def begin_clean_up(self) -> str | None: ...
+
+    def meet(self, error: BaseException) -> object: ...
+
 
 # TaskGroup and wait iterate over sets, whose order follows the hashes: these must not depend on addresses.
-class _Future(asyncio.Future[Any]):
+class _Numbered(asyncio.Future[Any]):
     __slots__ = ("number",)
     number: int
 
@@ -69,15 +78,71 @@ class _Future(asyncio.Future[Any]):
         return self.number
 
 
-class _Task(asyncio.Task[Any]):
-    __slots__ = ("number",)
+class _Telling:
+    """Tells whoever looks at a finished future or task what the code that finished it had seen."""
+
+    __slots__ = ()
+    branch: Branch
+
+    def done(self: Any) -> bool:
+        if done := asyncio.Future.done(self):
+            self.get_loop().branch.learn(self.branch.seen)
+        return done
+
+    def cancelled(self: Any) -> bool:
+        return bool(self.done() and asyncio.Future.cancelled(self))
+
+    def result(self: Any) -> Any:
+        self.done()
+        return asyncio.Future.result(self)
+
+    def exception(self: Any) -> BaseException | None:
+        self.done()
+        error, loop = asyncio.Future.exception(self), self.get_loop()
+        if error is not None and not loop.closed:
+            loop.host.meet(error)
+        return error
+
+    def __await__(self: Any) -> Generator[Any, None, Any]:
+        self.done()
+        return asyncio.Future.__await__(self)
+
+
+class _Future(_Telling, _Numbered):
+    __slots__ = ("branch",)
+
+    def _note_setter(self: Any) -> None:
+        if not asyncio.Future.done(self):
+            self.branch = Branch("", self.get_loop().branch.seen)
+
+    def set_result(self, result: Any, /) -> None:
+        self._note_setter()
+        super().set_result(result)
+
+    def set_exception(self, exception: type | BaseException, /) -> None:
+        self._note_setter()
+        super().set_exception(exception)
+
+    def cancel(self, msg: Any = None) -> bool:
+        self._note_setter()
+        return super().cancel(msg)
+
+
+class _Task(_Telling, asyncio.Task[Any]):
+    __slots__ = ("branch", "number")
 
     def __init__(self, held: "_Held", loop: "PrivateLoop", **options: Any) -> None:
         self.number = loop.count()
+        self.branch = loop.branch.fork()
         super().__init__(held, loop=loop, **options)
 
     def __hash__(self) -> int:
         return self.number
+
+    def cancel(self: Any, msg: Any = None) -> bool:
+        if not asyncio.Future.done(self):
+            self.branch.learn(self.get_loop().branch.seen)
+        return asyncio.Task.cancel(self, msg)
 
 
 class _Held(Coroutine[Any, Any, Any]):
@@ -90,19 +155,29 @@ class _Held(Coroutine[Any, Any, Any]):
             raise TypeError(f"a coroutine was expected, got {coro!r}")
         self.send, self.throw = coro.send, coro.throw  # type: ignore[method-assign]
 
+    def __getattr__(self, name: str) -> Any:
+        """Libraries such as anyio inspect a task's coroutine."""
+        if not name.startswith("cr_"):
+            raise AttributeError(name)
+        return getattr(self.send.__self__, name)  # type: ignore[attr-defined]
+
     def __await__(self) -> NoReturn:
         raise TypeError("await the task, not its coroutine")
 
 
-class PrivateLoop(asyncio.AbstractEventLoop):
+class PrivateLoop(TrackingLoop):
     def __init__(self, host: Host, seed: int) -> None:
+        super().__init__()
         self.host = host
         self.closed = False
         # asyncio keeps the tasks of all runs in one set, where counting from the same number would collide.
-        self._number = seed
+        self._number = self._side_number = seed
         self._ready: list[Callback] = []
         self._tasks: list[_Task] = []
-        self._generators: list[AsyncGenerator[Any, Any]] = []
+        self.generators = Generators(self)
+        self._no_task = self.branch
+        self._groups: WeakKeyDictionary[asyncio.TaskGroup, Branch] | None = None
+        self._handler: Callable[..., object] | None = None
         self._prune_at = 32
         self._outer: Any = None
 
@@ -110,7 +185,7 @@ class PrivateLoop(asyncio.AbstractEventLoop):
         """Become the running loop. Do it from a plain callback: Python 3.14 forbids it within a task."""
         self._outer = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
         asyncio._set_running_loop(self)
-        sys.set_asyncgen_hooks(self._generators.append, None)
+        sys.set_asyncgen_hooks(self.generators.on_first_use, self.generators.on_dropped)
 
     def __exit__(self, *_: object) -> None:
         (loop, hooks), self._outer = self._outer, None
@@ -129,31 +204,44 @@ class PrivateLoop(asyncio.AbstractEventLoop):
             for callback in ready:
                 if fn := callback.fn:
                     callback.fn = None
+                    self._enter_branch(getattr(fn, "__self__", None), callback.seen)
                     try:
                         callback.context.run(fn, *callback.args)
                     except (SystemExit, KeyboardInterrupt):
                         pass  # a task raises these on after storing them for whoever awaits it
                     except BaseException as exc:
                         self.call_exception_handler({"message": "a callback raised", "exception": exc})
-        if len(self._tasks) + len(self._generators) > self._prune_at:
-            self._prune_at = 32 + 2 * (len(self.live_tasks()) + len(self._live_generators()))
+        self._enter_branch(None, NOTHING)
+        if len(self._tasks) > self._prune_at:
+            self._prune_at = 32 + 2 * len(self.live_tasks())
+
+    def _enter_branch(self, owner: object, seen: Seen) -> None:
+        """`owner` is the object whose method is about to run."""
+        if isinstance(owner, _Task):
+            self.branch = owner.branch
+        elif isinstance(owner, asyncio.TaskGroup):  # it hears of each task's end, and then wakes the parent
+            if self._groups is None:
+                self._groups = WeakKeyDictionary()
+            self.branch = self._groups.setdefault(owner, Branch(""))
+        else:
+            self.branch, self._no_task.seen = self._no_task, NOTHING
+        self.branch.learn(seen)
 
     def live_tasks(self) -> list[_Task]:
-        self._tasks = [task for task in self._tasks if not task.done()]
+        self._tasks = [task for task in self._tasks if not asyncio.Future.done(task)]
         return list(self._tasks)
-
-    def _live_generators(self) -> list[AsyncGenerator[Any, Any]]:
-        self._generators[:] = [each for each in self._generators if each.ag_frame]  # type: ignore[attr-defined]
-        return list(self._generators)
 
     def close(self) -> None:
         """Unwind every coroutine now, since one left to the garbage collector could spin for ever."""
         self.closed = True
-        if not self.live_tasks() and not self._generators:
-            return
+        if self.live_tasks() or self.generators.were_used:
+            self._unwind()
+        del self.generators  # it refers back to this loop
+
+    def _unwind(self) -> None:
         with self, _unawaited_calls_allowed():
             self._cancel_all()
-            for generator in self._live_generators():
+            for generator in self.generators.take_all():
                 self.create_task(_finish(generator))
             self._cancel_all()
             # What is left swallows cancellation. Freed here, it complains once and does no harm.
@@ -164,7 +252,7 @@ class PrivateLoop(asyncio.AbstractEventLoop):
                     del held.send, held.throw
                 self._ready.clear()
                 self._tasks.clear()
-                self._generators.clear()
+                self.generators.take_all()
             finally:
                 sys.unraisablehook = hook
 
@@ -185,6 +273,9 @@ class PrivateLoop(asyncio.AbstractEventLoop):
                 task.cancel(_SUSPENDING)
 
     def count(self) -> int:
+        if self.branch.scope:  # a generator's clean-up must not change the order of the body's sets
+            self._side_number -= 1
+            return self._side_number
         self._number += 1
         return self._number
 
@@ -193,19 +284,25 @@ class PrivateLoop(asyncio.AbstractEventLoop):
         future.number = self.count()
         return future
 
-    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+    def create_outcome(self) -> asyncio.Future[Any]:
+        """A future that only the engine sets, and so has nothing to tell."""
+        future = _Numbered(loop=self)
+        future.number = self.count()
+        return future
+
+    def create_task(self, coro: Any, **options: Any) -> _Task:
         options.pop("eager_start", None)
         task = _Task(_Held(coro), self, **options)  # type: ignore[abstract]
         self._tasks.append(task)
         return task
 
     def call_soon(self, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
-        handle = Callback(callback, args, context)
+        handle = Callback(callback, args, context, self.branch.seen)
         self._ready.append(handle)
         return handle
 
     def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
-        handle = Callback(callback, args, context)
+        handle = Callback(callback, args, context, self.branch.seen)
         if not self.closed:
             self.host.add_timer(delay, handle)
         return handle
@@ -229,9 +326,33 @@ class PrivateLoop(asyncio.AbstractEventLoop):
     def get_debug(self) -> bool:
         return False
 
+    def set_debug(self, enabled: bool) -> None:
+        """Ignored: debug mode times callbacks, and this loop has no clock."""
+
+    def get_task_factory(self) -> None:
+        return None
+
+    def get_exception_handler(self) -> Any:
+        return self._handler
+
+    def set_exception_handler(self, handler: Any) -> None:
+        self._handler = handler
+
+    def default_exception_handler(self, context: dict[str, Any]) -> None:
+        error = context.get("exception")
+        details = None if error is None else (type(error), error, error.__traceback__)
+        log.warning("in a workflow: %s", context["message"], exc_info=details)
+
     def call_exception_handler(self, context: dict[str, Any]) -> None:
-        if not self.closed:
-            log.warning("in a workflow: %s", context["message"], exc_info=context.get("exception"))
+        if self.closed:
+            return
+        try:
+            if self._handler:
+                self._handler(self, context)
+                return
+        except Exception as error:
+            context = {"message": "its exception handler raised", "exception": error}
+        self.default_exception_handler(context)
 
 
 @contextmanager
@@ -254,6 +375,11 @@ async def _finish(generator: AsyncGenerator[Any, Any]) -> None:
 
 def _refusal(name: str) -> Callable[..., NoReturn]:
     def refuse(*_: Any, **__: Any) -> NoReturn:
+        if name in _CONTROLS:
+            raise OutsideStepError(
+                f"a workflow body called loop.{name}, but its event loop is run by the worker. "
+                "Await the coroutine instead, or move the code into a step: await ctx.step(fn)."
+            )
         raise OutsideStepError(
             f"a workflow body used the network, a subprocess or a thread (loop.{name}), which a replay would "
             "do again. Move it into a step: await ctx.step(fn)."

@@ -8,7 +8,7 @@ from .execution import Execution
 from .steps import Step, perform
 
 
-class _Undo(NamedTuple):
+class Undo(NamedTuple):
     name: str
     step: Step
     undoes: str | None
@@ -18,15 +18,16 @@ class _Undo(NamedTuple):
 class Undos:
     def __init__(self, run: Execution) -> None:
         self._run = run
-        self._pending: list[_Undo] = []
+        self._pending: list[Undo] = []
         self._turn = asyncio.Lock()
         self.final = False  # the body has ended, so a cancellation has nothing left to interrupt
+        self.done: list[Undo] = []
         self.failures: list[StepError] = []
         self.cut = 0  # the number of the earliest outcome that was rolled back
 
     def note(self, name: str, step: Step, undoes: str | None) -> None:
         step.after_commit, step.keeps_result = True, False
-        self._pending.append(_Undo(name, step, undoes or self._run.last_step, self._run.position + 1))
+        self._pending.append(Undo(name, step, undoes or self._run.last_step, self._run.position + 1))
 
     async def run_all(self) -> list[StepError]:
         """Run the undos, latest first, and give the errors of those that failed."""
@@ -41,6 +42,8 @@ class Undos:
                     await perform(self._run, undo.name, undo.step)
                 except StepError as error:
                     failures.append(error)
+                else:
+                    self.done.append(undo)
                 # Only now, so that an undo which a cancellation interrupted is taken up again.
                 self._pending.remove(undo)
                 self._run.last_step = last_step

@@ -14,7 +14,7 @@ from ..model.limits import MAX_ID, check_text
 from ..model.options import Limit, check_count, did_you_mean
 from ..model.records import StepInfo
 from .definitions import Workflow
-from .execution import CUT, Call, Execution
+from .execution import Call, Execution
 
 log = logging.getLogger("rdurable.workflow")
 
@@ -145,5 +145,5 @@ async def perform(run: Execution, name: str, step: Step) -> Any:
     error = kind(
         name, cause["type"], cause["message"], cause.get("details"), cause["traceback"], entry["attempts"]
     )
-    error.__dict__[CUT] = entry["n"]
+    run.blame(error, name)
     raise error

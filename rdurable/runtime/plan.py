@@ -1,0 +1,90 @@
+"""What a retry of this run must discard, worked out by the pass that ends it. lua/ops/retry.lua applies it."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from .causes import Failure
+from .execution import Execution
+from .names import PINS
+
+_PART_ITEMS, _PART_CHARACTERS = 200, 16_000
+
+
+def plan_commands(run: Execution, failures: list[Failure], cut: int) -> Iterator[list[Any]]:
+    """`failures` are those that ended the run, and `cut` is the first outcome that may be discarded."""
+    ending = _bits(failures)
+    causes = run.causes
+    clean_up = {name for name, seen in causes.after.items() if seen & ending}
+    undone = _undone(run)
+    again = clean_up | undone | {name for failure in failures for name in failure.entries}
+    again |= {part for part, whole in causes.parts.items() if whole in again}
+
+    # A failure stays only if a call that is kept was made because of it.
+    dealt_with = 0
+    for name, seen in causes.after.items():
+        if name not in again:
+            dealt_with |= seen
+    loose = [failure for failure in causes.failures if not failure.bit & dealt_with]
+    keep = set(causes.unsuccessful) - again - {name for failure in loose for name in failure.entries}
+
+    verdicts = dict.fromkeys(sorted(keep), "keep") | dict.fromkeys(sorted(again), "again")
+    for part in _parts(verdicts.items()):
+        yield ["verdicts", part]
+    delayed = bool(undone or run.loop.handed_over & (ending | _bits(loose)))
+    pins = list(_parts(_pins(run, again, clean_up, delayed, cut).items()))
+    for index, part in enumerate(pins):
+        yield ["pins", PINS.format(index), part]
+    yield ["plan", cut, len(pins)]
+
+
+def _bits(failures: list[Failure]) -> int:
+    return sum({failure.bit for failure in failures})
+
+
+def _undone(run: Execution) -> set[str]:
+    """The undos that took effect, what they undid, and the approvals that were given in view of that."""
+    if not run.undos:
+        return set()
+    done = run.undos.done
+    targets = {undo.undoes for undo in done if undo.undoes and undo.undoes in run.names}
+    items = {name for name in run.names if name.endswith("]") and name.rpartition("[")[0] in targets}
+    undone = targets | items
+    # An undo that names no step and follows none can only be meant for what came after it.
+    if starts := [undo.noted_at for undo in done if not undo.undoes]:
+        start = min(starts)
+        undone |= {name for name, number in run.names.items() if number >= start}
+    if first := min(filter(None, map(run.names.get, undone)), default=0):
+        undone |= {name for name, step_number in run.causes.approvals.items() if step_number >= first}
+    return undone | {undo.name for undo in done}
+
+
+def _pins(run: Execution, again: set[str], clean_up: set[str], delayed: bool, cut: int) -> dict[str, str]:
+    """Pin each stem of which the retry could give a kept name to another task.
+
+    That can happen if clean-up took a count before it, or if its task will now be `delayed` by new work.
+    """
+    pins = dict(run.automatic.pins)
+    for stem, names in run.automatic.by_stem().items():
+        if len({run.automatic.given[name].path for name in names}) == 1:
+            continue
+        shifted = delayed
+        for name in names:
+            shifted = shifted or name in clean_up
+            begun = name in run.awaited or name in run.journal
+            if shifted and name not in again and (run.names[name] >= cut or begun):
+                pins.update(run.automatic.origins(stem, names))
+                break
+    return pins
+
+
+def _parts(pairs: Iterable[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:
+    part: list[tuple[str, str]] = []
+    size = 0
+    for pair in pairs:
+        part.append(pair)
+        size += len(pair[0]) + len(pair[1])
+        if len(part) == _PART_ITEMS or size >= _PART_CHARACTERS:
+            yield part
+            part, size = [], 0
+    if part:
+        yield part
