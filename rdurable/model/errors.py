@@ -227,7 +227,9 @@ def _message(exc: BaseException) -> str:
     if not isinstance(exc, BaseExceptionGroup):
         return str(exc)
     first, *others = _members(exc)
-    text = str(first) if isinstance(first, StepError | ChildError) else _cause(type(first).__name__, str(first))
+    text = (
+        str(first) if isinstance(first, StepError | ChildError) else _cause(type(first).__name__, str(first))
+    )
     return f"{text} (and {len(others):,} more)" if others else text
 
 

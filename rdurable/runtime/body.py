@@ -10,6 +10,7 @@ from ..model import codec
 from ..model.errors import RDurableError, describe, root_cause
 from ..model.records import Entry, Record
 from ..model.settings import Settings
+from . import values
 from .context import Context
 from .definitions import Workflow
 from .execution import Execution
@@ -28,12 +29,12 @@ def begin_pass(
 async def _main(run: Execution, input: str) -> None:
     workflow = run.workflow
     try:
-        arguments = workflow._arguments(input)
+        arguments = values.arguments(run, input)
         del input  # it may be large, and this frame lives as long as the run is warm
         result = await workflow._fn(Context(run), *arguments)
         if not run.loop.closed:
             what, limit = f"the result of {workflow.name}", run.settings.max_payload_bytes
-            text = codec.encode_result(result, what, limit, workflow._output_type)
+            text = codec.encode_result(result, what, limit, workflow._output_type or Any)
             run.loop.generators.close_remaining()
             if run.loop.generators.are_closing:
                 await run.loop.generators.closed()

@@ -12,7 +12,7 @@ from ..model import codec
 from ..model.errors import EntityError, StepError
 from ..model.limits import MAX_ID, MAX_NAME, check_text
 from ..model.options import present
-from . import waits
+from . import values, waits
 from .definitions import Workflow
 from .execution import Call, Execution
 
@@ -93,9 +93,10 @@ def _apply(cls: type[BaseModel], state: str | None, name: str, args: list[str], 
     )
 
     def outcome(result: Any) -> tuple[str, str]:
-        new_state = codec.encode(model, f"the state of {cls.__name__}", limit, cls)
-        codec.decode(new_state, cls)  # a state that cannot be read back would fail every later operation
-        return new_state, codec.encode(result, f"the result of {name}", limit, codec.return_type(method))
+        # A state that cannot be read back would fail every later operation.
+        new_state = codec.encode(model, f"the state of {cls.__name__}", limit, cls, must_fit=True)
+        result_type = codec.return_type(method) or Any
+        return new_state, codec.encode(result, f"the result of {name}", limit, result_type)
 
     async def later(result: Awaitable[Any]) -> tuple[str, str]:
         return outcome(await result)
@@ -117,7 +118,7 @@ class Address:
         """Give the operation's name, its request, and the type of its result."""
         name = check_text(getattr(method, "__name__", method), "an operation's name", MAX_NAME)
         result_type = self.cls and codec.return_type(_operation(self.cls, name))
-        texts = [codec.encode(arg, f"an argument of {name}", self._limit) for arg in args]
+        texts = [codec.encode(arg, f"an argument of {name}", self._limit, Any) for arg in args]
         return name, codec.encode([name, texts], f"the arguments of {name}", self._limit), result_type
 
     def result(self, reply: list[Any], type: Any) -> Any:
@@ -154,7 +155,7 @@ class EntityRef(Generic[State]):
         """Apply an operation and give its result, or raise EntityError."""
         operation, request, type = self._address.request(method, args)
         call = self._request(operation, name, request=request, reply=True)
-        return self._read(call, lambda reply: self._address.result(reply, type))
+        return self._read(call, lambda reply: values.of_reply(reply, type))
 
     # fmt: off
     @overload
@@ -171,7 +172,7 @@ class EntityRef(Generic[State]):
 
     def state(self, *, name: str | None = None) -> Coroutine[Any, Any, State]:
         """Read the state after the operations applied so far."""
-        return self._read(self._request("state", name), self._address.state)
+        return waits.value(self._run, self._request("state", name), self._address.cls)
 
     def _request(self, operation: str, name: str | None, **args: Any) -> Call:
         address = self._address
@@ -181,7 +182,7 @@ class EntityRef(Generic[State]):
         )
 
     async def _read(self, call: Call, convert: Callable[[Any], Any]) -> Any:
-        reply = await waits.value(self._run, call)
+        reply = await waits.value(self._run, call, codec.TEXT)
         try:
             return convert(reply)
         except EntityError as error:

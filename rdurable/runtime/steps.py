@@ -13,6 +13,7 @@ from ..model.errors import OutsideStepError, PayloadError, SerializationError, S
 from ..model.limits import MAX_ID, check_text
 from ..model.options import Limit, check_count, did_you_mean
 from ..model.records import StepInfo
+from . import values
 from .definitions import Workflow
 from .execution import Call, Execution
 
@@ -136,7 +137,7 @@ async def perform(run: Execution, name: str, step: Step) -> Any:
     if entry["status"] == "COMPLETED":
         run.last_step = name
         try:
-            return codec.decode(entry["output"], step.type) if step.keeps_result else None
+            return values.of_entry(run, entry, step.type) if step.keeps_result else None
         except PayloadError as misfit:
             run.pause(PayloadError(f'the recorded result of step "{name}" no longer fits its type: {misfit}'))
             return await run.never()

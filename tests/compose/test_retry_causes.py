@@ -408,7 +408,9 @@ async def test_a_failed_run_names_its_root_cause_and_step(serve, how):
         async def send():
             if how == "body":
                 raise KeyError("to")
-            await (ctx.map(service.call, [1], name="email") if how == "map" else ctx.step("email", service.call))
+            await (
+                ctx.map(service.call, [1], name="email") if how == "map" else ctx.step("email", service.call)
+            )
 
         if how == "step":
             await send()
@@ -424,7 +426,10 @@ async def test_a_failed_run_names_its_root_cause_and_step(serve, how):
     await failure(run)
     error = json.loads((await run.export())["error"])
     step = {"body": None, "map": "email[0]"}.get(how, "email")
-    assert (error.get("failed_step"), error["cause_type"]) == (step, "ConnectionError" if step else "KeyError")
+    assert (error.get("failed_step"), error["cause_type"]) == (
+        step,
+        "ConnectionError" if step else "KeyError",
+    )
     if how in ("step", "group", "body"):
         summary = (await run.info()).summary
         assert summary.endswith('step "email" failed: ConnectionError: email' if step else "KeyError: 'to'")
