@@ -14,6 +14,7 @@ from . import values
 from .context import Context
 from .definitions import Workflow
 from .execution import Execution
+from .loop import PrivateLoop
 from .plan import plan_commands
 
 
@@ -26,12 +27,19 @@ def begin_pass(
     return run
 
 
+def current_context() -> Context | None:
+    """Give the `ctx` of the workflow code that calls this. In a step, or outside a run, give None."""
+    loop = asyncio._get_running_loop()
+    return loop.context if isinstance(loop, PrivateLoop) else None
+
+
 async def _main(run: Execution, input: str) -> None:
     workflow = run.workflow
     try:
         arguments = values.arguments(run, input)
         del input  # it may be large, and this frame lives as long as the run is warm
-        result = await workflow._fn(Context(run), *arguments)
+        ctx = run.loop.context = Context(run)
+        result = await workflow._fn(ctx, *arguments)
         if not run.loop.closed:
             what, limit = f"the result of {workflow.name}", run.settings.max_payload_bytes
             text = codec.encode_result(result, what, limit, workflow._output_type or Any)

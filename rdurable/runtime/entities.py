@@ -172,7 +172,7 @@ class EntityRef(Generic[State]):
 
     def state(self, *, name: str | None = None) -> Coroutine[Any, Any, State]:
         """Read the state after the operations applied so far."""
-        return waits.value(self._run, self._request("state", name), self._address.cls)
+        return self._read(self._request("state", name), lambda text: self._address.state(codec.decode(text)))
 
     def _request(self, operation: str, name: str | None, **args: Any) -> Call:
         address = self._address

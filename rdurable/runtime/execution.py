@@ -276,7 +276,7 @@ class Execution:
     def close(self) -> None:
         self.loop.close()
         # With the cycles broken, a run is freed without the garbage collector.
-        self.on_log = None
+        self.on_log = self.loop.context = None
         self.causes.close()
         del self.loop.host
 

@@ -92,7 +92,7 @@ class Generators:
             clean_up.branch.learn(self._loop.branch.seen)
         if sum(not task.branch.scope for task in self._loop.live_tasks()) == 1:
             for generator in self._suspended():
-                if not generator.ag_running:
+                if not generator.ag_running:  # type: ignore[attr-defined]
                     self._close(generator)
 
     async def closed(self) -> None:

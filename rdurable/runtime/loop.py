@@ -170,6 +170,7 @@ class PrivateLoop(TrackingLoop):
         super().__init__()
         self.host = host
         self.closed = False
+        self.context: Any = None  # the `ctx` of the code that runs here
         # asyncio keeps the tasks of all runs in one set, where counting from the same number would collide.
         self._number = self._side_number = seed
         self._ready: list[Callback] = []

@@ -1,4 +1,4 @@
-"""What a retry of this run must discard, worked out by the pass that ends it. lua/ops/retry.lua applies it."""
+"""What a retry must discard, worked out by the pass that ends the run. lua/ops/retry.lua applies it."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

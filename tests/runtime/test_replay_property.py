@@ -61,7 +61,7 @@ class Store:
                 if "open" in entry or what in self.untaken:
                     self.journal[what] = {"name": what, "kind": entry["kind"], "status": "CANCELLED"}
                     self.untaken.discard(what)
-            else:
+            elif verb not in ("verdicts", "pins", "plan"):  # those are for a retry
                 assert verb == "finish", what
                 self.ending = what
         for call in run.to_attempt:
