@@ -76,3 +76,18 @@ async def test_a_link_that_is_not_sent_again_serves_the_same_question_but_its_ol
     assert late.status_code == 409 and "It timed out." in late.text
     assert (await http.post(link, data=form_of(await http.get(link)))).status_code == 303
     assert links == [link]
+
+
+async def test_a_decision_that_is_asked_for_again_gets_a_new_link(shop):
+    engine, http, links = shop
+    run = await engine.start("payout", "retry", run_id="r")
+    (old,) = await eventually(lambda: links)
+    await reaches(run, "suspended")
+    await http.post(old, data={"decision": "reject", "by": "ann"})
+    await reaches(run, "failed")
+    assert await engine.preview_retry("r", "pay") == ["pay:notify"]
+    await engine.retry("r", "pay")
+    (new,) = await eventually(lambda: links[1:])
+    late = await http.post(old, data={"decision": "approve"})
+    assert late.status_code == 409 and "<h1>Rejected</h1>" in late.text
+    assert (await http.post(new, data={"decision": "approve"})).status_code == 303
