@@ -7,8 +7,10 @@ import pytest
 import rdurable
 from rdurable.client import admin
 from rdurable.client.listing import list_runs
+from rdurable.store.pages import read_logs
 from rdurable.store.wire import Wire
 from rdurable.telemetry.metrics import exposition
+from tests.support import reaches
 
 MIB = 2**20
 
@@ -101,6 +103,36 @@ async def test_a_journal_is_paged_by_its_bytes_and_not_by_an_average(serve, repl
     assert sorted(sizes) == [1] * small + [MIB // 2] * 10
     assert len(await run.journal()) == 300
     assert max(replies) < 1.6 * MIB
+
+
+async def test_logs_are_paged_and_keep_their_place_while_old_lines_go(serve, replies, monkeypatch):
+    @rdurable.workflow
+    async def chatty(ctx):
+        for numbers in (range(900), range(900, 1200)):
+            for number in numbers:
+                ctx.log.info("%04d %s", number, "x" * 3000)
+                if number % 50 == 0:
+                    await ctx.step(fill, 1)  # a commit takes only so many lines
+            await ctx.wait_for_signal("go")
+
+    engine = await serve(chatty)
+    run, lane = await engine.start(chatty), engine._store().read
+    await reaches(run, "suspended")
+    call = lane.call
+
+    async def log_more_after_a_page(*op):
+        page = await call(*op)
+        monkeypatch.setattr(lane, "call", call)
+        await engine.signal("go")
+        await engine.signal("go")
+        await run.result("20s")
+        return page
+
+    replies.clear()
+    monkeypatch.setattr(lane, "call", log_more_after_a_page)
+    assert [int(line[2][:4]) for line in await read_logs(lane, run.id)] == list(range(900))
+    assert [int(line.message[:4]) for line in await run.logs()] == list(range(200, 1200))
+    assert max(replies) < 1.2 * MIB
 
 
 async def test_counts_over_very_many_workflows_take_several_scripts(connect, replies):

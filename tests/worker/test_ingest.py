@@ -143,6 +143,17 @@ async def test_options_mean_what_they_do_in_python(serve, add):
     assert (await status(engine))["rejected"] == 0
 
 
+async def test_an_input_of_null_is_not_the_same_as_no_input(serve, add):
+    @rdurable.workflow
+    async def greet(ctx, name: str | None = "world"):
+        return name
+
+    engine = await serve(greet)
+    await add("start", "greet", "run_id", "absent")
+    await add("start", "greet", "run_id", "null", "input", "null")
+    assert [await result(engine, id) for id in ("absent", "null")] == ["world", None]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 async def test_json_as_editors_save_it(serve, add, encoding):
     engine = await serve(echo)
