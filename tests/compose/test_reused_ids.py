@@ -126,6 +126,30 @@ async def test_children_generations_and_retries_are_apart_too(serve):
     assert keys[:6:2] == ["top:charge#1", "top/child%3Aleaf#1:charge#1", "chosen:charge#1"]
 
 
+async def test_the_children_of_the_earlier_run_are_neither_in_the_way_nor_adopted(serve):
+    @rdurable.workflow
+    async def helper(ctx):
+        await ctx.wait_for_signal(ctx.run_id)
+
+    @rdurable.workflow
+    async def parent(ctx):
+        child = await ctx.start_child(helper, detached=True)
+        await ctx.set_event("child", child.id)
+        await ctx.wait_for_signal("end")
+
+    engine = await serve(parent, helper)
+    run = await engine.start(parent, run_id="top")
+    earlier = await engine.get_event("top", "child", wait="5s")
+    await engine.signal("end")
+    await run.result()
+    await engine.delete("top")
+    await engine.start(parent, run_id="top")
+    assert re.fullmatch(re.escape(earlier) + r"~r\d+", await engine.get_event("top", "child", wait="5s"))
+    await engine.signal(earlier)
+    await engine.handle(earlier).result()
+    await engine.delete(earlier)  # refused for a child whose parent may still ask for its result
+
+
 async def test_an_entity_that_starts_afresh_has_new_keys_and_answers_the_right_caller(serve):
     release = asyncio.Event()
 
