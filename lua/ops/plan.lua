@@ -14,3 +14,18 @@ end
 function commands.plan(r, cut, pinned)
   r.plan = { claim = r.token, cut = cut, retried = r.retried, pinned = pinned > 0 and pinned or nil }
 end
+
+-- The number of the earliest outcome whose undo has completed, if there is one.
+function journal.first_undone(r)
+  local undoing = r.undoing
+  if not undoing or undoing.generation ~= r.generation or undoing.retried ~= r.retried then return end
+  local e = journal.get(r, undoing.name)
+  if e and e.status == 'COMPLETED' then return math.min(undoing.number, undoing.earlier or undoing.number) end
+  return undoing.earlier
+end
+
+-- Comes before each undo of a cancelled run. If force follows, there is no plan, yet a retry discards the undos.
+function commands.undoing(r, name, number)
+  r.undoing = { name = name, number = number, earlier = journal.first_undone(r), generation = r.generation,
+    retried = r.retried }
+end

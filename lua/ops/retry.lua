@@ -26,6 +26,8 @@ local function scope_of(r, from_step)
   -- The first release retries without removing the plan.
   if plan and plan.cut == r.cut and plan.retried == r.retried then
     scope.plan = { claim = plan.claim, cut = plan.cut, retried = plan.retried, pinned = plan.pinned, from = plan.from }
+  elseif r.cut then
+    scope.cut = math.min(r.cut, journal.first_undone(r) or r.cut)
   end
   if not from_step then return scope end
   local e = journal.get(r, from_step)
@@ -33,7 +35,7 @@ local function scope_of(r, from_step)
     refuse('WaitNotFoundError', 'run "' .. r.id .. '" has no step named "' .. from_step .. '". `rdurable show` lists them.')
   end
   if journal.FINAL[e.status] then
-    scope.cut, scope.spare = math.min(e.n, r.cut or e.n), nil
+    scope.cut, scope.spare = math.min(e.n, scope.cut or e.n), nil
     if scope.plan then scope.plan.cut, scope.plan.from = scope.cut, math.min(e.n, plan.from or e.n) end
   end
   return scope
@@ -122,7 +124,7 @@ local function reopen(r)
     r.start_at = r.delayed_to
     timers.set('t|' .. r.id, r.start_at)
   end
-  r.delayed_to = nil
+  r.delayed_to, r.undoing = nil, nil
   timers.keep('r|' .. r.id)
   if not r.detached and children.wanted(r) then call('SADD', P .. 'attached:' .. r.parent, r.id) end
   lifecycle.resume(r)

@@ -7,17 +7,47 @@ a lock teaches it nothing.
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, wraps
 from hashlib import blake2b
+from itertools import count
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 _LONGEST_PATH = 40
 
 
+class News:
+    """One failure, or two earlier pieces of news joined. A set for each call would grow too large."""
+
+    __slots__ = ("order", "sources")
+    _orders = count()
+
+    def __init__(self, *sources: "News") -> None:
+        self.sources = sources
+        self.order = next(self._orders)
+
+
+def _together(one: News | None, other: News | None) -> News | None:
+    if one is None or (other is not None and one in other.sources):
+        return other
+    if other is None or other is one or other in one.sources:
+        return one
+    return News(one, other)
+
+
+def all_within(news: Iterable[News]) -> set[News]:
+    """These, and all that they are made of."""
+    found, todo = set(), list(news)
+    while todo:
+        if (each := todo.pop()) not in found:
+            found.add(each)
+            todo += each.sources
+    return found
+
+
 class Seen(NamedTuple):
-    failures: int = 0  # one bit for each, as given out by causes.py
+    failures: News | None = None
     step_number: int = 0
     step: str | None = None  # the latest step, child, map or entity call that completed
 
@@ -47,7 +77,7 @@ class Branch:
         seen = self.seen
         if other is not NOTHING and other is not seen:
             later = other if other.step_number > seen.step_number else seen
-            self.seen = Seen(seen.failures | other.failures, later.step_number, later.step)
+            self.seen = Seen(_together(seen.failures, other.failures), later.step_number, later.step)
 
 
 class TrackingLoop(asyncio.AbstractEventLoop):
@@ -55,7 +85,7 @@ class TrackingLoop(asyncio.AbstractEventLoop):
 
     def __init__(self) -> None:
         self.branch = Branch("")  # the one that is running
-        self.handed_over = 0  # the failures whose branches then made room for others, as by freeing a lock
+        self.handed_over: set[News] = set()  # seen by tasks that made room for others, as at a lock
         self.items: WeakKeyDictionary[Any, dict[int, deque[Seen]]] | None = None  # by queue, then by id
         self.setters: WeakKeyDictionary[asyncio.Event, Seen] | None = None
         _watch_primitives()
@@ -71,8 +101,13 @@ def _silently(loop: TrackingLoop, method: Callable[..., Any], *args: Any) -> Any
         branch.seen = seen
 
 
+def _note_hand_over(loop: TrackingLoop) -> None:
+    if failures := loop.branch.seen.failures:
+        loop.handed_over.add(failures)
+
+
 def _release(loop: TrackingLoop, release: Callable[..., None], lock: Any) -> None:
-    loop.handed_over |= loop.branch.seen.failures
+    _note_hand_over(loop)
     _silently(loop, release, lock)
 
 
@@ -86,7 +121,7 @@ def _put(loop: TrackingLoop, put: Callable[..., None], queue: asyncio.Queue[Any]
 def _get(loop: TrackingLoop, get: Callable[..., Any], queue: asyncio.Queue[Any]) -> Any:
     item = _silently(loop, get, queue)
     if queue.maxsize > 0:
-        loop.handed_over |= loop.branch.seen.failures
+        _note_hand_over(loop)
     items = loop.items.get(queue, {}) if loop.items else {}
     if senders := items.get(id(item)):
         loop.branch.learn(senders.popleft())

@@ -8,11 +8,11 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from .branches import Branch, Seen
+from .branches import Branch, News, Seen
 
 
 class Failure(NamedTuple):
-    bit: int
+    news: News
     number: int  # of the first outcome that a retry must discard to get past it
     entries: tuple[str, ...]  # none if the code raised by itself
     spare: tuple[str, int] | None = None  # a map's prefix, and the number of its last outcome
@@ -23,7 +23,7 @@ class Causes:
 
     def __init__(self) -> None:
         self.failures: list[Failure] = []
-        self.after: dict[str, int] = {}  # for each call made after a failure, the failures seen
+        self.after: dict[str, News] = {}  # for each call made after a failure, the failures seen
         self.approvals: dict[str, int] = {}  # for each, the number of the last step seen before it
         self.unsuccessful: list[str] = []  # the entries delivered that had failed or timed out
         self.parts: dict[str, str] = {}  # entries that go with another: a result with its child's start
@@ -39,9 +39,9 @@ class Causes:
         spare: tuple[str, int] | None = None,
     ) -> Failure:
         """Note a failure that `branch` has just met."""
-        failure = Failure(1 << len(self.failures), number, entries, spare)
+        failure = Failure(News(), number, entries, spare)
         self.failures.append(failure)
-        branch.learn(Seen(failure.bit))
+        branch.learn(Seen(failure.news))
         if error is not None:
             self._raised[id(error)] = _reference(error), failure
         return failure
@@ -55,7 +55,7 @@ class Causes:
         """`branch` has this exception in hand. One that no entry led to is a failure of its own."""
         failures = self.behind(error) or [self.add(branch, error, position + 1)]
         for failure in failures:
-            branch.learn(Seen(failure.bit))
+            branch.learn(Seen(failure.news))
         return failures
 
     def handled(self) -> BaseException | None:

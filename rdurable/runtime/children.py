@@ -12,7 +12,7 @@ from ..model.limits import MAX_ID, check_text
 from ..model.options import StartOptions, start_spec
 from . import waits
 from .branches import Seen
-from .definitions import Workflow, encode_input, name_of
+from .definitions import Workflow, encode_input, name_of, note_none
 from .execution import Execution
 
 Out = TypeVar("Out")
@@ -42,8 +42,10 @@ def _start_args(
     if run.on_workflow and isinstance(workflow, Workflow):
         run.on_workflow(workflow)
     run_id = _derived_id(run, name) if run_id is None else check_text(run_id, "run_id", MAX_ID)
+    spec = start_spec(run_id, name_of(workflow), **options)
+    note_none(spec, workflow, input)
     return {
-        "run": start_spec(run_id, name_of(workflow), **options),
+        "run": spec,
         "input": encode_input(workflow, input, run.settings.max_payload_bytes),
     }
 

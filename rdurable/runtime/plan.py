@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from .branches import News, all_within
 from .causes import Failure
 from .execution import Execution
 from .names import PINS
@@ -12,33 +13,35 @@ _PART_ITEMS, _PART_CHARACTERS = 200, 16_000
 
 def plan_commands(run: Execution, failures: list[Failure], cut: int) -> Iterator[list[Any]]:
     """`failures` are those that ended the run, and `cut` is the first outcome that may be discarded."""
-    ending = _bits(failures)
     causes = run.causes
-    clean_up = {name for name, seen in causes.after.items() if seen & ending}
+    ending = {failure.news for failure in failures}
+    clean_up = _calls_after(ending, causes.after)
     undone = _undone(run)
     again = clean_up | undone | {name for failure in failures for name in failure.entries}
     again |= {part for part, whole in causes.parts.items() if whole in again}
 
     # A failure stays only if a call that is kept was made because of it.
-    dealt_with = 0
-    for name, seen in causes.after.items():
-        if name not in again:
-            dealt_with |= seen
-    loose = [failure for failure in causes.failures if not failure.bit & dealt_with]
+    dealt_with = all_within(seen for name, seen in causes.after.items() if name not in again)
+    loose = [failure for failure in causes.failures if failure.news not in dealt_with]
     keep = set(causes.unsuccessful) - again - {name for failure in loose for name in failure.entries}
 
     verdicts = dict.fromkeys(sorted(keep), "keep") | dict.fromkeys(sorted(again), "again")
     for part in _parts(verdicts.items()):
         yield ["verdicts", part]
-    delayed = bool(undone or run.loop.handed_over & (ending | _bits(loose)))
+    delayed = bool(undone or all_within(run.loop.handed_over) & ending.union(each.news for each in loose))
     pins = list(_parts(_pins(run, again, clean_up, delayed, cut).items()))
     for index, part in enumerate(pins):
         yield ["pins", PINS.format(index), part]
     yield ["plan", cut, len(pins)]
 
 
-def _bits(failures: list[Failure]) -> int:
-    return sum({failure.bit for failure in failures})
+def _calls_after(failures: set[News], calls: dict[str, News]) -> set[str]:
+    """The calls that were made by code which had seen any of these failures."""
+    telling = set(failures)
+    for news in sorted(all_within(calls.values()), key=lambda news: news.order):
+        if not telling.isdisjoint(news.sources):
+            telling.add(news)
+    return {name for name, seen in calls.items() if seen in telling}
 
 
 def _undone(run: Execution) -> set[str]:

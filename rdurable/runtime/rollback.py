@@ -4,6 +4,7 @@ import asyncio
 from typing import NamedTuple
 
 from ..model.errors import StepError
+from ..model.records import FINAL
 from .execution import Execution
 from .steps import Step, perform
 
@@ -37,7 +38,10 @@ class Undos:
                 undo = self._pending[-1]
                 number = self._run.names.get(undo.undoes or "") or undo.noted_at
                 self.cut = min(self.cut or number, number)
-                last_step = self._run.last_step
+                seen = self._run.loop.branch.seen
+                is_new = self._run.journal.get(undo.name, {}).get("status") not in FINAL
+                if is_new and self._run.cancelled:
+                    self._run.commands.append(["undoing", undo.name, number])
                 try:
                     await perform(self._run, undo.name, undo.step)
                 except StepError as error:
@@ -46,7 +50,8 @@ class Undos:
                     self.done.append(undo)
                 # Only now, so that an undo which a cancellation interrupted is taken up again.
                 self._pending.remove(undo)
-                self._run.last_step = last_step
+                branch = self._run.loop.branch
+                branch.seen = seen._replace(failures=branch.seen.failures)  # an undo is not a step to undo
         self.failures += failures
         return failures
 

@@ -11,7 +11,7 @@ import rdurable
 from rdurable.client import retries
 from rdurable.store.script import prefix
 from rdurable.testing import replay
-from tests.compose.kit import Service, cancellation, failure, same, skip, stored, suspended
+from tests.compose.kit import Gate, Service, cancellation, failure, same, skip, stored, suspended
 from tests.compose.released_flows import mixed
 from tests.released import released_client, released_worker
 from tests.support import eventually, reaches
@@ -220,6 +220,7 @@ async def test_branches_that_share_a_function_keep_their_own_results(serve, conn
 
     assert (await retried(serve, flow, service))[1] == ["a", "b"]
     assert (notes.count("a"), notes.count("b")) == (2 if how == "clean-up" else 1, 1)
+    assert stamped_format(connect()) == 2
     replay(flow, await connect().handle("r").export())
 
 
@@ -262,6 +263,28 @@ async def test_an_undo_belongs_to_the_last_step_of_its_own_branch(serve):
     assert (await retried(serve, flow, service))[0] == ["r:ship", "r~1.1:reserve"]
 
 
+async def test_a_rollback_that_was_cancelled_by_force_is_made_good(serve):
+    service, gate = Service(), Gate()
+
+    @rdurable.workflow
+    async def flow(ctx):
+        await ctx.step("reserve", service.call)
+        ctx.on_rollback(gate.hold)
+        await ctx.step("charge", service.call)
+        ctx.on_rollback(service.call, name="refund")
+        await ctx.wait_for_signal("ship")
+
+    engine = await serve(flow)
+    run = await suspended(engine, flow, run_id="r")
+    await engine.cancel("r")
+    await gate.reached()
+    await engine.cancel("r", force=True)
+    await engine.retry("r")
+    await engine.signal("ship")
+    await run.result("20s")
+    assert service.keys == ["r:reserve", "r:charge", "r:refund", "r~1.1:charge"]
+
+
 async def test_an_approval_of_what_was_undone_is_asked_for_again(serve):
     service = Service("pay")
 
@@ -300,26 +323,27 @@ async def test_a_cancelled_run_keeps_what_its_other_tasks_did_meanwhile(serve):
 
     @rdurable.workflow
     async def flow(ctx):
-        ended = []
-
         async def pay():
             await ctx.wait_for_signal("pay")
             await ctx.step("charge", service.call)
-            ended.append(True)
 
         paying = asyncio.create_task(pay())
         try:
             await ctx.wait_for_signal("end")
         finally:
-            await ctx.signal("pay")
             await ctx.step("clean", service.call)
             await paying
 
     engine = await serve(flow)
     run = await suspended(engine, flow, run_id="r")
     await engine.cancel("r")
+    await eventually(lambda: service.keys)
+    await engine.signal("pay")
     await cancellation(run)
-    assert await retries.preview(engine._store(), "r", None) == ["send:pay#1", "clean"]
+    await engine.retry("r")
+    await engine.signal("end")
+    await run.result("20s")
+    assert service.keys == ["r:clean", "r:charge", "r~1.1:clean"]
 
 
 def test_an_exception_outside_the_pass_changes_nothing(connect):
