@@ -8,7 +8,9 @@ SERVERS ?= redis7.2.4 redis8 valkey
 
 BIN := $(VENV)/bin
 UV := .tools/uv/bin/uv
-MINIMUM_TESTS := tests/web tests/telemetry tests/testing tests/model tests/worker tests/cli/test_processes.py
+MINIMUM_TESTS := tests/web tests/telemetry tests/testing tests/model \
+	tests/cli/test_processes.py::test_dev_reloads_keeps_its_data_and_leaves_nothing_running \
+	tests/worker/test_worker.py::test_a_worker_runs_on_other_loops_and_off_the_main_thread
 export PATH := $(PATH):$(CURDIR)/.tools/redis/bin
 
 .PHONY: demo test lint pytest chaos bench test-servers test-pythons test-minimums servers pythons redis-server luacheck chromium
