@@ -34,7 +34,12 @@ function ops.result(id, client)
   if client then runs.watch(r, client) end
 end
 
--- An entity's reply to a client, once.
+-- An entity's reply to a client. It stays until the client has it, as an outage can lose this answer.
 function ops.reply(key)
-  return (signals.take('a|' .. key))
+  local item = call('LINDEX', P .. 'signals:a|' .. key, '0')
+  if item then return call('HGET', P .. 'perishable', item:sub(1, 16)) end
+end
+
+function ops.forget_reply(key)
+  signals.pop('a|' .. key)
 end

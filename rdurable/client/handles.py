@@ -156,7 +156,10 @@ class EntityHandle(Generic[State]):
             )
             sent = True
 
-        return values.of_reply(await store.until(key, look, seconds(timeout, "timeout")), type)
+        reply = await store.until(key, look, seconds(timeout, "timeout"))
+        # Not waited for: if this fails, the reply expires by itself.
+        store.steer.call("forget_reply", key).add_done_callback(lambda done: done.exception())
+        return values.of_reply(reply, type)
 
     # fmt: off
     @overload
