@@ -50,6 +50,7 @@ from .model.records import (
     WaitReason,
     WorkerInfo,
 )
+from .runtime.body import current_context
 from .runtime.children import ChildHandle
 from .runtime.context import Context
 from .runtime.definitions import Workflow, workflow
@@ -114,6 +115,7 @@ __all__ = [
     "Worker",
     "WorkerInfo",
     "Workflow",
+    "current_context",
     "current_step",
     "entity",
     "is_suspend_signal",
