@@ -54,7 +54,7 @@ def dead_links(page):
 def is_public(name):
     owner, _, last = name.rpartition(".")
     if owner == "rdurable":
-        return last in (*rdurable.__all__, "telemetry", "testing", "web", "__all__")
+        return last in (*rdurable.__all__, "contrib", "telemetry", "testing", "web", "__all__")
     if not is_public(owner) or last.startswith("_"):
         return False
     found = pkgutil.resolve_name(owner)

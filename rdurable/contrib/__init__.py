@@ -1,0 +1,1 @@
+"""Integrations with other libraries. Each needs its extra, and is loaded only when imported."""

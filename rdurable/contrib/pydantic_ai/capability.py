@@ -1,0 +1,122 @@
+"""The capability that makes an agent durable wherever a workflow runs it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from pydantic_ai import AgentRunResult, DeferredToolRequests, DeferredToolResults, RunContext
+
+# It has no public name. Without it, sync instructions and validators would ask the workflow for a thread.
+from pydantic_ai._utils import disable_threads
+from pydantic_ai.agent import EventStreamHandler
+from pydantic_ai.capabilities import CapabilityOrdering, HandleDeferredToolCalls, WrapRunHandler
+from pydantic_ai.durable_exec import (
+    JSON_CODEC,
+    BaseDurabilityCapability,
+    DurabilityEngineSpec,
+    ExternalEventWaiter,
+    JournalOperationNamer,
+    conversation_id_from_run_id,
+    replay_scope,
+)
+from pydantic_ai.models import Model
+from pydantic_ai.tools import AgentDepsT
+
+from ... import NonRetryableError, current_context
+from .steps import METADATA_KEY, Options, Steps, checked, workflow_context
+from .waits import Approvals, WebhookWaiter
+
+
+class RDurableDurability(BaseDurabilityCapability[AgentDepsT]):
+    """In a workflow, the agent's model calls and tool calls are steps. Anywhere else it runs as usual."""
+
+    engine_spec = DurabilityEngineSpec(
+        engine_name="rdurable",
+        durable_unit_noun="step",
+        durable_container_noun="workflow",
+        codec=JSON_CODEC,
+        serialization_failure=lambda error: NonRetryableError(
+            f"the result cannot be stored as JSON: {error}"
+        ),
+        # Workflow code can hold no connection, so each step opens the toolset that it needs.
+        toolset_lifecycles={
+            "function": "enter-outside-durable",
+            "mcp": "enter-outside-durable",
+            "dynamic": "enter-never",
+        },
+        unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
+        tool_config_key=METADATA_KEY,
+        thread_wakeable_loop=False,
+    )
+
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        model_step: Options | None = None,
+        tool_step: Options | None = None,
+        approvals: bool = True,
+        approval_notify: Callable[[str], object] | None = None,
+        approval_timeout: str | timedelta | None = "7d",
+        models: Mapping[str, Model] | None = None,
+        event_stream_handler: EventStreamHandler[AgentDepsT] | None = None,
+    ) -> None:
+        super().__init__(name=name, models=models, event_stream_handler=event_stream_handler)
+        self._options_by_role = {
+            # A model call changes nothing, so a cancelled run need not wait, or pay, for the rest of it.
+            "model": {"interruptible": True, **checked(model_step or {}, "model_step")},
+            "tool": checked(tool_step or {}, "tool_step"),
+        }
+        self._approvals = Approvals(approval_notify, approval_timeout) if approvals else None
+
+    @property
+    def in_durable_context(self) -> bool:
+        return current_context() is not None
+
+    def get_durable_operation_backend(self) -> Steps:
+        namer = JournalOperationNamer(self.name, default_model_id=self.default_model_id or "default")
+        return Steps(namer, self._options_by_role)
+
+    def get_ordering(self) -> CapabilityOrdering:
+        """The application's own handler answers first, so a person is asked only about what it leaves."""
+        ordering = super().get_ordering()
+        return replace(ordering, wrapped_by=(*ordering.wrapped_by, HandleDeferredToolCalls))
+
+    async def wrap_run(self, ctx: RunContext[AgentDepsT], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
+        if (workflow := current_context()) is None:
+            return await handler()
+        with disable_threads(), replay_scope(is_replaying=lambda: workflow.is_replaying):
+            return await super().wrap_run(ctx, handler=handler)
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[AgentDepsT], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        if self._approvals and requests.approvals and self.in_durable_context:
+            return await self._approvals.decide(requests)
+        return None
+
+    def external_event_waiter(self) -> ExternalEventWaiter:
+        return WebhookWaiter(self.name)
+
+    async def durable_sleep(self, seconds: float) -> None:
+        await workflow_context().sleep(timedelta(seconds=max(seconds, 0)))
+
+    def get_default_run_id(self) -> str | None:
+        return str(workflow_context().uuid4()) if self.in_durable_context else None
+
+    def get_default_conversation_id(self, run_id: str) -> str | None:
+        return conversation_id_from_run_id(run_id) if self.in_durable_context else None
+
+    def get_run_clock(self) -> Callable[[], datetime] | None:
+        return _now if self.in_durable_context else None
+
+    async def _patched(self, patch_id: str) -> bool:
+        """Keeps runs in flight on their path when a newer pydantic-ai takes other steps."""
+        return await workflow_context().patched(patch_id)
+
+
+def _now() -> datetime:
+    """A tool reads the run's clock too, and in a step that is the system's."""
+    ctx = current_context()
+    return ctx.now() if ctx else datetime.now(UTC)
