@@ -22,7 +22,12 @@ class Shape(NamedTuple):
     by_alias: bool  # every field can be read under the name that it is written with
     makes_defaults: bool  # a default_factory may give another value on each read
     hides: bool  # some field is a secret, or is excluded
-    has_validators: bool
+    has_functions: bool  # it has a validator or a serializer that is written in Python
+
+    @property
+    def is_simple(self) -> bool:
+        """Tell whether plain data that fits is sure to come back as it was."""
+        return not (self.makes_defaults or self.hides or self.has_functions)
 
 
 class _Same:
@@ -69,7 +74,7 @@ def _build_shape(key: Any) -> Shape | None:
         by_alias=not any(map(_has_one_way_alias, nodes)),
         makes_defaults=any(node.get("default_factory", list) not in CONSTANT_FACTORIES for node in nodes),
         hides=any(node.get("serialization_exclude") for node in nodes) or holds_secret(annotation),
-        has_validators=any(str(node.get("type")).startswith("function-") for node in nodes),
+        has_functions=any(str(node.get("type")).startswith("function-") for node in nodes),
     )
 
 

@@ -17,6 +17,7 @@ from .limits import MAX_DIGITS, MAX_NESTING
 
 INT_BOUND = 10**MAX_DIGITS
 SECRET_MASK = b"**********"
+_ONLY_TEXT = frozenset({str})
 
 
 def has_zone(value: datetime | time) -> bool:
@@ -53,7 +54,7 @@ class Audit:
     def visit(self, value: Any) -> None:
         kind = type(value)
         if kind is dict:
-            if any(type(key) is not str for key in value):
+            if not _ONLY_TEXT.issuperset(map(type, value)):
                 self._check_keys(value)
             self._descend(value, [*value, *value.values()])
         elif kind is list or kind is tuple:

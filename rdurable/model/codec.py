@@ -12,7 +12,7 @@ from pydantic_core import ValidationError, from_json, to_json
 from . import defaults, losses, notes, padding
 from .annotations import parameter_type as parameter_type
 from .annotations import return_type as return_type
-from .annotations import shape_of, type_name
+from .annotations import Shape, shape_of, type_name
 from .audit import INT_BOUND, SECRET_MASK, Audit, TooDeepError, TooLargeError, UnfitError
 from .errors import LimitExceededError, PayloadError, SerializationError, describe
 from .limits import MAX_NESTING
@@ -44,7 +44,8 @@ def encode(value: Any, what: str, max_bytes: int, type: Any = None, *, must_fit:
         else:
             audit = Audit(max_bytes)
             audit.visit(value)
-            data = _dump(value, audit, max_bytes, type)
+            shape = None if type is None or type is Any else shape_of(type)
+            data = _dump(value, audit, max_bytes, shape)
         if len(data) > max_bytes:
             raise TooLargeError
     except TooLargeError:
@@ -64,9 +65,13 @@ def encode(value: Any, what: str, max_bytes: int, type: Any = None, *, must_fit:
     text = data.decode()
     if audit is None or type is None:
         return text
-    if type is Any:
+    if shape is None:
         return _noted(value, text, audit, what, max_bytes, type) if audit.notable else text
-    return _checked(value, text, audit, what, max_bytes, type, must_fit)
+    if audit.classes or audit.notable or not shape.is_simple:
+        return _checked(value, text, audit, what, max_bytes, type, must_fit)
+    if must_fit:
+        decode(text, type)
+    return text
 
 
 def encode_result(value: Any, what: str, max_bytes: int, type: Any) -> str:
@@ -134,25 +139,24 @@ def _canonical(value: Any) -> str:
     return json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _by_alias(audit: Audit, type: Any) -> bool:
+def _by_alias(audit: Audit, shape: Shape | None) -> bool:
     # The reader may have a type even if the writer has none, so the value's own models count too.
-    return (type is None or type is Any or shape_of(type).by_alias) and (
+    return (shape is None or shape.by_alias) and (
         not audit.classes
         or all(shape_of(cls).by_alias for cls in audit.classes if hasattr(cls, "__pydantic_fields__"))
     )
 
 
-def _dump(value: Any, audit: Audit, max_bytes: int, type: Any) -> bytes:
-    by_alias, typed = _by_alias(audit, type), type is not None and type is not Any
-    if typed:
-        # Without warnings, a value of another type (a dict for a model) is written as what it is.
-        serializer = shape_of(type).adapter.serializer
-        data = serializer.to_json(value, by_alias=by_alias, round_trip=True, warnings=False)
-    else:
+def _dump(value: Any, audit: Audit, max_bytes: int, shape: Shape | None) -> bytes:
+    by_alias = _by_alias(audit, shape)
+    if shape is None:
         data = to_json(value, by_alias=by_alias, round_trip=True)
+    else:
+        # Without warnings, a value of another type (a dict for a model) is written as what it is.
+        data = shape.adapter.serializer.to_json(value, by_alias=by_alias, round_trip=True, warnings=False)
     if audit.secret and SECRET_MASK in data:  # a custom serializer may have revealed it on purpose
         raise UnfitError(audit.secret)
-    if (audit.classes or typed) and len(data) <= max_bytes:
+    if (audit.classes or (shape and shape.has_functions)) and len(data) <= max_bytes:
         from_json(data, allow_inf_nan=False)  # the audit did not see what custom serializers wrote
     return data
 
@@ -161,14 +165,15 @@ def _noted(value: Any, text: str, audit: Audit, what: str, max_bytes: int, type:
     """Add the notes on `value` to its JSON. A step has had its effect by now, so a failure only warns."""
     try:
         narrow = from_json(text)
-        slot = UNKNOWN if type is Any else slot_of(type)
-        whole, note = notes.take(value, narrow, slot, _by_alias(audit, type))
+        slot, shape = (UNKNOWN, None) if type is Any else (slot_of(type), shape_of(type))
+        whole, note = notes.take(value, narrow, slot, _by_alias(audit, shape))
         if not note:
             return text
         if whole is not narrow:
-            if audit.secret and SECRET_MASK in to_json(whole):
+            whole_text = to_json(whole).decode()
+            if audit.secret and SECRET_MASK.decode() in whole_text:
                 raise UnfitError(audit.secret)
-            if _fits(whole_text := to_json(whole).decode(), type) or not _fits(text, type):
+            if _fits(whole_text, type) or not _fits(text, type):
                 noted = whole_text + padding.pack(note)
             else:  # the base class forbids the subclass's fields, and some readers ignore notes
                 noted = text + padding.pack({**note, "json": whole_text})
@@ -195,10 +200,7 @@ def _checked(
     value: Any, text: str, audit: Audit, what: str, max_bytes: int, type: Any, must_fit: bool
 ) -> str:
     """Give the text that best brings `value` back as `type`, and warn of what even that loses."""
-    plain, shape = not (audit.classes or audit.notable), shape_of(type)
-    simple = plain and not (shape.makes_defaults or shape.hides or shape.has_validators)
-    if simple and not must_fit:
-        return text
+    plain = not (audit.classes or audit.notable)
     noted = text if plain else _noted(value, text, audit, what, max_bytes, type)
     try:
         try:
@@ -212,7 +214,7 @@ def _checked(
             raise
         losses.warn(what, type, "", f"cannot be read back: {misfit}")
         return text
-    if not simple and (field := losses.difference(value, back, audit.zoned)) is not None:
+    if (field := losses.difference(value, back, audit.zoned)) is not None:
         losses.warn(what, type, field, losses.CHANGED)
     return stored
 
@@ -230,7 +232,8 @@ def _pinned(value: Any, text: str, what: str, max_bytes: int, type: Any) -> tupl
         # A validator has reshaped or reordered the JSON, so the defaults have no place in it.
         audit = Audit(max_bytes)
         audit.visit(value)
-        whole = _noted(value, _dump(value, audit, max_bytes, type).decode(), audit, what, max_bytes, type)
+        bare = _dump(value, audit, max_bytes, shape_of(type)).decode()
+        whole = _noted(value, bare, audit, what, max_bytes, type)
         if len(whole.encode()) <= max_bytes:
             again = decode(whole, type, what)
             if losses.difference(value, again) is None:

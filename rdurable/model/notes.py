@@ -19,7 +19,7 @@ from enum import Enum
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from pydantic import AwareDatetime, BaseModel, FutureDatetime, PastDatetime, RootModel
+from pydantic import AwareDatetime, BaseModel, FutureDatetime, PastDatetime, RootModel, TypeAdapter
 from pydantic_core import from_json, to_json
 
 from . import losses, padding
@@ -33,8 +33,11 @@ SCALARS = frozenset({str, int, float, bool, type(None)})
 _DATETIMES = (datetime, AwareDatetime, FutureDatetime, PastDatetime)
 
 
-def take(value: Any, raw: Any, slot: Slot, by_alias: bool) -> tuple[Any, Note]:
-    """Give the note on `value`, and `raw`, its JSON, with the fields that its subclasses add."""
+def take(value: Any, raw: Any, slot: Slot, by_alias: bool, model: Any = None) -> tuple[Any, Note]:
+    """Give `raw`, the JSON of `value`, with the fields that its subclasses add, and the note on it.
+
+    `model` is the nearest model around the value.
+    """
     cls = type(value)
     note: Note = {}
     if isinstance(value, datetime) and isinstance(value.tzinfo, ZoneInfo) and value.tzinfo.key:
@@ -51,33 +54,46 @@ def take(value: Any, raw: Any, slot: Slot, by_alias: bool) -> tuple[Any, Note]:
         note["class"] = _lineage(cls)
         slot = slot_of(cls)
         if isinstance(raw, dict):  # pydantic wrote only the fields of the base
-            raw = as_json(value, by_alias)
+            raw = as_json(value, by_alias, model)
     elif any(map(is_record, slot.forms)):  # another class with the same fields stands in
         slot = slot_of(cls)
     else:
         return raw, note
     if isinstance(value, RootModel):
-        raw, inner = take(value.root, raw, root_slot(cls), by_alias)
+        raw, inner = take(value.root, raw, root_slot(cls), by_alias, cls)
         return raw, {**note, "root": inner} if inner else note
     if isinstance(value, BaseModel):
-        given = value.__pydantic_fields_set__
+        given, model = value.__pydantic_fields_set__, cls
         if unset := [field.name for field in fields_of(cls) if field.name not in given]:
             note["unset"] = unset
     found, changed = {}, {}
     for key, part in parts(value, raw, with_sets=True):
         if type(part) not in SCALARS:
-            whole, found[key] = take(part, raw[key], slot.at(key), by_alias)
+            whole, found[key] = take(part, raw[key], slot.at(key), by_alias, model)
             if whole is not raw[key]:
                 changed[key] = whole
     attach(note, raw, found)
     return _replaced(raw, changed), note
 
 
-def as_json(record: Any, by_alias: bool, only: set[str] | None = None) -> Any:
+def as_json(record: Any, by_alias: bool, model: Any = None, only: set[str] | None = None) -> Any:
     """A model or dataclass as plain JSON, by its own class."""
-    serializer = shape_of(type(record)).adapter.serializer
+    serializer = _adapter(type(record), model).serializer
     data = serializer.to_json(record, include=only, by_alias=by_alias, round_trip=True, warnings=False)
     return from_json(data, allow_inf_nan=False)
+
+
+def _adapter(form: Any, model: Any) -> TypeAdapter[Any]:
+    """A part that has no configuration of its own, such as a dataclass, follows the model around it."""
+    if model is None or not model.model_config or hasattr(form, "__pydantic_validator__"):
+        return shape_of(form).adapter
+    return _adapter_within((form, model))
+
+
+@cached
+def _adapter_within(pair: tuple[Any, Any]) -> TypeAdapter[Any]:
+    form, model = pair
+    return TypeAdapter(form | None, config=model.model_config)  # pydantic refuses one for a bare dataclass
 
 
 def attach(note: Note, raw: Any, found: dict[Any, Note]) -> None:
@@ -113,7 +129,7 @@ def read(text: str, type: Any, what: str) -> Any:
     """Read text that may have notes as `type`."""
     text, note = padding.unpack(text)
     raw, reader = from_json(text), _Reader(type, what)
-    return reader.validate(type, raw, reader.prepare(raw, slot_of(type), note), note, text)
+    return reader.validate(shape_of(type).adapter, raw, reader.prepare(raw, slot_of(type), note, None), note, text)
 
 
 class _Reader:
@@ -122,28 +138,29 @@ class _Reader:
     def __init__(self, type: Any, what: str) -> None:
         self._type, self._what = type, what
 
-    def prepare(self, raw: Any, slot: Slot, note: Note) -> Any:
+    def prepare(self, raw: Any, slot: Slot, note: Note, model: Any) -> Any:
         """Give `raw` itself if pydantic needs no help with it, and otherwise a copy with parts built."""
         if "zone" in note:
             wanted = isinstance(raw, str) and any(cls in slot.forms for cls in _DATETIMES)
             return self._in_zone(raw, note["zone"]) if wanted else raw
         form = self._find(note["class"], slot) if "class" in note else None
         inside = slot if form is None else slot_of(form)
+        around = inside.model or model
         if "root" in note:
             roots = [cls for cls in inside.forms if issubclass(cls, RootModel)]
-            prepared = self.prepare(raw, root_slot(roots[0]) if roots else inside, note["root"])
+            prepared = self.prepare(raw, root_slot(roots[0]) if roots else inside, note["root"], around)
         else:
             changed = {}
             for key, inner in inner_notes(note).items():
-                if (part := self.prepare(raw[key], inside.at(key), inner)) is not raw[key]:
+                if (part := self.prepare(raw[key], inside.at(key), inner, around)) is not raw[key]:
                     changed[key] = part
             prepared = _replaced(raw, changed)
         if form is not None and (slot.is_choice or slot.in_set or form not in slot.members):
-            return self.validate(form, raw, prepared, note)
+            return self.validate(_adapter(form, model), raw, prepared, note)
         return prepared
 
-    def validate(self, form: Any, raw: Any, prepared: Any, note: Note, text: str | None = None) -> Any:
-        validator = shape_of(form).adapter.validator
+    def validate(self, adapter: TypeAdapter[Any], raw: Any, prepared: Any, note: Note, text: str | None = None) -> Any:
+        validator = adapter.validator
         if prepared is not raw:
             try:
                 # Not strict, since the parts that were not built are still as JSON has them.

@@ -19,6 +19,7 @@ from typing import (
 )
 
 from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
+from pydantic.alias_generators import to_camel, to_pascal
 from pydantic.fields import FieldInfo
 
 R = TypeVar("R")
@@ -52,13 +53,14 @@ def is_record(cls: type) -> bool:
 @cached
 def fields_of(cls: Any) -> tuple[Field, ...]:
     """The fields of a model, dataclass, TypedDict or NamedTuple."""
-    infos: dict[str, FieldInfo] | None = getattr(cls, "__pydantic_fields__", None)
-    if infos is None:
-        infos = _read_fields(cls)
-    return tuple(
-        Field(name, tuple(k for k in (info.validation_alias, info.alias, name) if isinstance(k, str)), info)
-        for name, info in infos.items()
-    )
+    own: dict[str, FieldInfo] | None = getattr(cls, "__pydantic_fields__", None)
+    fields = []
+    for name, info in (_read_fields(cls) if own is None else own).items():
+        keys = [info.validation_alias, info.alias, name]
+        if own is None:  # it takes the alias generator of any model that it is in
+            keys += [to_camel(name), to_pascal(name), name.replace("_", "-")]
+        fields.append(Field(name, tuple(key for key in dict.fromkeys(keys) if isinstance(key, str)), info))
+    return tuple(fields)
 
 
 def _read_fields(cls: type) -> dict[str, FieldInfo]:
@@ -110,6 +112,7 @@ class Slot:
         self.forms: dict[type, Any] = {cls: member for cls, member in origins if isinstance(cls, type)}
         self.is_choice = len(self.members) > 1
         self.in_set = in_set
+        self.model = next((cls for cls in self.forms if issubclass(cls, BaseModel)), None)
         self._positional = any(issubclass(cls, tuple | RootModel) for cls in self.forms)
         self._named = any(map(fields_of, self.forms))
         self._inner: dict[Key, Slot] = {}
