@@ -9,10 +9,10 @@ from typing import Any
 
 from pydantic_core import ValidationError, from_json, to_json
 
-from . import defaults, losses, notes, padding
+from . import defaults, hooks, losses, notes, padding
+from .annotations import Shape, shape_of, type_name
 from .annotations import parameter_type as parameter_type
 from .annotations import return_type as return_type
-from .annotations import Shape, shape_of, type_name
 from .audit import INT_BOUND, SECRET_MASK, Audit, TooDeepError, TooLargeError, UnfitError
 from .errors import LimitExceededError, PayloadError, SerializationError, describe
 from .limits import MAX_NESTING
@@ -169,16 +169,17 @@ def _noted(value: Any, text: str, audit: Audit, what: str, max_bytes: int, type:
         whole, note = notes.take(value, narrow, slot, _by_alias(audit, shape))
         if not note:
             return text
+        visible = text
         if whole is not narrow:
             whole_text = to_json(whole).decode()
             if audit.secret and SECRET_MASK.decode() in whole_text:
                 raise UnfitError(audit.secret)
-            if _fits(whole_text, type) or not _fits(text, type):
-                noted = whole_text + padding.pack(note)
-            else:  # the base class forbids the subclass's fields, and some readers ignore notes
-                noted = text + padding.pack({**note, "json": whole_text})
-        else:
-            noted = text + padding.pack(note)
+            # In a note, a webhook's secret would escape `hide`.
+            if _needs_notes(whole_text, text, audit, type) and hooks.PREFIX not in whole_text:
+                note["json"] = whole_text
+            else:
+                visible = whole_text
+        noted = visible + padding.pack(note)
         if len(noted.encode()) > max_bytes:
             raise UnfitError("with them it is over the max_payload_bytes setting.")
     except Exception as exc:  # a custom serializer may raise anything
@@ -186,6 +187,14 @@ def _noted(value: Any, text: str, audit: Audit, what: str, max_bytes: int, type:
         losses.warn(what, builtins.type(value) if type is Any else type, "", problem)
         return text
     return noted
+
+
+def _needs_notes(whole: str, narrow: str, audit: Audit, type: Any) -> bool:
+    """Tell whether a reader that ignores notes would refuse the fields that subclasses add."""
+    if type is not Any:
+        return not _fits(whole, type) and _fits(narrow, type)
+    bases = (base for cls in audit.classes for base in cls.__mro__)
+    return any(getattr(base, "model_config", {}).get("extra") == "forbid" for base in bases)
 
 
 def _fits(text: str, type: Any) -> bool:

@@ -22,7 +22,7 @@ def _fill(value: Any, raw: Any, note: Note) -> bool:
     """Changes `raw` and `note` in place, and tells whether it did."""
     if isinstance(value, RootModel):
         return _fill(value.root, raw, note.setdefault("root", {}))
-    inner, filled = notes.inner_notes(note), False
+    inner, filled = notes.inner_notes(note, raw), False
     for key, part in parts(value, raw):
         if isinstance(raw[key], dict | list):
             filled |= _fill(part, raw[key], inner.setdefault(key, {}))
@@ -35,7 +35,7 @@ def _fill(value: Any, raw: Any, note: Note) -> bool:
             if isinstance(value, BaseModel):
                 note["unset"] = sorted({*note.get("unset", ()), *(made - value.model_fields_set)})
     if filled:
-        notes.attach(note, raw, inner)
+        notes.attach(note, value, raw, inner)
     return filled
 
 

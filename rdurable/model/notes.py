@@ -6,7 +6,7 @@ A note is a dict, in a tree that follows the JSON. These keys are stored, so the
     unset  the fields of a model that were left at their defaults
     zone   the name of a datetime's time zone
     root   the note on what a RootModel holds
-    in     the notes on the value's parts: a dict for an object, and a list for an array
+    in     the notes on the value's parts: by key for a model or dataclass, and otherwise a list in their order
     json   at the top only: the JSON to read, if a reader that ignores notes would refuse it
     given  at the top only: this null is an input of None, and not the lack of an input
 
@@ -72,7 +72,7 @@ def take(value: Any, raw: Any, slot: Slot, by_alias: bool, model: Any = None) ->
             whole, found[key] = take(part, raw[key], slot.at(key), by_alias, model)
             if whole is not raw[key]:
                 changed[key] = whole
-    attach(note, raw, found)
+    attach(note, value, raw, found)
     return _replaced(raw, changed), note
 
 
@@ -96,16 +96,23 @@ def _adapter_within(pair: tuple[Any, Any]) -> TypeAdapter[Any]:
     return TypeAdapter(form | None, config=model.model_config)  # pydantic refuses one for a bare dataclass
 
 
-def attach(note: Note, raw: Any, found: dict[Any, Note]) -> None:
+def attach(note: Note, value: Any, raw: Any, found: dict[Any, Note]) -> None:
     """Put the notes on a value's parts into its own."""
     if found := {key: inner for key, inner in found.items() if inner}:
-        # As a list, the notes on many like items deflate to almost nothing.
-        note["in"] = [found.get(index, {}) for index in range(len(raw))] if isinstance(raw, list) else found
+        # By position, the notes on many like items deflate to almost nothing, and repeat no user's keys.
+        note["in"] = found if is_record(type(value)) else [found.get(key, {}) for key in _keys(raw)]
 
 
-def inner_notes(note: Note) -> dict[Any, Note]:
-    inner = note.get("in", {})
-    return {index: each for index, each in enumerate(inner) if each} if isinstance(inner, list) else inner
+def inner_notes(note: Note, raw: Any) -> dict[Any, Note]:
+    """The notes on a value's parts, by their key or index in its JSON."""
+    inner: dict[Any, Note] | list[Note] = note.get("in", {})
+    if isinstance(inner, dict):
+        return inner
+    return {key: each for key, each in zip(_keys(raw), inner, strict=False) if each}
+
+
+def _keys(raw: Any) -> Iterable[Any]:
+    return range(len(raw)) if isinstance(raw, list) else raw
 
 
 def _replaced(raw: Any, changed: dict[Any, Any]) -> Any:
@@ -129,7 +136,9 @@ def read(text: str, type: Any, what: str) -> Any:
     """Read text that may have notes as `type`."""
     text, note = padding.unpack(text)
     raw, reader = from_json(text), _Reader(type, what)
-    return reader.validate(shape_of(type).adapter, raw, reader.prepare(raw, slot_of(type), note, None), note, text)
+    return reader.validate(
+        shape_of(type).adapter, raw, reader.prepare(raw, slot_of(type), note, None), note, text
+    )
 
 
 class _Reader:
@@ -151,7 +160,7 @@ class _Reader:
             prepared = self.prepare(raw, root_slot(roots[0]) if roots else inside, note["root"], around)
         else:
             changed = {}
-            for key, inner in inner_notes(note).items():
+            for key, inner in inner_notes(note, raw).items():
                 if (part := self.prepare(raw[key], inside.at(key), inner, around)) is not raw[key]:
                     changed[key] = part
             prepared = _replaced(raw, changed)
@@ -159,7 +168,9 @@ class _Reader:
             return self.validate(_adapter(form, model), raw, prepared, note)
         return prepared
 
-    def validate(self, adapter: TypeAdapter[Any], raw: Any, prepared: Any, note: Note, text: str | None = None) -> Any:
+    def validate(
+        self, adapter: TypeAdapter[Any], raw: Any, prepared: Any, note: Note, text: str | None = None
+    ) -> Any:
         validator = adapter.validator
         if prepared is not raw:
             try:
@@ -224,7 +235,7 @@ def _mark_unset(value: Any, raw: Any, note: Note) -> Any:
         return value
     if "unset" in note and isinstance(value, BaseModel):
         value.__pydantic_fields_set__.difference_update(note["unset"])
-    if inner := inner_notes(note):
+    if inner := inner_notes(note, raw):
         for key, part in parts(value, raw):
             if key in inner:
                 _mark_unset(part, raw[key], inner[key])

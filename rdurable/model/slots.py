@@ -59,7 +59,7 @@ def fields_of(cls: Any) -> tuple[Field, ...]:
         keys = [info.validation_alias, info.alias, name]
         if own is None:  # it takes the alias generator of any model that it is in
             keys += [to_camel(name), to_pascal(name), name.replace("_", "-")]
-        fields.append(Field(name, tuple(key for key in dict.fromkeys(keys) if isinstance(key, str)), info))
+        fields.append(Field(name, tuple(dict.fromkeys(key for key in keys if isinstance(key, str))), info))
     return tuple(fields)
 
 

@@ -43,7 +43,10 @@ class Generator:
                 (str, lambda: pick(["", "\r\t\r\t", '🎉",]'])),
                 (Decimal, lambda: Decimal("1.10")),
                 (red | green, lambda: pick([*red, *green])),
-                (datetime, lambda: (CLOCK_CHANGE + timedelta(minutes=pick(range(120)))).astimezone(pick(ZONES))),
+                (
+                    datetime,
+                    lambda: (CLOCK_CHANGE + timedelta(minutes=pick(range(120)))).astimezone(pick(ZONES)),
+                ),
             ]
         )
 
@@ -83,7 +86,9 @@ class Generator:
     def dataclass(self, fields, base, _):
         own = [(name, annotation) for name, (annotation, _) in fields.items()]
         own += [("note", str | None, "none"), ("ref", UUID, dataclasses.field(default_factory=uuid4))]
-        return dataclasses.make_dataclass(f"Data{next(numbers)}", own, bases=(base,) * bool(base), kw_only=True)
+        return dataclasses.make_dataclass(
+            f"Data{next(numbers)}", own, bases=(base,) * bool(base), kw_only=True
+        )
 
 
 def portrait(value):

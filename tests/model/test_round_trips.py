@@ -195,7 +195,14 @@ def test_other_readers_get_plain_json():
     ]
     assert json.loads(text) == decode(text, list[Any]) == decode(text, list[dict[str, Any] | str]) == plain
     assert dump(NO, Declined) == '{"reason":"no"}'
-    assert json.loads(dump(Opened(a=1, b=2), Closed)) == {"a": 1}
+
+
+@pytest.mark.parametrize("sender", [Any, Page[Closed]])
+def test_a_reader_that_ignores_notes_gets_no_field_that_it_forbids(sender):
+    page = Page[Closed](items=[Opened(a=1, b=2)])
+    text = dump(page, sender)
+    assert Page[Closed].model_validate_json(text).items == [Closed(a=1)]
+    assert decode(text, Page[Closed]) == page
 
 
 def test_stored_notes_do_not_change():
@@ -232,6 +239,8 @@ def test_payloads_joined_into_a_batch_keep_their_notes():
 
 def test_notes_on_many_like_items_are_small():
     text = dump([EDIT] * 10_000, list[Edit], 1_000_000)
+    assert len(text) < 1.01 * len(text.rstrip())
+    text = dump({uuid4(): EDIT for _ in range(1000)}, dict[UUID, Edit])
     assert len(text) < 1.01 * len(text.rstrip())
 
 

@@ -40,7 +40,11 @@ STOLEN = Stolen(at=datetime(2030, 3, 30, 9, tzinfo=ZoneInfo("Europe/Paris")), po
 
 def is_intact(outcome):
     next_day = (outcome.at + timedelta(days=1)).isoformat()
-    return (outcome, next_day, outcome.model_fields_set) == (STOLEN, "2030-03-31T09:00:00+02:00", {"at", "police_ref"})
+    return (outcome, next_day, outcome.model_fields_set) == (
+        STOLEN,
+        "2030-03-31T09:00:00+02:00",
+        {"at", "police_ref"},
+    )
 
 
 async def review() -> Outcome:
