@@ -54,7 +54,10 @@ def _key(annotation: Any) -> Any:
 
 
 def shape_of(annotation: Any) -> Shape:
-    shape = _build_shape(_key(annotation))
+    try:
+        shape = _build_shape(annotation)
+    except TypeError:  # it cannot be hashed
+        shape = _build_shape(_key(annotation))
     if shape is None:
         raise TypeError(f"pydantic does not support the type {type_name(annotation)}")
     return shape

@@ -5,6 +5,7 @@ import json
 import math
 from contextlib import suppress
 from hashlib import blake2b
+from types import NoneType
 from typing import Any
 
 from pydantic_core import ValidationError, from_json, to_json
@@ -29,7 +30,6 @@ def encode(value: Any, what: str, max_bytes: int, type: Any = None, *, must_fit:
     With `must_fit`, a value that cannot be read as `type` raises PayloadError.
     """
     kind = builtins.type(value)
-    audit = None
     try:
         if isinstance(value, (str, bytes)) and len(value) > max_bytes:
             raise TooLargeError
@@ -40,12 +40,13 @@ def encode(value: Any, what: str, max_bytes: int, type: Any = None, *, must_fit:
             or (kind is int and abs(value) < INT_BOUND)
             or (kind is float and math.isfinite(value))
         ):
-            data = to_json(value)
-        else:
-            audit = Audit(max_bytes)
-            audit.visit(value)
-            shape = None if type is None or type is Any else shape_of(type)
-            data = _dump(value, audit, max_bytes, shape)
+            if len(data := to_json(value)) > max_bytes:
+                raise TooLargeError
+            return data.decode()
+        audit = Audit(max_bytes)
+        audit.visit(value)
+        shape = None if type is None or type is Any else shape_of(type)
+        data = _dump(value, audit, max_bytes, shape)
         if len(data) > max_bytes:
             raise TooLargeError
     except TooLargeError:
@@ -63,7 +64,7 @@ def encode(value: Any, what: str, max_bytes: int, type: Any = None, *, must_fit:
             "Use plain data or a pydantic model, valid Unicode for text, and base64 for binary data."
         ) from exc
     text = data.decode()
-    if audit is None or type is None:
+    if type is None:
         return text
     if shape is None:
         return _noted(value, text, audit, what, max_bytes, type) if audit.notable else text
@@ -109,8 +110,10 @@ def decode_stable(text: str, type: Any, what: str, max_bytes: int) -> tuple[Any,
 
     That is `text` itself, unless a `default_factory` made part of the value.
     """
+    if type is NoneType and text == "null":
+        return None, text
     value = decode(text, type, what)
-    if type is None or type is Any or type is TEXT or type is str or type is int:
+    if type is str or type is int or type is dict or type is None or type is Any or type is TEXT:
         return value, text
     shape = shape_of(type)
     if shape.hides:

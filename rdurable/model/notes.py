@@ -6,7 +6,7 @@ A note is a dict, in a tree that follows the JSON. These keys are stored, so the
     unset  the fields of a model that were left at their defaults
     zone   the name of a datetime's time zone
     root   the note on what a RootModel holds
-    in     the notes on the value's parts: by key for a model or dataclass, and otherwise a list in their order
+    in     the notes on the value's parts: by key for a model or dataclass, or else a list in order
     json   at the top only: the JSON to read, if a reader that ignores notes would refuse it
     given  at the top only: this null is an input of None, and not the lack of an input
 
@@ -25,11 +25,10 @@ from pydantic_core import from_json, to_json
 from . import losses, padding
 from .annotations import shape_of
 from .padding import Note
-from .slots import UNKNOWN, Slot, cached, fields_of, is_record, parts, root_slot, slot_of
+from .slots import SCALARS, UNKNOWN, Slot, cached, fields_of, is_record, parts, root_slot, slot_of
 
 GIVEN_NONE = "null" + padding.pack({"given": True})
 
-SCALARS = frozenset({str, int, float, bool, type(None)})
 _DATETIMES = (datetime, AwareDatetime, FutureDatetime, PastDatetime)
 
 
@@ -72,6 +71,8 @@ def take(value: Any, raw: Any, slot: Slot, by_alias: bool, model: Any = None) ->
             whole, found[key] = take(part, raw[key], slot.at(key), by_alias, model)
             if whole is not raw[key]:
                 changed[key] = whole
+    if not found:
+        return raw, note
     attach(note, value, raw, found)
     return _replaced(raw, changed), note
 
@@ -152,6 +153,8 @@ class _Reader:
         if "zone" in note:
             wanted = isinstance(raw, str) and any(cls in slot.forms for cls in _DATETIMES)
             return self._in_zone(raw, note["zone"]) if wanted else raw
+        if note.keys() <= {"unset"}:
+            return raw
         form = self._find(note["class"], slot) if "class" in note else None
         inside = slot if form is None else slot_of(form)
         around = inside.model or model
@@ -235,7 +238,8 @@ def _mark_unset(value: Any, raw: Any, note: Note) -> Any:
         return value
     if "unset" in note and isinstance(value, BaseModel):
         value.__pydantic_fields_set__.difference_update(note["unset"])
-    if inner := inner_notes(note, raw):
+    if "in" in note:
+        inner = inner_notes(note, raw)
         for key, part in parts(value, raw):
             if key in inner:
                 _mark_unset(part, raw[key], inner[key])

@@ -24,6 +24,7 @@ from pydantic.fields import FieldInfo
 
 R = TypeVar("R")
 Key = str | int
+SCALARS = frozenset({str, int, float, bool, NoneType})
 SEQUENCES = (list, tuple, deque)
 SETS = (set, frozenset)
 
@@ -201,7 +202,7 @@ def holds_secret(annotation: Any, in_fields: bool = True, seen: set[type] | None
 def parts(value: Any, raw: Any, with_sets: bool = False) -> Iterable[tuple[Any, Any]]:
     """Each part of `value`, after its key or index in `raw`, which is the value as plain JSON.
 
-    A set keeps its order when it is written but not when it is read, hence `with_sets`.
+    Scalars may be left out. A set keeps its order when it is written, but not when it is read.
     """
     if isinstance(raw, list):
         ordered = isinstance(value, SEQUENCES) or (with_sets and isinstance(value, SETS))
@@ -209,8 +210,12 @@ def parts(value: Any, raw: Any, with_sets: bool = False) -> Iterable[tuple[Any, 
     if not isinstance(raw, dict):
         return ()
     if is_record(type(value)):
-        keys = ((field.key_in(raw), field.name) for field in fields_of(type(value)))
-        found = [(key, getattr(value, name, None)) for key, name in keys if key is not None]
+        found = [
+            (key, part)
+            for field in fields_of(type(value))
+            if type(part := getattr(value, field.name, None)) not in SCALARS
+            and (key := field.key_in(raw)) is not None
+        ]
         extra = value.__pydantic_extra__ if isinstance(value, BaseModel) else None
         return [*found, *parts(extra, raw)] if extra else found
     if not isinstance(value, Mapping):
