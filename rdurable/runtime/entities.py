@@ -121,16 +121,6 @@ class Address:
         texts = [codec.encode(arg, f"an argument of {name}", self._limit, Any) for arg in args]
         return name, codec.encode([name, texts], f"the arguments of {name}", self._limit), result_type
 
-    def result(self, reply: list[Any], type: Any) -> Any:
-        if len(reply) == 2:
-            raise EntityError(*reply)
-        return codec.decode(to_json(reply[0]).decode(), type)
-
-    def state(self, stored: Any) -> Any:
-        if self.cls is None:
-            return stored
-        return self.cls() if stored is None else codec.decode(to_json(stored).decode(), self.cls)
-
 
 class EntityRef(Generic[State]):
     """An entity as workflow code sees it."""
@@ -155,7 +145,7 @@ class EntityRef(Generic[State]):
         """Apply an operation and give its result, or raise EntityError."""
         operation, request, type = self._address.request(method, args)
         call = self._request(operation, name, request=request, reply=True)
-        return self._read(call, lambda reply: values.of_reply(reply, type))
+        return self._reply(call, type)
 
     # fmt: off
     @overload
@@ -172,7 +162,7 @@ class EntityRef(Generic[State]):
 
     def state(self, *, name: str | None = None) -> Coroutine[Any, Any, State]:
         """Read the state after the operations applied so far."""
-        return self._read(self._request("state", name), lambda text: self._address.state(codec.decode(text)))
+        return waits.value(self._run, self._request("state", name), self._address.cls)
 
     def _request(self, operation: str, name: str | None, **args: Any) -> Call:
         address = self._address
@@ -181,10 +171,10 @@ class EntityRef(Generic[State]):
             name, "entity", {"id": address.id, "workflow": address.workflow, **args}, about=address.id
         )
 
-    async def _read(self, call: Call, convert: Callable[[Any], Any]) -> Any:
+    async def _reply(self, call: Call, type: Any) -> Any:
         reply = await waits.value(self._run, call, codec.TEXT)
         try:
-            return convert(reply)
+            return values.of_reply(reply, type)
         except EntityError as error:
             self._run.blame(error, call.name)
             raise

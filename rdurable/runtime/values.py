@@ -15,10 +15,11 @@ from .execution import Execution
 
 def of_entry(run: Execution, entry: Entry, type: Any) -> Any:
     """Give an entry's output as `type`. Raises PayloadError."""
+    text = entry.get("output", "null")
     if type is None:
-        return codec.decode(entry.get("output", "null"))
-    # An entity that has had no operation has no stored state, and is at its defaults.
-    text = entry.get("output", "{}" if entry["kind"] == "entity" else "null")
+        return codec.decode(text)
+    if text == "null" and entry["kind"] == "entity":  # it has had no operation, so it is at its defaults
+        text = "{}"
     name = entry["name"]
     what = f'the result of step "{name}"' if entry["kind"] == "step" else f'the value of "{name}"'
     value, stable = codec.decode_stable(text, type, what, run.settings.max_payload_bytes)
