@@ -8,7 +8,7 @@ SERVERS ?= redis7.2.4 redis8 valkey
 
 BIN := $(VENV)/bin
 UV := .tools/uv/bin/uv
-MINIMUM_TESTS := tests/web tests/telemetry tests/testing tests/model \
+MINIMUM_TESTS := tests/web tests/telemetry tests/testing tests/contrib tests/model \
 	tests/cli/test_processes.py::test_dev_reloads_keeps_its_data_and_leaves_nothing_running \
 	tests/worker/test_worker.py::test_a_worker_runs_on_other_loops_and_off_the_main_thread
 export PATH := $(PATH):$(CURDIR)/.tools/redis/bin
@@ -51,7 +51,7 @@ test-pythons: pythons
 test-minimums: $(UV) redis-server
 	$(UV) venv --quiet --clear --python $(PYTHON) .tools/minimums
 	$(UV) pip install --quiet --python .tools/minimums --resolution lowest-direct \
-		--requirements pyproject.toml --all-extras --editable .
+		--requirements pyproject.toml --extra test --editable .
 	.tools/minimums/bin/pytest -n 3 $(or $(ARGS),$(MINIMUM_TESTS))
 	.ci/pytests $(UV) $(PYTHON) .tools/pytests
 
@@ -65,7 +65,7 @@ $(VENV)/.core: pyproject.toml | $(BIN)/python
 	@touch $@
 
 $(VENV)/.test: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[test]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[test,test-mcp]'
 	@touch $@ $(VENV)/.core
 
 redis-server luacheck chromium:
