@@ -144,4 +144,6 @@ async def test_only_real_io_is_refused(serve):
         assert heard == ["hello"]
         await asyncio.to_thread(print)
 
-    assert isinstance(await error(serve, body), rdurable.OutsideStepError)
+    refusal = await error(serve, body)
+    assert isinstance(refusal, rdurable.OutsideStepError)
+    assert "loop.run_in_executor" in str(refusal)
