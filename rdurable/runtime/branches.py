@@ -75,9 +75,12 @@ class Branch:
 
     def learn(self, other: Seen) -> None:
         seen = self.seen
-        if other is not NOTHING and other is not seen:
-            later = other if other.step_number > seen.step_number else seen
-            self.seen = Seen(_together(seen.failures, other.failures), later.step_number, later.step)
+        if other is NOTHING or other is seen:
+            return
+        later = other if other.step_number > seen.step_number else seen
+        if other.failures is not seen.failures:
+            later = later._replace(failures=_together(seen.failures, other.failures))
+        self.seen = later
 
 
 class TrackingLoop(asyncio.AbstractEventLoop):
