@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from ..model import codec, errors
+from ..model import codec, errors, padding
 from ..model.durations import Duration, Moment, moment_ms
 from ..model.forms import NO_TYPE
 from ..model.limits import MAX_ID, MAX_NAME, MAX_TAG, MAX_TAGS, check_text
@@ -151,12 +151,13 @@ class Control(EngineBase):
             return await self._decide(run_id, wait_id, payload)
         text = self._encode(payload, "an answer")
         if "match" in entry:
-            given = {} if payload is None else codec.decode(text)
+            bare, note = padding.unpack(text)
+            given = {} if payload is None else codec.decode(bare)
             if not isinstance(given, dict):
                 raise errors.PayloadError(
                     f"this wait matches {entry['match']}, so answer it with an object or nothing."
                 )
-            text = self._encode({**given, **codec.decode(entry["match"])}, "an answer")
+            text = self._encode({**given, **codec.decode(entry["match"])}, "an answer") + padding.pack(note)
         await store.steer.call("answer", run_id, False, wait_id, text)
 
     async def _choose_wait(self, found: dict[str, Any], wait: str | None) -> Entry:

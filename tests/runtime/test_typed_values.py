@@ -91,6 +91,7 @@ async def test_a_value_is_intact_on_every_path(serve):
             "untyped child": await ctx.child(untyped, type=Outcome),
             "reply": await desk.call(Desk.file, given),
             "state": (await desk.state()).last,
+            "answer": await ctx.wait_for_event("never", {"police_ref": 7}, type=Outcome),
             "update": await ctx.on_update("u", type=Outcome),
         }
         assert [path for path, outcome in got.items() if not is_intact(outcome)] == []
@@ -99,6 +100,8 @@ async def test_a_value_is_intact_on_every_path(serve):
     engine = await serve(flow, relay, untyped, Desk)
     await engine.signal("early", STOLEN)
     run = await engine.start(flow, STOLEN)
+    await reaches(run, "suspended", "never")
+    await engine.answer(run.id, STOLEN)
     await reaches(run, "suspended", "update")
     await engine.update(run.id, "u", STOLEN)
     assert is_intact(await run.result("10s"))
@@ -163,7 +166,7 @@ async def test_redis_has_a_made_default_before_any_step_sees_it(serve, connect):
 
     async def look(run_id):
         # It blocks the worker's loop, so no commit can go out meanwhile.
-        stored.append(client.sync.handle(run_id).info().input)
+        stored.append(client.sync.handle(run_id).info().input.get("ref"))
 
     @rdurable.workflow
     async def flow(ctx, ticket: Ticket):
@@ -172,9 +175,10 @@ async def test_redis_has_a_made_default_before_any_step_sees_it(serve, connect):
 
     client = connect()
     await serve(flow)
-    ref = await client.run("flow", {"title": "x"})
+    # With many runs at once, most commits wait behind another.
+    refs = await asyncio.gather(*(client.run("flow", {"title": "x" * 100_000}) for _ in range(20)))
     await asyncio.to_thread(client.sync.close)
-    assert stored == [{"title": "x", "ref": ref}]
+    assert set(stored) == set(refs)
 
 
 @rdurable.workflow
