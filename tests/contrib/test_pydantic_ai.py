@@ -17,6 +17,7 @@ from pydantic_ai import (
     DeferredToolRequests,
     FunctionToolset,
     ModelHTTPError,
+    ModelMessage,
     ModelRateLimitError,
     ModelResponse,
     ModelRetry,
@@ -245,6 +246,23 @@ async def test_a_dynamic_toolset_is_opened_and_closed_in_steps(start):
     assert events and events[1::2] == [("close", name) for _, name in events[::2]]
 
 
+@pytest.mark.parametrize("option", [{"durable": False}, {"metadata": {"rdurable": False}}], ids=str)
+@once
+async def test_only_an_async_tool_may_run_in_the_workflow_and_use_ctx(start, namespace, option):
+    async def ask() -> str:
+        return await rdurable.current_context().wait_for_signal("answer")
+
+    engine, run = await start(bot(calling([("ask", {})]), tools=[Tool(ask, **option)]))
+    await reaches(run, "suspended")
+    await engine.signal("answer", "yes")
+    assert await run.result() == "yes"
+
+    blocking = bot(tools=[Tool(lambda: "no", name="ask", **option)])
+    _, run = await start(blocking, settings={"namespace": f"{namespace}-sync"})
+    with pytest.raises(rdurable.RunFailedError, match=r"UserError.*only (an )?async"):
+        await run.result()
+
+
 async def test_calls_wait_for_approvals_in_any_order(start):
     paid, links = [], []
 
@@ -368,6 +386,32 @@ async def test_retrying_a_failed_run_repeats_only_the_failed_tool(start):
     assert await engine.preview_retry(run.id) == []
     await engine.retry(run.id)
     assert (await run.result(), calls) == ("be exact | found", ["vague", "exact", "exact"])
+
+
+async def test_a_run_cancelled_at_an_approval_asks_again_when_retried(start):
+    tool = Tool(lambda: "sent", name="send", requires_approval=True)
+    engine, run = await start(bot(calling([("send", {})]), tools=[tool]))
+    await waiting_for(run, "approve:send#1")
+    await engine.cancel(run.id)
+    await reaches(run, "cancelled")
+    await engine.retry(run.id)
+    await waiting_for(run, "approve:send#1")
+    await engine.approve(run.id, "approve:send#1")
+    assert await run.result() == "sent"
+
+
+@once
+async def test_a_conversation_goes_on_through_continue_as_new(serve):
+    agent = bot(TestModel(custom_output_text="yes"))
+
+    @rdurable.workflow
+    async def chat(ctx: rdurable.Context, history: list[ModelMessage]) -> list[str]:
+        result = await agent.run(f"turn {ctx.generation}", message_history=history)
+        if ctx.generation == 1:
+            await ctx.continue_as_new(result.all_messages())
+        return [message.parts[0].content for message in result.all_messages()]
+
+    assert await (await serve(chat)).run(chat, []) == ["turn 1", "yes", "turn 2", "yes"]
 
 
 async def test_cancelling_a_run_stops_its_model_call(start):

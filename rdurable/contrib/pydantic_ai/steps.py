@@ -154,8 +154,17 @@ class Steps(DurableOperationBackend[Options]):
         self, operation: DurableOperation[Any, Any, Any], *, tool: Any, tool_name: str
     ) -> Options | Literal[False]:
         metadata = (tool and tool.tool_def.metadata) or {}
-        own = checked(metadata.get(METADATA_KEY, {}), f"the {METADATA_KEY!r} metadata of tool {tool_name!r}")
-        return {**self._options_by_role["tool"], **own}
+        own = metadata.get(METADATA_KEY, {})
+        if own is not False:
+            what = f"the {METADATA_KEY!r} metadata of tool {tool_name!r}"
+            return {**self._options_by_role["tool"], **checked(own, what)}
+        # pydantic-ai offers False as another way to write durable=False, and leaves this check to us.
+        if not getattr(tool, "is_async", False):
+            raise UserError(
+                f"tool {tool_name!r} must be a step, since only an async function can run in the workflow. "
+                f"Remove its {METADATA_KEY!r} metadata."
+            )
+        return False
 
     def registrations(self) -> Sequence[Callable[..., object]]:
         return ()
