@@ -56,7 +56,7 @@ async def _serve(module, settings, options):
     async with rdurable.Engine(workflows=workflows, **json.loads(settings)) as engine:
         worker = engine.worker(**json.loads(options))
         running = asyncio.create_task(worker.run())
-        while not (running.done() or (worker._tenure and worker._tenure.lease.valid_until)):
+        while not (running.done() or (worker.session and worker.session.services.lease.valid_until)):
             await asyncio.sleep(0.005)
         if not running.done():
             print("joined", flush=True)

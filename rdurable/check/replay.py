@@ -106,7 +106,7 @@ async def _check_group(engine: Engine, group: list[dict[str, Any]]) -> list[list
 
 async def _check(engine: Engine, found: dict[str, Any], turn: asyncio.Lock) -> list[Difference] | None:
     """Gives None for a run that has ended."""
-    lane, differences = engine._store().read, []
+    batcher, differences = engine._store().read, []
     with suppress(RunNotFoundError):
         for _ in range(_READS):
             record = found["record"]
@@ -115,7 +115,7 @@ async def _check(engine: Engine, found: dict[str, Any], turn: asyncio.Lock) -> l
             workflow = _serving(engine, record)
             if workflow is None:
                 return [_unserved(engine, found)]
-            entries = await read_journal(lane, record["id"], record["generation"])
+            entries = await read_journal(batcher, record["id"], record["generation"])
             history = History(record, found["input"] or "null", entries)
             async with turn:
                 differences = await asyncio.to_thread(compare, workflow, history, engine._settings)
@@ -125,7 +125,7 @@ async def _check(engine: Engine, found: dict[str, Any], turn: asyncio.Lock) -> l
             if not differences:
                 return []
             # A journal that is newer than the record holds entries which this replay could not reach.
-            found = await lane.call("info", record["id"])
+            found = await batcher.call("info", record["id"])
             if _place(found["record"]) == _place(record):
                 return differences
         return [each for each in differences if each.severity == "breaks" and _is_lasting(each)]

@@ -142,7 +142,7 @@ async def _connected(fn: Callable[..., Any], target: Target, **given: Any) -> No
 
 def _explain_delay(engine: "Engine") -> None:
     store = engine._store()
-    if any(lane._link.problem for lane in (store.read, store.steer, store.admit)):
+    if any(batcher._link.problem for batcher in (store.read, store.steer, store.admit)):
         note(f"Redis is not answering. Trying for up to {format_duration(engine._settings.request_timeout)}.")
 
 

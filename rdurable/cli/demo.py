@@ -45,7 +45,7 @@ def _tell(who: str, what: str, style: str = "") -> None:
 
 async def _play(url: str, namespace: str) -> None:
     from ..client.engine import Engine
-    from .picture import timeline
+    from .run_view import timeline
     from .supervisor import Supervisor
 
     options = WorkerOptions(url=url, namespace=[namespace], log_level="error")

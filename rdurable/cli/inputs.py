@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
+from ..model.bounds import MAX_DIGITS, MAX_NESTING
 from ..model.durations import moment_ms, to_ms
-from ..model.limits import MAX_DIGITS, MAX_NESTING
 from .output import note
 
 _SLACK = 16  # UTF-16 and indentation make a file larger than the compact JSON that the limit is about

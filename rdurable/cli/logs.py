@@ -6,7 +6,7 @@ import sys
 from datetime import UTC, datetime
 from typing import Any
 
-from ..model.hooks import hide
+from ..model.minted import hide
 from ..runtime.steps import CURRENT
 from .output import safe, to_json
 

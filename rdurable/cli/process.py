@@ -97,15 +97,14 @@ def work(app: str, options: WorkerOptions) -> None:
 
 
 async def _serve(engine: Engine, worker: Worker) -> None:
-    names = ", ".join(sorted({name for name, _ in worker._workflows if not name.startswith(PREFIX)}))
+    names = ", ".join(sorted({name for name, _ in worker.setup.workflows if not name.startswith(PREFIX)}))
     url, namespace = redact(engine._settings.url), engine._settings.namespace
     slow = announce_wait(engine)
     try:
         async with worker:
             slow.cancel()
             log.info("Worker %d is ready at %s, namespace %s, for: %s", os.getpid(), url, namespace, names)
-            assert worker._task
-            await asyncio.wait([worker._task])
+            await worker.stopped()
     except RDurableError:
         raise
     except Exception as error:  # from the lifespan

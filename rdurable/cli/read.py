@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from ..model.errors import RDurableError
 from ..model.records import ENDED, RunInfo, RunStatus
-from . import picture, trail
+from . import run_log, run_view
 from .base import Json, Run, command
 from .filters import Filters
 from .inputs import read_duration
@@ -70,7 +70,7 @@ async def _detail(engine: "Engine", run: RunInfo) -> str:
     from ..client import admin
 
     if run.status != "completed":
-        return picture.reason(run)
+        return run_view.reason(run)
     output = await admin.short_output(engine, run.id, _SHORT_OUTPUT)
     if isinstance(output, int):
         return f"({count(output, 'byte')})"
@@ -95,21 +95,21 @@ async def show(
     journal = await handle.journal(info.generation - previous)
     if json:
         return print_json({"run": info, "journal": journal})
-    draw(picture.facts(info))
+    draw(run_view.facts(info))
     if shown := journal if all else journal[-_ENTRIES:]:
         say()
-        draw(picture.timeline(shown))
+        draw(run_view.timeline(shown))
     if len(shown) < len(journal):
         say(
             text(f"These are the last {len(shown)} of {len(journal):,} entries. --all shows the rest.", "dim")
         )
-    if (tree := await picture.family(engine, info)).children:
+    if (tree := await run_view.family(engine, info)).children:
         say()
         draw(tree)
-    if failure := picture.failure(info, journal):
+    if failure := run_view.failure(info, journal):
         say()
         say(failure)
-    for advice, line in picture.next_steps(info):
+    for advice, line in run_view.next_steps(info):
         say()
         say(advice)
         say(" ", text(f"rdurable {line}", "bold"))
@@ -123,8 +123,8 @@ async def logs(
     json: Annotated[bool, Option("--json", help="Print a JSON object a line.")] = False,
 ) -> None:
     """Print a run's journal and log lines in the order of time."""
-    async for line in trail.lines(engine.handle(run), follow):
-        print_json(line, one_line=True) if json else say(trail.as_text(line))
+    async for line in run_log.lines(engine.handle(run), follow):
+        print_json(line, one_line=True) if json else say(run_log.as_text(line))
 
 
 @command(PANEL, "result order-42 --timeout 30s")

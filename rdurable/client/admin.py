@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from ..model import codec, errors, hooks
+from ..model import codec, errors, minted
+from ..model.bounds import MAX_ID, check_text
 from ..model.durations import Duration, to_datetime, to_ms
-from ..model.limits import MAX_ID, check_text
 from ..model.records import Approval, RunStatus
 from ..store.pages import read_started, read_workflows
 from .engine import Engine
@@ -127,7 +127,7 @@ async def approvals(engine: Engine, limit: int = 100) -> list[PendingApproval]:
 
 
 def _message(entry: dict[str, str]) -> str | None:
-    return hooks.hide(entry.get("message") or entry.get("label", "")) or None
+    return minted.hide(entry.get("message") or entry.get("label", "")) or None
 
 
 async def approval_link(engine: Engine, secret: str, shown: str | None = None) -> ApprovalLink:
@@ -161,7 +161,7 @@ async def decide_link(
 async def short_output(engine: Engine, run_id: str, most: int) -> str | int | None:
     """A run's output as JSON text, or its size if that is over `most` bytes."""
     found: str | int = await engine._store().read.call("short_output", run_id, most)
-    return hooks.hide(found) if isinstance(found, str) else found or None
+    return minted.hide(found) if isinstance(found, str) else found or None
 
 
 async def check_webhook(engine: Engine, token: str) -> None:
@@ -171,12 +171,14 @@ async def check_webhook(engine: Engine, token: str) -> None:
 
 async def started(engine: Engine, width_ms: int, buckets: int) -> list[tuple[datetime, dict[RunStatus, int]]]:
     """The runs created in each of the latest buckets, by the status that they have now."""
-    lane = engine._store().read
-    last = await lane.call("now") // width_ms
+    batcher = engine._store().read
+    last = await batcher.call("now") // width_ms
     starts = [(last - back) * width_ms for back in reversed(range(buckets))]
     found = []
     for at in range(0, buckets, 6):  # each costs seven counts per workflow, so a batch holds only a few
-        found += await asyncio.gather(*(read_started(lane, start, width_ms) for start in starts[at : at + 6]))
+        found += await asyncio.gather(
+            *(read_started(batcher, start, width_ms) for start in starts[at : at + 6])
+        )
     return [
         (to_datetime(start), {status: counts.get(status, 0) for status in RunStatus})
         for start, counts in zip(starts, found, strict=True)

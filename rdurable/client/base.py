@@ -13,6 +13,7 @@ from ..runtime.entities import workflow_of
 from ..runtime.loop import PrivateLoop
 from ..store.client import Store
 from ..store.connect import Credentials, check_url
+from ..worker.hooks import Hooks
 from ..worker.worker import Lifespan
 
 # What a fork inherits belongs to the parent. Freeing it would unregister the parent's sockets.
@@ -33,6 +34,7 @@ class EngineBase:
         check_url(self._settings.url, credentials)
         self._settings._credentials = credentials
         self._lifespan = lifespan
+        self._hooks = Hooks()
         self._workflows: dict[tuple[str, int], Workflow[Any, Any]] = {}
         for workflow in map(workflow_of, [workflows] if isinstance(workflows, Workflow) else workflows):
             if self._workflows.setdefault((workflow.name, workflow.version), workflow) is not workflow:

@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ..model import codec, errors, padding
+from ..model.bounds import MAX_ID, MAX_NAME, MAX_TAG, MAX_TAGS, check_text
 from ..model.durations import Duration, Moment, moment_ms
 from ..model.forms import NO_TYPE
-from ..model.limits import MAX_ID, MAX_NAME, MAX_TAG, MAX_TAGS, check_text
 from ..model.options import check_count, present
 from ..model.records import Entry, Record, RunInfo, RunPage, RunStatus, Stats
 from ..runtime.definitions import Workflow, name_of

@@ -1,6 +1,6 @@
 """What `rdurable doctor` reports: the server's settings, and an audit of what is stored."""
 
-from ..model.hooks import hide
+from ..model.minted import hide
 from ..store import abilities, health
 from ..store.health import Finding
 from ..store.script import prefix
@@ -65,15 +65,15 @@ async def _troubles(engine: EngineBase) -> list[Finding]:
 
 
 async def _ingest(engine: EngineBase) -> list[Finding]:
-    lane, findings = engine._store().read, []
-    found = await lane.call("ingest_status", _EXAMPLES)
+    batcher, findings = engine._store().read, []
+    found = await batcher.call("ingest_status", _EXAMPLES)
     if found["rejected"]:
         key = prefix(engine._settings.namespace) + "ingest:rejected"
         latest = ", ".join(f"{each['entry']} {each['reason']!r}" for each in found["latest"])
         message = f"Ingest entries set aside: {found['rejected']:,}. The latest: {latest}."
         fix = f"Read them with XRANGE '{key}' - +, correct the sender, and DEL that key."
         findings.append(Finding("warning", "ingest", message, fix))
-    if found["waiting"] and await lane.call("now") - found["oldest_at"] > 60_000:
+    if found["waiting"] and await batcher.call("now") - found["oldest_at"] > 60_000:
         message = f"Ingest entries waiting: {found['waiting']:,}, the oldest for over a minute."
         findings.append(Finding("warning", "ingest", message, "Start a worker in this namespace."))
     return findings
@@ -85,14 +85,14 @@ async def audit(engine: EngineBase) -> list[Finding]:
 
 
 async def _walk(engine: EngineBase) -> list[Finding]:
-    lane = engine._store().read
+    batcher = engine._store().read
     found: dict[tuple[str, str], dict[str, None]] = {}  # a scan may give a key twice
     page = None
     while page != "0":
-        page, names = await lane.call("audit_keys", page or "0")
+        page, names = await batcher.call("audit_keys", page or "0")
         names, cursor = list(names), "0"
         while names:
-            done, cursor, problems = await lane.call("audit", names[:_KEYS_PER_CALL], cursor)
+            done, cursor, problems = await batcher.call("audit", names[:_KEYS_PER_CALL], cursor)
             del names[:done]
             for topic, message, key in problems:
                 found.setdefault((topic, message), {})[key] = None

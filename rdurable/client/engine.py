@@ -6,13 +6,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from ..model import codec
+from ..model.bounds import MAX_ID, check_text
 from ..model.durations import Duration, expiry_ms
 from ..model.forms import NO_INPUT
-from ..model.limits import MAX_ID, check_text
 from ..model.options import StartOptions, start_spec
 from ..model.records import Delivery
 from ..runtime.definitions import NeedsNoInput, Workflow, encode_input, name_of, note_none, stored_expiry
-from ..worker import observers
 from ..worker.worker import Worker
 from .control import Control, check_id
 from .handles import EntityHandle, RunHandle, result_of
@@ -69,6 +68,7 @@ class Engine(Control):
             self._settings,
             self._workflows.values(),
             self._lifespan,
+            self._hooks,
             concurrency=concurrency,
             threads=threads,
             queues=queues,
@@ -90,8 +90,7 @@ class Engine(Control):
         text = encode_input(workflow, input, self._settings.max_payload_bytes)
         spec = start_spec(run_id, name, **options)
         note_none(spec, workflow, input)
-        if observers.starting is not None:
-            observers.starting(spec)
+        self._hooks.starting(spec)
         return spec, text, getattr(workflow, "_output_type", None)
 
     @overload

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from ..model import codec
 from ..model.durations import Duration, format_duration, to_datetime, to_ms
 from ..model.errors import RunCancelledError, RunFailedError, RunNotFoundError
-from ..model.hooks import hide
+from ..model.minted import hide
 from ..model.records import ENDED, JournalEntry, LogLine, RunInfo
 from ..runtime import values
 from ..runtime.entities import Address
@@ -79,8 +79,8 @@ class RunHandle(Generic[Out]):
         return result
 
     async def info(self) -> RunInfo:
-        lane = self._engine._store().read
-        return views.run_info(await with_input(lane, await lane.call("info", self.id)))
+        batcher = self._engine._store().read
+        return views.run_info(await with_input(batcher, await batcher.call("info", self.id)))
 
     async def journal(self, generation: int | None = None) -> list[JournalEntry]:
         """The entries of the current generation, or of the one before it, oldest first."""
@@ -93,9 +93,9 @@ class RunHandle(Generic[Out]):
 
     async def export(self) -> dict[str, Any]:
         """The current generation's history as plain JSON, for `rdurable.testing.replay`."""
-        lane = self._engine._store().read
-        found = await with_input(lane, await lane.call("info", self.id))
-        entries = await read_journal(lane, self.id, found["record"]["generation"])
+        batcher = self._engine._store().read
+        found = await with_input(batcher, await batcher.call("info", self.id))
+        entries = await read_journal(batcher, self.id, found["record"]["generation"])
         private = ("token", "owner", "commits", "watchers")
         history = {
             "format": EXPORT_FORMAT,

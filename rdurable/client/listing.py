@@ -6,8 +6,8 @@ from typing import Any
 
 from ..model.errors import RunNotFoundError
 from ..model.records import RunInfo, RunPage
+from ..store.batcher import Batcher
 from ..store.client import Store
-from ..store.lane import Lane
 from . import views
 
 _WORKFLOWS_AT_ONCE = 50  # each has seven indexes, which one script merges
@@ -30,26 +30,26 @@ async def list_runs(
 
 
 async def scan_runs(
-    lane: Lane, wanted: dict[str, Any], count: int, *, payloads: bool
+    batcher: Batcher, wanted: dict[str, Any], count: int, *, payloads: bool
 ) -> AsyncIterator[list[dict[str, Any]]]:
     """Every matching run as Redis describes it, newest first, up to `count` at a time."""
     cursor = None
     while True:
-        piece, cursor = await _piece(lane, wanted, count, cursor, payloads)
+        piece, cursor = await _piece(batcher, wanted, count, cursor, payloads)
         yield piece
         if cursor is None:
             return
 
 
-async def with_input(lane: Lane, found: dict[str, Any]) -> dict[str, Any]:
+async def with_input(batcher: Batcher, found: dict[str, Any]) -> dict[str, Any]:
     """Fetch an input that was too large to come with the output. Raises RunNotFoundError."""
     if not found.get("input_apart"):
         return found
-    return {**found, "input": await lane.call("input", found["record"]["id"], found["record"]["stamp"])}
+    return {**found, "input": await batcher.call("input", found["record"]["id"], found["record"]["stamp"])}
 
 
 async def _piece(
-    lane: Lane, wanted: dict[str, Any], count: int, before: str | None, payloads: bool
+    batcher: Batcher, wanted: dict[str, Any], count: int, before: str | None, payloads: bool
 ) -> tuple[list[dict[str, Any]], str | None]:
     """The next matches, which may be none, and the stamp to go on from if there may be more."""
     newest = f"({before}" if before else "+inf"
@@ -60,27 +60,27 @@ async def _piece(
     elif "workflow" in wanted:
         workflows = [wanted["workflow"]]
     else:
-        workflows, floor = await _latest_workflows(lane, wanted, [newest, oldest])
+        workflows, floor = await _latest_workflows(batcher, wanted, [newest, oldest])
         if not workflows:
             return [], None
-    piece, cursor = await lane.call(
+    piece, cursor = await batcher.call(
         "list_runs", wanted, workflows or False, [newest, floor or oldest], count, payloads
     )
     whole = []
     for found in piece:
         with suppress(RunNotFoundError):  # it was removed between the two reads
-            whole.append(await with_input(lane, found))
+            whole.append(await with_input(batcher, found))
     return whole, cursor or floor
 
 
 async def _latest_workflows(
-    lane: Lane, wanted: dict[str, Any], span: list[str]
+    batcher: Batcher, wanted: dict[str, Any], span: list[str]
 ) -> tuple[list[str], str | None]:
     """The workflows with the newest runs. If there are others, also the stamp that all their runs precede."""
     stamps: dict[str, int] = {}
     cursor = "0"
     while True:
-        cursor, page = await lane.call("newest_runs", wanted, span, cursor)
+        cursor, page = await batcher.call("newest_runs", wanted, span, cursor)
         stamps.update((workflow, int(stamp)) for workflow, stamp in page.items())
         if cursor == "0":
             break

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..model import codec
 from ..model.durations import to_datetime
-from ..model.hooks import hide
+from ..model.minted import hide
 from ..model.records import (
     Entry,
     EntryStatus,

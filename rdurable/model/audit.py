@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic_core import TzInfo, to_jsonable_python
 
-from .limits import MAX_DIGITS, MAX_NESTING
+from .bounds import MAX_DIGITS, MAX_NESTING
 
 INT_BOUND = 10**MAX_DIGITS
 SECRET_MASK = b"**********"

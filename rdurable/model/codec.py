@@ -10,13 +10,13 @@ from typing import Any
 
 from pydantic_core import ValidationError, from_json, to_json
 
-from . import defaults, hooks, losses, notes, padding
+from . import defaults, losses, notes, padding
 from .annotations import Shape, shape_of, type_name
 from .annotations import parameter_type as parameter_type
 from .annotations import return_type as return_type
 from .audit import INT_BOUND, SECRET_MASK, Audit, TooDeepError, TooLargeError, UnfitError
+from .bounds import MAX_NESTING
 from .errors import LimitExceededError, PayloadError, SerializationError, describe
-from .limits import MAX_NESTING
 from .slots import UNKNOWN, slot_of
 
 # As the type of `decode`, gives the stored text itself, for a caller that reads it in parts.
@@ -178,7 +178,7 @@ def _noted(value: Any, text: str, audit: Audit, what: str, max_bytes: int, type:
             if audit.secret and SECRET_MASK.decode() in whole_text:
                 raise UnfitError(audit.secret)
             # In a note, a webhook's secret would escape `hide`.
-            if _needs_notes(whole_text, text, audit, type) and hooks.PREFIX not in whole_text:
+            if _needs_notes(whole_text, text, audit, type) and minted.PREFIX not in whole_text:
                 note["json"] = whole_text
             else:
                 visible = whole_text

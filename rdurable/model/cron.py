@@ -12,8 +12,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from cronsim import CronSim, CronSimError
 
+from .bounds import MAX_ID, MAX_NAME, check_text
 from .durations import Duration, to_datetime, to_ms
-from .limits import MAX_ID, MAX_NAME, check_text
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",

@@ -14,7 +14,7 @@ from pydantic_core import from_json
 from . import padding
 from .annotations import shape_of, type_name
 from .audit import SECRET_MASK, has_zone
-from .hooks import hide
+from .minted import hide
 from .slots import SEQUENCES, SETS, Field, fields_of, holds_secret, is_record, parts
 
 log = logging.getLogger("rdurable.values")

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any, TypedDict
 
+from .bounds import MAX_NAME, MAX_PRIORITY, MAX_TAG, MAX_TAGS, check_text
 from .durations import Duration, Moment, moment_ms, to_ms
 from .errors import LimitExceededError
-from .limits import MAX_NAME, MAX_PRIORITY, MAX_TAG, MAX_TAGS, check_text
 
 _RATE = re.compile(r"\s*([0-9][0-9,_]*)\s*/\s*(.+)")
 

@@ -16,8 +16,8 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from .bounds import MAX_NAME, check_text
 from .durations import Duration, expiry_ms, to_ms
-from .limits import MAX_NAME, check_text
 
 _PREFIX = "RDURABLE_"
 SCHEMES = "redis rediss unix redis+sentinel rediss+sentinel redis+cluster rediss+cluster".split()

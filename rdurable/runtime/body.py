@@ -10,19 +10,20 @@ from ..model import codec
 from ..model.errors import RDurableError, describe, root_cause
 from ..model.records import Entry, Record
 from ..model.settings import Settings
+from ..protocol.commands import Failing, Finish
 from . import values
 from .context import Context
 from .definitions import Workflow
-from .execution import Execution
 from .loop import PrivateLoop
+from .passes import Pass
 from .plan import plan_commands
 
 
 def begin_pass(
     workflow: Workflow[Any, Any], record: Record, input: str, entries: list[Entry], settings: Settings
-) -> Execution:
+) -> Pass:
     """Make a pass that runs no code until it is advanced. It must be closed."""
-    run = Execution(workflow, record, entries, settings)
+    run = Pass(workflow, record, entries, settings)
     run.begin(_main(run, input))
     return run
 
@@ -33,7 +34,7 @@ def current_context() -> Context | None:
     return loop.context if isinstance(loop, PrivateLoop) else None
 
 
-async def _main(run: Execution, input: str) -> None:
+async def _main(run: Pass, input: str) -> None:
     workflow = run.workflow
     try:
         arguments = values.arguments(run, input)
@@ -46,13 +47,13 @@ async def _main(run: Execution, input: str) -> None:
             run.loop.generators.close_remaining()
             if run.loop.generators.are_closing:
                 await run.loop.generators.closed()
-            run.end("finish", "completed", text, False)
+            run.end(Finish("completed", text))
     except BaseException as exc:
         if not run.loop.closed:
             await _fail(run, exc)
 
 
-async def _fail(run: Execution, exc: BaseException) -> None:
+async def _fail(run: Pass, exc: BaseException) -> None:
     cancelled = run.cancelled is not None and isinstance(exc, asyncio.CancelledError)
     if not cancelled:
         held = run.workflow._pauses and not _is_ours(exc)
@@ -76,12 +77,12 @@ async def _fail(run: Execution, exc: BaseException) -> None:
     if run.undos and run.undos.cut:
         earlier.append(run.undos.cut)
     cut = min([first.number, *earlier])
-    spare = first.spare[0] if first.spare and all(number > first.spare[1] for number in earlier) else False
-    run.commands += plan_commands(run, [*failures, run.cancelled] if run.cancelled else failures, cut)
-    run.end("finish", "cancelled" if cancelled else "failed", to_json(error).decode(), cut, spare)
+    spare = first.spare[0] if first.spare and all(number > first.spare[1] for number in earlier) else None
+    run.output.commands += plan_commands(run, [*failures, run.cancelled] if run.cancelled else failures, cut)
+    run.end(Finish("cancelled" if cancelled else "failed", to_json(error).decode(), cut, spare))
 
 
-def _describe(run: Execution, exc: BaseException) -> dict[str, Any]:
+def _describe(run: Pass, exc: BaseException) -> dict[str, Any]:
     cause = root_cause(exc)
     error = describe(exc) | {"cause_type": cause.type}
     entries = (name for failure in run.causes.behind(cause.error) for name in failure.entries)
@@ -90,11 +91,11 @@ def _describe(run: Execution, exc: BaseException) -> dict[str, Any]:
     return error
 
 
-async def _close_generators(run: Execution) -> None:
+async def _close_generators(run: Pass) -> None:
     generators = run.loop.generators
     generators.close_remaining()
     if generators.are_closing:
-        run.commands.append(["failing"])
+        run.send(Failing())
     while generators.are_closing and not run.loop.closed:
         with suppress(asyncio.CancelledError):  # the run is ending anyway
             await generators.closed()

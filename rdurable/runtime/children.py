@@ -5,21 +5,21 @@ from collections.abc import Callable, Coroutine
 from hashlib import blake2b
 from typing import Any, Generic, TypeVar, Unpack
 
+from ..model.bounds import MAX_ID, check_text
 from ..model.durations import Timeout
 from ..model.errors import ChildError, MapError, StepError
 from ..model.forms import NO_DEFAULT
-from ..model.limits import MAX_ID, check_text
 from ..model.options import StartOptions, start_spec
 from . import waits
 from .branches import Seen
 from .definitions import Workflow, encode_input, name_of, note_none
-from .execution import Execution
+from .passes import Pass
 
 Out = TypeVar("Out")
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "~": "%7E"})
 
 
-def _derived_id(run: Execution, name: str) -> str:
+def _derived_id(run: Pass, name: str) -> str:
     """`<parent>/<name>`, with a suffix where a later generation or a retry uses the name again."""
     generation, redo = run.record["generation"], run.journal.get(name, {}).get("redo", 0)
     suffix = f"~{generation}.{redo}" if redo else f"~{generation}" if generation > 1 else ""
@@ -32,15 +32,15 @@ def _derived_id(run: Execution, name: str) -> str:
 
 
 def _start_args(
-    run: Execution,
+    run: Pass,
     name: str,
     workflow: Workflow[Any, Any] | str,
     input: Any,
     run_id: str | None,
     options: StartOptions,
 ) -> dict[str, Any]:
-    if run.on_workflow and isinstance(workflow, Workflow):
-        run.on_workflow(workflow)
+    if isinstance(workflow, Workflow):
+        run.output.workflows.append(workflow)
     run_id = _derived_id(run, name) if run_id is None else check_text(run_id, "run_id", MAX_ID)
     spec = start_spec(run_id, name_of(workflow), **options)
     note_none(spec, workflow, input)
@@ -55,7 +55,7 @@ def _result_type(workflow: Workflow[Any, Any] | str, type: Any) -> Any:
 
 
 def child(
-    run: Execution,
+    run: Pass,
     name: str,
     workflow: Workflow[Any, Any] | str,
     input: Any,
@@ -79,7 +79,7 @@ def child(
 class ChildHandle(Generic[Out]):
     """A child that has started."""
 
-    def __init__(self, run: Execution, id: str, name: str, type: Any) -> None:
+    def __init__(self, run: Pass, id: str, name: str, type: Any) -> None:
         self.id = id
         self._run, self._name, self._type = run, name, type
 
@@ -100,7 +100,7 @@ class ChildHandle(Generic[Out]):
 
 
 def start(
-    run: Execution,
+    run: Pass,
     name: str,
     workflow: Workflow[Any, Any] | str,
     input: Any,
@@ -123,7 +123,7 @@ class _Enough(Exception):
 
 
 async def fan_out(
-    run: Execution,
+    run: Pass,
     name: str,
     one: Callable[[str, Any], Coroutine[Any, Any, Any]],
     inputs: list[Any],

@@ -10,20 +10,21 @@ from random import Random
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
 from ..model import codec
+from ..model.bounds import MAX_ID, MAX_NAME, check_text
 from ..model.durations import Duration, Moment, Timeout, moment_ms, parse_duration, to_datetime, to_ms
 from ..model.errors import LimitExceededError
 from ..model.forms import NO_DEFAULT, NO_INPUT, NO_TYPE
-from ..model.hooks import hide
-from ..model.limits import MAX_ID, MAX_NAME, check_text
+from ..model.minted import hide
 from ..model.options import StartOptions, check_count, present
 from ..model.records import FINAL, Approval, Delivery
+from ..protocol.commands import BeginCall
 from . import children, waits
 from .children import ChildHandle
 from .definitions import NeedsNoInput, Workflow, encode_input, name_of
 from .entities import EntityRef
-from .execution import Call, Execution
 from .logs import RunLog
 from .nesting import refuse_ctx, refuse_ctx_as_undo
+from .passes import Call, Pass
 from .rollback import Undos
 from .steps import Step, StepOptions, perform, stem
 from .waits import WaitOptions, Webhook
@@ -67,7 +68,7 @@ class MapChildOptions(_MapOptions, ChildOptions, total=False):
 class Context:
     """A method that touches the journal takes its name when called, and gives a coroutine."""
 
-    def __init__(self, run: Execution) -> None:
+    def __init__(self, run: Pass) -> None:
         self._run = run
         self.run_id: str = run.record["id"]
         self.generation: int = run.record["generation"]
@@ -380,7 +381,7 @@ class Context:
             call = waits.request(name, "patch", {})
             if not recorded and not run.loop.closed:
                 # Now, since a cancellation would withdraw the call and leave the decision unrecorded.
-                run.commands.append(["call", call.entry, {}])
+                run.send(BeginCall({"name": name, "kind": "patch"}, {}))
             await waits.value(run, call)
         return patched
 
@@ -411,5 +412,5 @@ class Context:
         return codec.encode(value, what, self._run.settings.max_payload_bytes, Any)
 
 
-async def _delivery(run: Execution, call: Call) -> Delivery:
+async def _delivery(run: Pass, call: Call) -> Delivery:
     return Delivery(*await waits.value(run, call))

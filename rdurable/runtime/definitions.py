@@ -18,11 +18,11 @@ from typing import (
 )
 
 from ..model import codec
+from ..model.bounds import MAX_ID, MAX_NAME, check_text
 from ..model.cron import Cron
 from ..model.durations import Duration, expiry_ms
 from ..model.errors import PayloadError
 from ..model.forms import NO_INPUT
-from ..model.limits import MAX_ID, MAX_NAME, check_text
 from ..model.notes import GIVEN_NONE
 from ..model.options import Batch, Budget, Debounce, budget_spec, check_count, did_you_mean, present
 

@@ -9,12 +9,12 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from ..model import codec
+from ..model.bounds import MAX_ID, MAX_NAME, check_text
 from ..model.errors import EntityError, StepError
-from ..model.limits import MAX_ID, MAX_NAME, check_text
 from ..model.options import present
 from . import values, waits
 from .definitions import Workflow
-from .execution import Call, Execution
+from .passes import Call, Pass
 
 if TYPE_CHECKING:
     from .context import Context
@@ -125,11 +125,11 @@ class Address:
 class EntityRef(Generic[State]):
     """An entity as workflow code sees it."""
 
-    def __init__(self, run: Execution, cls: type[State] | str, key: str) -> None:
+    def __init__(self, run: Pass, cls: type[State] | str, key: str) -> None:
         self._run = run
         self._address = Address(cls, key, run.settings.max_payload_bytes)
-        if run.on_workflow and not isinstance(cls, str):
-            run.on_workflow(workflow_of(cls))
+        if not isinstance(cls, str):
+            run.output.workflows.append(workflow_of(cls))
 
     # fmt: off
     @overload

@@ -8,8 +8,8 @@ from traceback import format_exception
 from types import TracebackType
 from typing import Any, cast
 
-from ..model.hooks import hide
-from .execution import Execution
+from ..model.minted import hide
+from .passes import Pass
 
 _MAX_LINE = 8_000
 
@@ -21,7 +21,7 @@ class RedactedError(Exception):
 
 
 class RunLog(logging.LoggerAdapter[logging.Logger]):
-    def __init__(self, run: Execution) -> None:
+    def __init__(self, run: Pass) -> None:
         super().__init__(
             logging.getLogger("rdurable.workflow"),
             {"run_id": run.record["id"], "workflow": run.workflow.name},

@@ -4,8 +4,8 @@ from functools import partial
 from types import MethodType
 from typing import Any
 
-from . import waits
-from .execution import Execution
+from ..protocol.commands import BeginCall
+from .passes import Pass
 
 _MODULES = {f"{__package__}.{name}" for name in ("context", "children", "entities", "waits")}
 
@@ -27,7 +27,7 @@ def refuse_ctx(fn: Any, role: str) -> None:
         )
 
 
-def refuse_ctx_as_undo(run: Execution, fn: Any, name: str) -> None:
+def refuse_ctx_as_undo(run: Pass, fn: Any, name: str) -> None:
     """Version 0.1.0 took such an undo, so a run that it carried past this point must still replay."""
     if not (method := _spelling(fn)):
         return
@@ -35,7 +35,7 @@ def refuse_ctx_as_undo(run: Execution, fn: Any, name: str) -> None:
     if mark not in run.journal:
         if run.is_on_old_ground or run.loop.closed:
             return
-        run.commands.append(["call", waits.request(mark, "patch", {}).entry, {}])
+        run.send(BeginCall({"name": mark, "kind": "patch"}, {}))
     raise TypeError(
         f"{method} cannot be an undo, since an undo is a step and a step cannot use ctx. Pass a plain "
         f"function, or call {method}(...) in an `except` block of the workflow body."

@@ -1,17 +1,17 @@
 """What a retry must discard, worked out by the pass that ends the run. lua/ops/retry.lua applies it."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
+from ..protocol.commands import Command, PinNames, RetryPlan, RetryVerdicts
 from .branches import News, all_within
 from .causes import Failure
-from .execution import Execution
 from .names import PINS
+from .passes import Pass
 
 _PART_ITEMS, _PART_CHARACTERS = 200, 16_000
 
 
-def plan_commands(run: Execution, failures: list[Failure], cut: int) -> Iterator[list[Any]]:
+def plan_commands(run: Pass, failures: list[Failure], cut: int) -> Iterator[Command]:
     """`failures` are those that ended the run, and `cut` is the first outcome that may be discarded."""
     causes = run.causes
     ending = {failure.news for failure in failures}
@@ -27,12 +27,12 @@ def plan_commands(run: Execution, failures: list[Failure], cut: int) -> Iterator
 
     verdicts = dict.fromkeys(sorted(keep), "keep") | dict.fromkeys(sorted(again), "again")
     for part in _parts(verdicts.items()):
-        yield ["verdicts", part]
+        yield RetryVerdicts(part)
     delayed = bool(undone or all_within(run.loop.handed_over) & ending.union(each.news for each in loose))
     pins = list(_parts(_pins(run, again, clean_up, delayed, cut).items()))
     for index, part in enumerate(pins):
-        yield ["pins", PINS.format(index), part]
-    yield ["plan", cut, len(pins)]
+        yield PinNames(PINS.format(index), part)
+    yield RetryPlan(cut, len(pins))
 
 
 def _calls_after(failures: set[News], calls: dict[str, News]) -> set[str]:
@@ -44,7 +44,7 @@ def _calls_after(failures: set[News], calls: dict[str, News]) -> set[str]:
     return {name for name, seen in calls.items() if seen in telling}
 
 
-def _undone(run: Execution) -> set[str]:
+def _undone(run: Pass) -> set[str]:
     """The undos that took effect, what they undid, and the approvals that were given in view of that."""
     if not run.undos:
         return set()
@@ -61,7 +61,7 @@ def _undone(run: Execution) -> set[str]:
     return undone | {undo.name for undo in done}
 
 
-def _pins(run: Execution, again: set[str], clean_up: set[str], delayed: bool, cut: int) -> dict[str, str]:
+def _pins(run: Pass, again: set[str], clean_up: set[str], delayed: bool, cut: int) -> dict[str, str]:
     """Pin each stem of which the retry could give a kept name to another task.
 
     That can happen if clean-up took a count before it, or if its task will now be `delayed` by new work.

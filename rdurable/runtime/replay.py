@@ -12,12 +12,13 @@ from typing import Any, Literal, NamedTuple
 
 from ..model import codec
 from ..model.errors import PayloadError, ReplayMismatchError, StoreFormatError
-from ..model.hooks import hide
+from ..model.minted import hide
 from ..model.records import FINAL, VOID, Entry, Record
 from ..model.settings import Settings
+from ..protocol.commands import ContinueAsNew, Ending, Finish
 from .body import _main
 from .definitions import Workflow
-from .execution import Call, Execution
+from .passes import Call, Pass
 
 _MOST_GUESSES = 50
 _GIVE_NOTHING = ("sleep", "value", "publish")
@@ -46,7 +47,7 @@ class Difference(NamedTuple):
     cause: BaseException | None = None
 
 
-class _Rehearsal(Execution):
+class _Rehearsal(Pass):
     """A pass that abandons nothing, and keeps its first fault with the line of the workflow behind it."""
 
     def __init__(self, workflow: Workflow[Any, Any], history: History, settings: Settings) -> None:
@@ -145,7 +146,7 @@ def _differences(run: _Rehearsal, history: History, recorded_error: str | None) 
         guessed.append(call.name)
         if len(left := [entry for entry in unreached if entry["name"] not in run.names]) < len(unreached):
             unreached, inserted = left, guessed[:]
-    ending = run.commands[-1] if run.over else None
+    ending = run._ending
     if run.fault and (sure or not run.fault.__traceback__):
         yield _fault(run, run.fault)
         return
@@ -197,7 +198,7 @@ def _anonymous(run: _Rehearsal, text: str) -> str:
 
 
 def _other_ending(
-    run: _Rehearsal, history: History, ending: list[Any] | None, recorded_error: str | None
+    run: _Rehearsal, history: History, ending: Ending | None, recorded_error: str | None
 ) -> Difference | None:
     ended = history.record.get("ended")
     if ending is None:
@@ -205,9 +206,12 @@ def _other_ending(
             message = f"it had completed here, but would now go on to {_listed(run.awaited)}."
             return Difference("warning", message, _PATCH)
         return None
-    outcome = "continue as new" if ending[0] == "continue_as_new" else ending[1]
+    if isinstance(ending, Finish):
+        outcome, text = str(ending.status), ending.text
+    else:
+        outcome, text = "continue as new" if isinstance(ending, ContinueAsNew) else ending.error, ""
     if outcome == "failed":
-        error = codec.decode(ending[2])
+        error = codec.decode(text)
         if error["type"] == recorded_error:
             return None
         message = f"it would fail with {error['type']}: {_anonymous(run, error['message'])}"
@@ -215,8 +219,8 @@ def _other_ending(
     if not ended:
         verb = {"completed": "complete", "cancelled": "end as cancelled"}.get(outcome, outcome)
         return Difference("warning", f"it would {verb} as soon as it wakes.", _PATCH)
-    if ended == "completed" and not (outcome == ended and _same(run, ending[2], history.output or "null")):
-        now = f"give {ending[2][:200]}" if outcome == ended else outcome
+    if ended == "completed" and not (outcome == ended and _same(run, text, history.output or "null")):
+        now = f"give {text[:200]}" if outcome == ended else outcome
         return Difference("warning", f"it gave {(history.output or '')[:200]}, but would now {now}.", _PATCH)
     return None
 

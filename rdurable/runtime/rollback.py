@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from ..model.errors import StepError
 from ..model.records import FINAL
-from .execution import Execution
+from ..protocol.commands import Failing, Undoing
+from .passes import Pass
 from .steps import Step, perform
 
 
@@ -17,7 +18,7 @@ class Undo(NamedTuple):
 
 
 class Undos:
-    def __init__(self, run: Execution) -> None:
+    def __init__(self, run: Pass) -> None:
         self._run = run
         self._pending: list[Undo] = []
         self._turn = asyncio.Lock()
@@ -41,7 +42,7 @@ class Undos:
                 seen = self._run.loop.branch.seen
                 is_new = self._run.journal.get(undo.name, {}).get("status") not in FINAL
                 if is_new and self._run.cancelled:
-                    self._run.commands.append(["undoing", undo.name, number])
+                    self._run.send(Undoing(undo.name, number))
                 try:
                     await perform(self._run, undo.name, undo.step)
                 except StepError as error:
@@ -60,7 +61,7 @@ class Undos:
         if not self._pending:
             return
         self.final = True
-        self._run.commands.append(["failing"])
+        self._run.send(Failing())
         if others := [task for task in self._run.loop.live_tasks() if task is not asyncio.current_task()]:
             for task in others:
                 task.cancel()

@@ -8,14 +8,14 @@ from inspect import iscoroutinefunction
 from typing import Any, TypedDict
 
 from ..model import codec
+from ..model.bounds import MAX_ID, check_text
 from ..model.durations import Duration, to_ms
 from ..model.errors import OutsideStepError, PayloadError, SerializationError, StepError
-from ..model.limits import MAX_ID, check_text
 from ..model.options import Limit, check_count, did_you_mean
 from ..model.records import StepInfo
 from . import values
 from .definitions import Workflow
-from .execution import Call, Execution
+from .passes import Call, Pass
 
 log = logging.getLogger("rdurable.workflow")
 
@@ -60,7 +60,7 @@ class Step:
     after_commit = False  # wait until Redis has the run's earlier commands and its abandoned threads end
     keeps_result = True
 
-    def __init__(self, run: Execution, fn: Callable[..., Any], args: tuple[Any, ...], /, **options: Any):
+    def __init__(self, run: Pass, fn: Callable[..., Any], args: tuple[Any, ...], /, **options: Any):
         if isinstance(fn, Workflow):
             raise TypeError(
                 f"{fn.name} is a workflow, not a step's function. Use ctx.child({fn.name}, input)."
@@ -109,7 +109,7 @@ def _checked(option: str, value: Any) -> Any:
     )
 
 
-def _capped(run: Execution, fn: Callable[..., Any], retries: int) -> int:
+def _capped(run: Pass, fn: Callable[..., Any], retries: int) -> int:
     most = run.settings.max_retries
     if retries > most and (key := (stem(fn), retries)) not in _warned:
         _warned.add(key)
@@ -132,7 +132,7 @@ class _UnstorableResult(StepError, SerializationError):
 _UnstorableResult.__name__ = _UnstorableResult.__qualname__ = "SerializationError"
 
 
-async def perform(run: Execution, name: str, step: Step) -> Any:
+async def perform(run: Pass, name: str, step: Step) -> Any:
     entry = await run.outcome(Call(name, "step", step=step))
     if entry["status"] == "COMPLETED":
         run.last_step = name

@@ -10,10 +10,11 @@ from typing import Any
 from ..model import codec, notes
 from ..model.errors import EntityError
 from ..model.records import Entry
-from .execution import Execution
+from ..protocol.commands import StoreDefaults
+from .passes import Pass
 
 
-def of_entry(run: Execution, entry: Entry, type: Any) -> Any:
+def of_entry(run: Pass, entry: Entry, type: Any) -> Any:
     """Give an entry's output as `type`. Raises PayloadError."""
     text = entry.get("output", "null")
     if type is None:
@@ -24,17 +25,17 @@ def of_entry(run: Execution, entry: Entry, type: Any) -> Any:
     what = f'the result of step "{name}"' if entry["kind"] == "step" else f'the value of "{name}"'
     value, stable = codec.decode_stable(text, type, what, run.settings.max_payload_bytes)
     if stable is not text:
-        run.commands.append(["pin", name, stable])
+        run.send(StoreDefaults(name, stable))
     return value
 
 
-def arguments(run: Execution, text: str) -> tuple[Any, ...]:
+def arguments(run: Pass, text: str) -> tuple[Any, ...]:
     """Give what the workflow's function takes after `ctx`. Raises PayloadError."""
     if text == "null" and "given_none" in run.record and run.record["generation"] == 1:
         text = notes.GIVEN_NONE
     found, stable = run.workflow._read_input(text, run.settings.max_payload_bytes)
     if stable is not text:
-        run.commands.append(["pin", False, stable])
+        run.send(StoreDefaults(None, stable))
     return found
 
 

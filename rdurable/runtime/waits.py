@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from ..model import codec, errors, hooks
+from ..model import codec, errors, minted
+from ..model.bounds import MAX_ID, MAX_MATCH_KEYS, check_text
 from ..model.durations import Timeout, moment_ms, to_datetime, to_ms
 from ..model.forms import NO_DEFAULT, NO_TYPE
-from ..model.limits import MAX_ID, MAX_MATCH_KEYS, check_text
 from ..model.options import present
 from ..model.records import Approval, Entry
+from ..protocol.commands import Take, TakeEvent
 from . import values
-from .execution import Call, Execution
+from .passes import Call, Pass
 from .steps import Step, perform
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def request(name: str, kind: str, args: dict[str, Any], **entry: Any) -> Call:
 
 
 def ask(
-    run: Execution,
+    run: Pass,
     kind: str,
     stem: str,
     args: dict[str, Any],
@@ -64,7 +65,7 @@ def wait_fields(args: dict[str, Any], timeout: Timeout | None, label: str | None
     return fields
 
 
-async def value(run: Execution, call: Call, type: Any = None, default: Any = NO_DEFAULT) -> Any:
+async def value(run: Pass, call: Call, type: Any = None, default: Any = NO_DEFAULT) -> Any:
     entry = await run.outcome(call)
     if entry["status"] == "TIMED_OUT" and default is not NO_DEFAULT:
         return default
@@ -85,22 +86,22 @@ async def value(run: Execution, call: Call, type: Any = None, default: Any = NO_
         run.pause(misfit)
         return await run.never()
     if not run.replaying and ("origin" in entry or misfit):
-        run.commands.append(["take", call.name, misfit is not None])
+        run.send(Take(call.name, misfit=misfit is not None))
         if "recipient" in entry.get("origin", ()):
-            run.commands.append(["take_event", entry["origin"]["stamp"]])
+            run.send(TakeEvent(entry["origin"]["stamp"]))
     if misfit:
         run.blame(misfit, call.name)
         raise misfit
     return result
 
 
-def _read(run: Execution, entry: Entry, type: Any) -> Any:
+def _read(run: Pass, entry: Entry, type: Any) -> Any:
     if entry["kind"] == "approval" and type in (None, Approval):
         return Approval(**codec.decode(entry["output"]), at=to_datetime(entry["ended"]))
     return values.of_entry(run, entry, type)
 
 
-def _error(run: Execution, entry: Entry) -> Exception:
+def _error(run: Pass, entry: Entry) -> Exception:
     if entry["status"] == "TIMED_OUT":
         return errors.SignalTimeoutError(
             f'"{entry["name"]}" of run {run.record["id"]} timed out. Catch this error, or pass default=.'
@@ -115,14 +116,14 @@ def _error(run: Execution, entry: Entry) -> Exception:
     return error
 
 
-def for_signal(run: Execution, token: str, options: WaitOptions) -> Coroutine[Any, Any, Any]:
+def for_signal(run: Pass, token: str, options: WaitOptions) -> Coroutine[Any, Any, Any]:
     token = check_text(token, "a token", MAX_ID)
-    if token.startswith(hooks.PREFIX):  # a secret must not become part of a name
+    if token.startswith(minted.PREFIX):  # a secret must not become part of a name
         return ask(run, "webhook", "webhook:wait", {"token": token}, {}, **options)
     return ask(run, "signal", f"signal:{token}", {"token": token}, {"about": token}, **options)
 
 
-def for_event(run: Execution, event: str, match: Any, options: WaitOptions) -> Coroutine[Any, Any, Any]:
+def for_event(run: Pass, event: str, match: Any, options: WaitOptions) -> Coroutine[Any, Any, Any]:
     event = check_text(event, "an event's name", MAX_ID)
     text = codec.encode({} if match is None else match, "match", run.settings.max_payload_bytes)
     if not text.startswith("{"):
@@ -136,8 +137,8 @@ def for_event(run: Execution, event: str, match: Any, options: WaitOptions) -> C
     return ask(run, "event", f"event:{event}", {"fields": fields}, entry, **options)
 
 
-def mint(run: Execution, name: str, route: str, approval: str | None = None) -> Call:
-    secret = hooks.mint()
+def mint(run: Pass, name: str, route: str, approval: str | None = None) -> Call:
+    secret = minted.mint()
     output = codec.encode([secret, f"{run.settings.public_url or ''}{route}{secret}"], "a URL", 2**20)
     return request(name, "secret", present(secret=secret, output=output, approval=approval))
 
@@ -148,7 +149,7 @@ class Webhook:
 
     token: str = field(repr=False)
     url: str = field(repr=False)
-    _run: Execution = field(repr=False, compare=False)
+    _run: Pass = field(repr=False, compare=False)
 
     def wait(
         self,
@@ -164,13 +165,13 @@ class Webhook:
         return ask(self._run, "webhook", "webhook:wait", {"token": self.token}, {}, **options)
 
 
-async def webhook(run: Execution, name: str) -> Webhook:
+async def webhook(run: Pass, name: str) -> Webhook:
     token, url = await value(run, mint(run, name, "/api/webhooks/"))
     return Webhook(token, url, run)
 
 
 async def approval(
-    run: Execution, call: Call, notify: Callable[[str], object] | None, type: Any, default: Any
+    run: Pass, call: Call, notify: Callable[[str], object] | None, type: Any, default: Any
 ) -> Any:
     if notify is None:
         return await value(run, call, type, default)

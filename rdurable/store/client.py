@@ -10,8 +10,8 @@ from typing import Any
 
 from ..model.errors import StoreUnavailableError
 from ..model.settings import Settings
+from .batcher import Batcher
 from .inbox import Inbox
-from .lane import Lane
 from .link import Link
 
 # A notice can be lost with no sign of it, so those who wait look again now and then.
@@ -24,9 +24,9 @@ class Store:
     def __init__(self, settings: Settings, owner: object) -> None:
         timeout = settings.request_timeout / 1000
         self.id = secrets.token_hex(12)
-        self.admit = Lane(Link(settings, admits=True, writes=True), timeout)
-        self.steer = Lane(Link(settings, admits=False, writes=True), timeout)
-        self.read = Lane(Link(settings, admits=False, writes=False), timeout)
+        self.admit = Batcher(Link(settings, admits=True, writes=True), timeout)
+        self.steer = Batcher(Link(settings, admits=False, writes=True), timeout)
+        self.read = Batcher(Link(settings, admits=False, writes=False), timeout)
         # For reading what a program will act on, which the replicas must have first.
         self.confirmed = self.steer if settings.wait_for_replicas else self.read
         self._inbox = Inbox(settings, [f"inbox:{self.id}"], self._on_message, self._wake_all)

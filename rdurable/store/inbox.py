@@ -123,7 +123,7 @@ class Inbox:
         elif was_listening or isinstance(problem, redis.ResponseError):
             cause = explain(problem)
         else:
-            return  # Redis is away, which the lanes report
+            return  # Redis is away, which the batchers report
         if self.trouble.note(cause):
             log.warning("the listener on %s %s", self._channels[0], self.trouble.report())
 

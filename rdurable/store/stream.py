@@ -46,7 +46,7 @@ class Stream:
             except FAULTS as problem:
                 await self.close()
                 timeouts += isinstance(problem, TimeoutError)
-                # The lanes report a lost connection. A slow read or an ACL's refusal would go unseen.
+                # The batchers report a lost connection. A slow read or an ACL's refusal would go unseen.
                 if isinstance(problem, TimeoutError | redis.ResponseError):
                     cause = str(problem) or "no answer in time, so the link is down or too slow for an entry"
                     first_timeout = timeouts == 1 and isinstance(problem, TimeoutError)

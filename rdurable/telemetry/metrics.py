@@ -5,7 +5,6 @@ import heapq
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from functools import partial
 from typing import Any
 from wsgiref.simple_server import WSGIServer
 
@@ -19,14 +18,16 @@ from ..client.engine import Engine
 from ..model.errors import RDurableError
 from ..model.records import Entry
 from ..model.settings import Settings
+from ..protocol.commands import ContinueAsNew, Finish, RecordAttempt
+from ..runtime.passes import Output
 from ..runtime.steps import stem
 from ..store.link import BlockingLink
 from ..store.pages import add_stats_page, read_stats
-from ..worker import observers
-from ..worker.attempts import Attempt
-from ..worker.owned import OwnedRun
+from ..worker import hooks
+from ..worker.hooks import AttemptView, Hook, PassHook, PassStart
+from ..worker.setup import RUNNING
+from . import _outcomes
 from ._gauges import gauges
-from ._relay import Part, attempt_outcome, switch
 
 __all__ = ["disable_metrics", "enable_metrics", "exposition", "serve_metrics"]
 
@@ -36,7 +37,7 @@ _DURATIONS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1
 _LIFETIMES = (0.01, 0.1, 1, 10, 60, 600, 3600, 6 * 3600, 86_400, 7 * 86_400, 30 * 86_400)
 
 
-class _Collector:
+class _Collector(Hook):
     def __init__(self, registry: CollectorRegistry) -> None:
         self.registry = registry
         self._own = CollectorRegistry()
@@ -60,6 +61,9 @@ class _Collector:
     def _counter(self, name: str, text: str) -> Counter:
         return Counter(f"rdurable_{name}", text, ("namespace", "workflow"), registry=self._own)
 
+    def follow(self, start: PassStart) -> PassHook | None:
+        return None if "hidden" in start.current.record else _Pass(self, start)
+
     def describe(self) -> Iterator[Metric]:
         """Without this, registering would read Redis."""
         yield from self._own.collect()
@@ -67,7 +71,7 @@ class _Collector:
 
     def collect(self) -> Iterator[Metric]:
         yield from self._own.collect()
-        served = {worker._settings.namespace: worker._settings for worker in observers.workers.copy()}
+        served = {setup.settings.namespace: setup.settings for setup in RUNNING.copy()}
         yield from gauges({namespace: _read(settings) for namespace, settings in served.items()})
 
 
@@ -81,15 +85,15 @@ def _read(settings: Settings) -> list[Any] | None:
     return None
 
 
-class _Pass(Part):
-    def __init__(self, metrics: _Collector, run: OwnedRun, entries: list[Entry]) -> None:
-        assert run.execution
-        record = run.execution.record
+class _Pass(PassHook):
+    def __init__(self, metrics: _Collector, start: PassStart) -> None:
+        self._current, entries = start.current, start.entries
+        record = self._current.record
         self._metrics = metrics
-        self._labels = run.tenure.settings.namespace, record["workflow"]
+        self._labels = start.settings.namespace, record["workflow"]
         self._began = record["created" if record["generation"] == 1 else "began"] / 1000
         self._wakes: list[tuple[int, float, str]] = []  # outcomes on their way to the code: n, since, kind
-        if run.execution.replaying:
+        if self._current.replaying:
             metrics.replays.labels(*self._labels).inc()
             metrics.replayed.labels(*self._labels).inc(len(entries))
         for entry in entries:
@@ -106,9 +110,8 @@ class _Pass(Part):
             sent = int(entry.get("origin", {}).get("stamp", 0)) / 1000
             heapq.heappush(self._wakes, (entry["n"], max(sent, entry["ended"]), kind))
 
-    def advanced(self, run: OwnedRun) -> None:
-        assert run.execution
-        while self._wakes and self._wakes[0][0] <= (run.execution.seen or 0):
+    def advanced(self, output: Output) -> None:
+        while self._wakes and self._wakes[0][0] <= (self._current.seen or 0):
             _, since, kind = heapq.heappop(self._wakes)
             delay = max(0, time.time() - since / 1000)
             if kind == "timer":
@@ -116,15 +119,16 @@ class _Pass(Part):
             else:
                 self._metrics.signals.labels(*self._labels, kind).observe(delay)
 
-    def attempt_ended(self, attempt: Attempt, command: list[Any] | None) -> None:
+    def attempt_ended(self, attempt: AttemptView, outcome: RecordAttempt | None) -> None:
         if attempt.began:
             # Not the step's name, which may hold an order number and would make a series for each.
             series = self._metrics.steps.labels(
-                *self._labels, stem(attempt.step.fn), attempt_outcome(command)
+                *self._labels, stem(attempt.step.fn), _outcomes.of_attempt(outcome)
             )
             series.observe(time.monotonic() - attempt.began)
 
-    def ended(self, outcome: str, error: str | None) -> None:
+    def ended(self, ending: Finish | ContinueAsNew) -> None:
+        outcome = _outcomes.of_generation(ending)
         self._metrics.runs.labels(*self._labels, outcome).observe(max(0, time.time() - self._began))
 
 
@@ -139,14 +143,14 @@ def enable_metrics(registry: CollectorRegistry = REGISTRY) -> None:
         collector = _Collector(registry)
         registry.register(collector)
         _collector = collector
-        switch("metrics", partial(_Pass, collector))
+        hooks.SHARED["metrics"] = collector
 
 
 def disable_metrics() -> None:
     """Stop measuring, and take the metrics out of their registry."""
     global _collector
     if _collector:
-        switch("metrics", None)
+        del hooks.SHARED["metrics"]
         _collector.registry.unregister(_collector)
         _collector = None
 
@@ -164,8 +168,8 @@ async def exposition(engine: Engine) -> bytes:
     replies = None
     with suppress(RDurableError, TimeoutError):
         async with asyncio.timeout(_PATIENCE):
-            lane = engine._store().read
-            replies = [await read_stats(lane), await lane.call("ingest_status", 1)]
+            batcher = engine._store().read
+            replies = [await read_stats(batcher), await batcher.call("ingest_status", 1)]
 
     class Scraped:
         def collect(self) -> Iterator[Metric]:

@@ -6,7 +6,7 @@ record, which lets every worker put spans under it, and the worker that ends the
 
 import re
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import cached_property
 from hashlib import blake2b
 from typing import Any
 
@@ -20,12 +20,12 @@ except ModuleNotFoundError as error:
         'tracing needs OpenTelemetry: pip install "rdurable[otel]" opentelemetry-sdk'
     ) from error
 
-from ..model.hooks import hide
-from ..model.records import Entry
-from ..worker import observers
-from ..worker.attempts import Attempt
-from ..worker.owned import OwnedRun
-from ._relay import Part, attempt_outcome, switch
+from ..model.minted import hide
+from ..protocol.commands import BeginCall, ContinueAsNew, Finish, RecordAttempt
+from ..runtime.passes import Output
+from ..worker import hooks
+from ..worker.hooks import AttemptView, Hook, PassHook, PassStart
+from . import _outcomes
 
 __all__ = ["disable_tracing", "enable_tracing"]
 
@@ -58,14 +58,12 @@ def enable_tracing(provider: trace.TracerProvider | None = None) -> None:
             "Pass one, or call opentelemetry.trace.set_tracer_provider first."
         )
     runs.id_generator = _RunIds()
-    switch("tracing", partial(_Pass, runs, provider.get_tracer("rdurable.steps")))
-    observers.starting = _note_caller
+    hooks.SHARED["tracing"] = _Tracing(runs, provider.get_tracer("rdurable.steps"))
 
 
 def disable_tracing() -> None:
     """Stop tracing starts, and the passes that begin from now on."""
-    switch("tracing", None)
-    observers.starting = None
+    hooks.SHARED.pop("tracing", None)
 
 
 def _carrier(parent: context.Context | None) -> dict[str, str]:
@@ -74,25 +72,31 @@ def _carrier(parent: context.Context | None) -> dict[str, str]:
     return carrier
 
 
-def _note_caller(spec: dict[str, Any]) -> None:
-    if carrier := _carrier(None):
-        spec["trace"] = carrier
-
-
-class _Pass(Part):
-    def __init__(self, runs: Any, steps: trace.Tracer, run: OwnedRun, entries: list[Entry]) -> None:
-        assert run.execution
-        record = self._record = run.execution.record
+class _Tracing(Hook):
+    def __init__(self, runs: Any, steps: trace.Tracer) -> None:
         self._runs, self._steps = runs, steps
-        self._open: dict[Attempt, trace.Span] = {}
+
+    def starting(self, start: dict[str, Any]) -> None:
+        if carrier := _carrier(None):
+            start["trace"] = carrier
+
+    def follow(self, start: PassStart) -> PassHook | None:
+        return None if "hidden" in start.current.record else _Pass(self._runs, self._steps, start)
+
+
+class _Pass(PassHook):
+    def __init__(self, runs: Any, steps: trace.Tracer, start: PassStart) -> None:
+        record = self._record = start.current.record
+        self._runs, self._steps = runs, steps
+        self._open: dict[AttemptView, trace.Span] = {}
         self._name = f"run {record['workflow']}"
         self._attributes = {
-            "rdurable.namespace": run.tenure.settings.namespace,
+            "rdurable.namespace": start.settings.namespace,
             "rdurable.workflow": record["workflow"],
             "rdurable.version": record["version"],
             "rdurable.run_id": hide(record["id"]),
             "rdurable.generation": record["generation"],
-            "rdurable.worker": run.tenure.id,
+            "rdurable.worker": start.worker_id,
         }
 
     @cached_property
@@ -115,13 +119,13 @@ class _Pass(Part):
     def _within(self) -> context.Context:
         return trace.set_span_in_context(trace.NonRecordingSpan(self._own), context.Context())
 
-    def advanced(self, run: OwnedRun) -> None:
-        assert run.execution
-        for command in run.execution.commands:
-            if command[0] == "call" and command[1]["kind"] in ("child", "start") and "run" in command[2]:
-                command[2]["run"]["parent_span"] = _carrier(self._within())
+    def advanced(self, output: Output) -> None:
+        for command in output.commands:
+            if isinstance(command, BeginCall) and command.entry["kind"] in ("child", "start"):
+                if child := command.args.get("run"):
+                    child["parent_span"] = _carrier(self._within())
 
-    def attempt_began(self, attempt: Attempt) -> None:
+    def attempt_began(self, attempt: AttemptView) -> None:
         name = hide(attempt.name)
         attributes = {**self._attributes, "rdurable.step": name, "rdurable.attempt": attempt.number}
         span = self._open[attempt] = self._steps.start_span(
@@ -129,12 +133,12 @@ class _Pass(Part):
         )
         context.attach(trace.set_span_in_context(span))  # the attempt's context ends with it
 
-    def attempt_ended(self, attempt: Attempt, command: list[Any] | None) -> None:
+    def attempt_ended(self, attempt: AttemptView, outcome: RecordAttempt | None) -> None:
         if span := self._open.pop(attempt, None):
-            outcome = attempt_outcome(command)
-            _end(span, outcome, command[5] if command and outcome != "completed" else None)
+            error = outcome.text if outcome and outcome.status != "COMPLETED" else None
+            _end(span, _outcomes.of_attempt(outcome), error)
 
-    def ended(self, outcome: str, error: str | None) -> None:
+    def ended(self, ending: Finish | ContinueAsNew) -> None:
         record = self._record
         began = max(record["created" if record["generation"] == 1 else "began"], record.get("retried", 0))
         token = _ENDING.set(self._own)
@@ -144,7 +148,8 @@ class _Pass(Part):
             )
         finally:
             _ENDING.reset(token)
-        _end(span, outcome, error if outcome == "failed" else None)
+        error = ending.text if isinstance(ending, Finish) and ending.status == "failed" else None
+        _end(span, _outcomes.of_generation(ending), error)
 
 
 def _end(span: trace.Span, outcome: str, error: str | None) -> None:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from ..model.settings import Settings
-from ..store.lane import Lane
+from ..store.batcher import Batcher
 from ..store.link import Link
 from ..worker.worker import Worker
 
@@ -20,7 +20,7 @@ class Clock:
         self._worker = worker
         self._waited = waited
         # A move must have a script to itself: runs that a batch wakes count as busy only after it.
-        self._lane = Lane(Link(settings, admits=False, writes=True), settings.request_timeout / 1000)
+        self._batcher = Batcher(Link(settings, admits=False, writes=True), settings.request_timeout / 1000)
         self._turn = asyncio.Lock()
         self._skipper: asyncio.Task[None] | None = None
         self._offset = 0
@@ -38,9 +38,9 @@ class Clock:
 
     async def _travel(self, limit: int | bool, waited: list[str] | bool) -> str:
         worker = self._worker
-        assert worker._tenure
-        travel = "travel", worker._tenure.id, worker._concurrency, limit, waited
-        state, self._offset = await self._lane.call(*travel)
+        assert worker.session
+        travel = "travel", worker.session.id, worker.setup.concurrency, limit, waited
+        state, self._offset = await self._batcher.call(*travel)
         return str(state)
 
     async def settle(self, limit: int | None = None) -> None:
@@ -61,8 +61,8 @@ class Clock:
         await self.settle(self._offset + ms)
 
     def _check_steps(self) -> None:
-        assert self._worker._tenure
-        for run in self._worker._tenure.runs.values():
+        assert self._worker.session
+        for run in self._worker.session.runs.values():
             for attempt in run.attempts.values():
                 if attempt.began and time.monotonic() - attempt.began > _STUCK_AFTER:
                     raise TimeoutError(
@@ -84,4 +84,4 @@ class Clock:
             await asyncio.wait([skipper])
             if not skipper.cancelled():
                 skipper.result()
-        await self._lane.close()
+        await self._batcher.close()

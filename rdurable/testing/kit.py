@@ -16,6 +16,9 @@ from ..model.durations import Duration, to_ms
 from ..model.errors import ReplayMismatchError
 from ..runtime.definitions import Workflow
 from ..runtime.entities import workflow_of
+from ..runtime.passes import Output
+from ..runtime.steps import Step
+from ..worker.hooks import Hook, PassHook, PassStart
 from . import histories
 from .clock import Clock
 from .mocks import Mocks
@@ -33,6 +36,23 @@ def _registering(method: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+class _StandIns(Hook, PassHook):
+    """Serves the workflows that a run meets, and runs mocks in place of steps."""
+
+    def __init__(self, meet: Callable[[Workflow[Any, Any]], None], mocks: Mocks) -> None:
+        self._meet, self._mocks = meet, mocks
+
+    def follow(self, start: PassStart) -> PassHook:
+        return self
+
+    def advanced(self, output: Output) -> None:
+        for workflow in output.workflows:
+            self._meet(workflow)
+
+    def choose_step(self, name: str, step: Step) -> Step:
+        return self._mocks.stand_in(name, step)
+
+
 class Kit(Engine):
     """An engine with its own worker, namespace and clock, which runs any workflow handed to it."""
 
@@ -40,8 +60,7 @@ class Kit(Engine):
         super().__init__(url, namespace=f"test-{secrets.token_hex(8)}", retention="forever")
         self._mocks = Mocks()
         self._worker = self.worker(drain_timeout=0)
-        self._worker._on_workflow = self._meet
-        self._worker._on_step = self._mocks.stand_in
+        self._hooks.own.append(_StandIns(self._meet, self._mocks))
         self._clock = Clock(self._settings, self._worker, self._waited)
         self._replays = False
         self._redefined: set[str] = set()
@@ -88,10 +107,10 @@ class Kit(Engine):
 
     def _evict_old_code(self) -> bool:
         """Do what a draining worker does to the runs of replaced code. Tells whether any is yet to park."""
-        assert self._worker._tenure
+        assert self._worker.session
         parking = False
-        for run in self._worker._tenure.runs.values() if self._redefined else ():
-            code = run.execution and run.execution.workflow
+        for run in self._worker.session.runs.values() if self._redefined else ():
+            code = run.current_pass and run.current_pass.workflow
             if code and self._workflows.get((code.name, code.version), code) is not code:
                 if run.attempts:
                     run.hand_back()
@@ -104,25 +123,25 @@ class Kit(Engine):
         """Serve a workflow unless one of its name and version is known. Workflow code calls this too."""
         if (workflow.name, workflow.version) not in self._workflows:
             self._workflows[workflow.name, workflow.version] = workflow
-            self._worker._add(workflow)
+            self._worker.setup.add(workflow)
             self._clock.met += 1
             self._loop.call_soon_threadsafe(self._join_soon, context=contextvars.Context())
 
     def _join_soon(self) -> None:
-        tenure = self._worker._tenure
-        assert tenure
+        session = self._worker.session
+        assert session
 
         async def join() -> None:
             try:
-                await tenure.join()
+                await session.join()
             finally:
                 self._clock.joined += 1
 
-        tenure.spawn(join())
+        session.spawn(join())
 
     def _park_all(self) -> None:
-        assert self._worker._tenure
-        for run in self._worker._tenure.runs.values():
+        assert self._worker.session
+        for run in self._worker.session.runs.values():
             run.park()
 
     def _waited(self) -> list[str]:
@@ -158,17 +177,17 @@ class Kit(Engine):
     @property
     def deps(self) -> Any:
         """What steps get as `current_step().deps`."""
-        return self._worker._deps
+        return self._worker.setup.deps
 
     @deps.setter
     def deps(self, deps: Any) -> None:
-        self._worker._deps = deps
+        self._worker.setup.deps = deps
 
     def always_replay(self) -> None:
         """Replay each run from the top after every wait, and check every history when the test ends."""
-        assert self._worker._tenure
+        assert self._worker.session
         self._replays = True
-        self._worker._tenure.keeps_warm = False
+        self._worker.session.services.keeps_warm = False
         self._loop.call_soon_threadsafe(self._park_all)
 
     async def _check_histories(self) -> None:

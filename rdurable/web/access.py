@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..model.hooks import hide
+from ..model.minted import hide
 from .render import link, problem, route_path, wants_page
 
 COOKIE = "rdurable_session"

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Body, Header, Query, Response, Security
 from fastapi.security import HTTPBearer
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
-from ..model.limits import MAX_ID, MAX_NAME, MAX_PRIORITY
+from ..model.bounds import MAX_ID, MAX_NAME, MAX_PRIORITY
 from ..model.options import Budget
 from ..model.records import Delivery, JournalEntry, RunInfo, RunPage, RunStatus, Stats
 from .render import TheEngine, problems

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from ..client.engine import Engine
-from ..model import errors, hooks
+from ..model import errors, minted
 from . import api, pages, public
 from .access import Access, Guard, hide_in_log, is_open
 from .render import Json, problem
@@ -62,7 +62,7 @@ def build(engine: Engine, access: Access) -> FastAPI:
         dependencies=[Depends(refuse_repeats)],
         default_response_class=Json,
         generate_unique_id_function=lambda route: route.name,
-        telemetry={"exclude": lambda scope: hooks.PREFIX in scope.get("path", "")},
+        telemetry={"exclude": lambda scope: minted.PREFIX in scope.get("path", "")},
     )
     app.state.engine, app.state.access = engine, access
     for router in (api.router, public.router, pages.router):

@@ -16,7 +16,7 @@ from pydantic_core import to_json
 from ..client.engine import Engine
 from ..model.durations import format_duration
 from ..model.errors import RDurableError
-from ..model.hooks import hide
+from ..model.minted import hide
 from ..model.records import RunStatus
 
 

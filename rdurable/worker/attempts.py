@@ -1,31 +1,27 @@
 """Attempts at a step: running the body on the worker's loop or in a thread, and saying how it went."""
 
 import asyncio
-import contextvars
 import inspect
 import logging
 import os
 import random
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from pydantic_core import to_json
 
 from ..model import codec
 from ..model.durations import format_duration
 from ..model.errors import NestedStepError, NonRetryableError, RDurableError, RetryAfter, describe
-from ..model.hooks import hide
-from ..model.records import StepInfo
+from ..model.minted import hide
+from ..model.records import Record, StepInfo
+from ..protocol.commands import RecordAttempt
 from ..runtime.logs import exc_info
 from ..runtime.steps import CURRENT, Step
 from . import forks
 from .exits import ON_EXIT
-
-if TYPE_CHECKING:
-    from .owned import OwnedRun
+from .services import Services
 
 log = logging.getLogger("rdurable.worker")
 
@@ -37,73 +33,55 @@ class AttemptCutShortError(RDurableError):
     """What an `at_most_once` step records for an attempt that its worker did not finish."""
 
 
-class Threads:
-    """A pool that gives out a thread only when one is free, so that no timeout is spent in its queue."""
+class AttemptOwner(Protocol):
+    """What an attempt asks of its run."""
 
-    def __init__(self, count: int) -> None:
-        self._pool = ThreadPoolExecutor(count, thread_name_prefix="rdurable-step")
-        self.free = asyncio.Semaphore(count)
+    id: str
 
-    def run(self, fn: Callable[[], Any]) -> asyncio.Future[tuple[Any, BaseException | None]]:
-        """Call `fn`, having acquired `free`. Gives its result and its exception."""
-        future = asyncio.wrap_future(self._pool.submit(contextvars.copy_context().run, _catching, fn))
-        future.add_done_callback(lambda _: self.free.release())
-        return future
+    async def quiet(self) -> None: ...
 
-    def close(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
+    async def may_begin(self, attempt: "Attempt") -> None: ...
 
-
-def _catching(fn: Callable[[], Any]) -> tuple[Any, BaseException | None]:
-    """A future cannot carry StopIteration or a falsy exception, nor safely SystemExit."""
-    pid = os.getpid()
-    try:
-        result = fn()
-    except BaseException as exc:
-        forks.end_if_child(pid, exc)
-        return None, exc
-    forks.end_if_child(pid, None)
-    return result, None
+    def attempt_ended(self, attempt: "Attempt", outcome: RecordAttempt | None) -> None: ...
 
 
 class Attempt:
     """One attempt. It ends by reporting to its run, unless it was stopped."""
 
     __slots__ = (
-        "_exit",
-        "_in_body",
-        "_incarnation",
-        "_redo",
-        "_run",
-        "_task",
-        "_thread",
-        "began",
-        "marked",
-        "name",
-        "number",
-        "step",
-        "stopped",
-    )
+        "_exit", "_in_body", "_record", "_redo", "_run", "_services", "_task", "began", "name", "number",
+        "reported", "step", "stopped", "thread",
+    )  # fmt: skip
 
-    def __init__(self, run: "OwnedRun", name: str, step: Step, number: int, redo: int) -> None:
+    def __init__(
+        self,
+        services: Services,
+        run: AttemptOwner,
+        record: Record,
+        name: str,
+        step: Step,
+        number: int,
+        redo: int,
+    ) -> None:
+        self._services = services
         self._run = run
-        self._redo = redo
-        self._incarnation: int | None = run.execution.record.get("incarnation") if run.execution else None
+        self._record = record
+        self._redo = redo  # how often a retry has discarded this step
         self._exit: BaseException | None = None  # what one of the step's tasks or callbacks exited with
-        self._thread: asyncio.Future[tuple[Any, BaseException | None]] | None = None
+        self.thread: asyncio.Future[tuple[Any, BaseException | None]] | None = None
         self._in_body = False
         self.name = name
         self.step = step
         self.number = number
         self.began = 0.0  # when the body began, on the monotonic clock
-        self.marked = False  # Redis has been told that it is running
+        self.reported = False  # Redis has been told that it is running
         self.stopped = False
 
     def start(self) -> None:
-        context = self._run.tenure.context.copy()
+        context = self._services.context.copy()
         context.run(self._set_variables)
         name = f"step {self.name!r} of run {self._run.id!r}"
-        self._task = asyncio.Task(self._attempt(), loop=self._run.tenure.loop, name=name, context=context)
+        self._task = asyncio.Task(self._attempt(), loop=self._services.loop, name=name, context=context)
 
     def _set_variables(self) -> None:
         """Put the body's context variables over the worker's. Those of the pass itself stay behind."""
@@ -128,55 +106,55 @@ class Attempt:
         self.stopped = True
         self._task.cancel()
         if not self._task.done():
-            unwinding = self._run.tenure.unwinding
+            unwinding = self._services.unwinding
             unwinding.add(self._task)
             self._task.add_done_callback(unwinding.discard)
-        return self._thread if self._thread and not self._thread.done() else self._task
+        return self.thread if self.thread and not self.thread.done() else self._task
 
-    def command(self, status: str, text: str | None = None, delay: int | None = None) -> list[Any]:
-        elapsed = int((time.monotonic() - self.began) * 1000) if self.began else 0
-        return ["step", self.name, status, self.number, elapsed, text or False, delay is not None and delay]
+    def running(self) -> RecordAttempt:
+        return RecordAttempt(self.name, "RUNNING", self.number, self._elapsed())
+
+    def _elapsed(self) -> int:
+        return int((time.monotonic() - self.began) * 1000) if self.began else 0
 
     def _info(self) -> StepInfo:
-        run, generation = self._run, self._run.generation
+        run, generation = self._run, self._record["generation"]
         suffix = f"~{generation}.{self._redo}" if self._redo else f"~{generation}" if generation > 1 else ""
-        if self._incarnation:
-            suffix = f"~r{self._incarnation}{suffix}"
+        if incarnation := self._record.get("incarnation"):
+            suffix = f"~r{incarnation}{suffix}"
         key = f"{run.id.translate(_ESCAPES)}{suffix}:{self.name}"
-        return StepInfo(run.id, self.name, self.number, key, run.tenure.worker._deps)
+        return StepInfo(run.id, self.name, self.number, key, self._services.setup.deps)
 
     async def _attempt(self) -> None:
-        tenure, step = self._run.tenure, self.step
-        command = None
+        services, step = self._services, self.step
+        outcome = None
         try:
             if step.after_commit:
                 await self._run.quiet()
-            await tenure.step_places.acquire()
+            await services.step_slots.acquire()
             try:
                 result = await self._call()
             except BaseException as exc:
                 # A step that cancels its own task has failed. A loop that shuts down cancels all tasks.
-                if self.stopped or (isinstance(exc, asyncio.CancelledError) and tenure.task.cancelling()):
+                if self.stopped or (isinstance(exc, asyncio.CancelledError) and services.task.cancelling()):
                     raise
-                command = self.failure(exc)
-                if self._thread and command[2] == "RETRYING":
-                    await asyncio.wait([self._thread])  # two attempts never overlap
+                outcome = self.failure(exc)
+                if self.thread and outcome.status == "RETRYING":
+                    await asyncio.wait([self.thread])  # two attempts never overlap
             else:
-                command = self._success(result)
+                outcome = self._success(result)
             finally:
-                tenure.step_places.release()
+                services.step_slots.release()
         except BaseException:
             if not self.stopped and not self._task.cancelling():
                 raise
         finally:
-            if self._run.observer is not None:
-                self._run.observer.attempt_ended(self, None if self.stopped else command)
+            self._run.attempt_ended(self, outcome)
             if not self.stopped:
-                self._run.attempt_ended(self, command, self._thread)
                 del self._task  # its context refers back to this attempt
 
     async def _call(self) -> Any:
-        step, threads = self.step, self._run.tenure.threads
+        step, threads = self.step, self._services.threads
         threaded = not inspect.iscoroutinefunction(step.fn)
         if threaded:
             await threads.free.acquire()
@@ -186,11 +164,9 @@ class Attempt:
             if threaded:
                 threads.free.release()
             raise
-        if self._run.observer is not None:
-            self._run.observer.attempt_began(self)
         ON_EXIT.set(self._on_exit)
         if threaded:
-            self._thread = threads.run(partial(step.fn, *step.args))
+            self.thread = threads.run(partial(step.fn, *step.args))
         self._in_body, pid = True, os.getpid()
         try:
             result = await self._body(threaded)
@@ -220,28 +196,30 @@ class Attempt:
             raise
 
     async def _from_thread(self) -> Any:
-        assert self._thread
+        assert self.thread
         try:
-            result, exc = await asyncio.shield(self._thread)
+            result, exc = await asyncio.shield(self.thread)
         except asyncio.CancelledError:
-            self._thread.add_done_callback(_discard)
+            self.thread.add_done_callback(_discard)
             raise
         if exc is not None:
             raise exc
         return await result if inspect.isawaitable(result) else result
 
-    def _success(self, result: Any) -> list[Any]:
+    def _success(self, result: Any) -> RecordAttempt:
         step = self.step
         if not step.keeps_result:
-            return self.command("COMPLETED", "null")
+            return RecordAttempt(self.name, "COMPLETED", self.number, self._elapsed(), "null")
         what = f'the result of step "{self.name}"'
         try:
-            text = codec.encode_result(result, what, self._run.tenure.settings.max_payload_bytes, step.type)
+            text = codec.encode_result(
+                result, what, self._services.setup.settings.max_payload_bytes, step.type
+            )
         except RDurableError as error:
             return self.failure(error, final=True)
-        return self.command("COMPLETED", text)
+        return RecordAttempt(self.name, "COMPLETED", self.number, self._elapsed(), text)
 
-    def failure(self, exc: BaseException, final: bool = False) -> list[Any]:
+    def failure(self, exc: BaseException, final: bool = False) -> RecordAttempt:
         error = describe(exc)
         delay = None if final else self._backoff(exc)
         log.log(
@@ -252,7 +230,10 @@ class Attempt:
             error["type"], hide(error["message"]),
             exc_info=exc_info(exc, skip=__file__), extra={"run_id": self._run.id, "step": self.name},
         )  # fmt: skip
-        return self.command("FAILED" if delay is None else "RETRYING", to_json(error).decode(), delay)
+        text = to_json(error).decode()
+        if delay is None:
+            return RecordAttempt(self.name, "FAILED", self.number, self._elapsed(), text)
+        return RecordAttempt(self.name, "RETRYING", self.number, self._elapsed(), text, backoff_ms=delay)
 
     def _backoff(self, exc: BaseException) -> int | None:
         """Milliseconds until the next attempt, or None if there is to be none."""

@@ -10,15 +10,15 @@ from typing import Any
 from pydantic_core import to_json
 
 from ..model import codec
+from ..model.bounds import MAX_ID, check_text
 from ..model.durations import expiry_ms
 from ..model.errors import LimitExceededError, RDurableError, StoreFormatError, describe
 from ..model.forms import NO_INPUT
-from ..model.hooks import hide
-from ..model.limits import MAX_ID, check_text
+from ..model.minted import hide
 from ..model.options import start_spec
 from ..model.settings import Settings
 from ..runtime.definitions import name_of, note_none, stored_expiry
-from ..store.lane import MAX_BYTES, MAX_OPS, Lane
+from ..store.batcher import MAX_BYTES, MAX_OPS, Batcher
 from ..store.link import Link
 from ..store.stream import Stream
 from ..store.trouble import Trouble
@@ -43,14 +43,14 @@ async def ingest(settings: Settings, trouble: Trouble) -> None:
     """Apply entries until cancelled. Whatever holds them up is noted in `trouble`."""
     link = Link(settings, admits=False, writes=True)  # a full Redis has admitted them already
     link.trouble = trouble
-    lane, stream, until = Lane(link, None), Stream(settings, trouble), None
+    batcher, stream, until = Batcher(link, None), Stream(settings, trouble), None
     async with AsyncExitStack() as stack:
-        stack.push_async_callback(lane.close)
+        stack.push_async_callback(batcher.close)
         stack.push_async_callback(stream.close)
         while True:
             entries, applied = await stream.read(until), 0
             try:
-                applied, until = await _apply(lane, entries, settings.max_payload_bytes)
+                applied, until = await _apply(batcher, entries, settings.max_payload_bytes)
                 trouble.clear()
             except StoreFormatError:
                 raise
@@ -64,7 +64,7 @@ async def ingest(settings: Settings, trouble: Trouble) -> None:
 
 
 async def _apply(
-    lane: Lane, entries: list[tuple[bytes, list[bytes]]], max_bytes: int
+    batcher: Batcher, entries: list[tuple[bytes, list[bytes]]], max_bytes: int
 ) -> tuple[int, str | None]:
     """Give how many of the entries this worker was first to apply, and the id up to which to read next."""
     # Looking ahead loads the next entry, which a script that handles a large one has no time for.
@@ -78,7 +78,7 @@ async def _apply(
             op = _rejection(describe(error)["message"], parts)
         left.append((id.decode(), op))
     while left:
-        done, applied, refusal, *until = await lane.call("ingest", left, ahead)
+        done, applied, refusal, *until = await batcher.call("ingest", left, ahead)
         for entry, op in left[done - applied : done]:
             if op[0] == "reject":
                 log.warning("ingest entry %s is set aside: %s", entry, op[1])

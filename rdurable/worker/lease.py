@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from ..model.errors import RDurableError
 from ..model.settings import Settings
-from ..store.link import BlockingLink, patience
+from ..store.worker import LeaseStore
 
 log = logging.getLogger("rdurable.worker")
 
@@ -28,9 +28,8 @@ class Lease:
         on_lost: Callable[[], None],
         trouble: Callable[[], str | None],
     ) -> None:
-        self._worker = worker
         self._length = settings.lease / 1000
-        self._link = BlockingLink(settings, min(self._length / 2, patience(settings)), worker)
+        self._store = LeaseStore(settings, worker)
         self._loop = asyncio.get_running_loop()
         self._on_timer, self._on_deaf, self._on_lost = on_timer, on_deaf, on_lost
         self._trouble = trouble
@@ -62,27 +61,21 @@ class Lease:
                 if began - last > self._length / 2:
                     reap_after = began + self._length
                 try:
-                    delay, alive = self._link.call(
-                        "renew",
-                        self._worker,
-                        int(self._length * 1000),
-                        began >= reap_after,
-                        self._trouble() or False,
-                    )
+                    renewal = self._store.renew(began >= reap_after, self._trouble())
                 except RDurableError:
                     pause = min(pause, 0.2)
                     continue
-                if not alive:
+                if not renewal.alive:
                     self._loop.call_soon_threadsafe(self._on_lost)
                     break
-                if alive == "deaf":
+                if renewal.deaf:
                     self._loop.call_soon_threadsafe(self._on_deaf)
                 last, self.valid_until = began, began + self._length
                 self._asked = self._asked or began
                 self._loop.call_soon_threadsafe(
-                    self._answer, None if delay is False else began + delay / 1000
+                    self._answer, None if renewal.timer_in is None else began + renewal.timer_in
                 )
-        self._link.close()
+        self._store.close()
 
     def _loop_has_hung(self, now: float) -> bool:
         blocked = now - self._asked if self._asked else 0

@@ -1,167 +1,195 @@
-"""A run that this worker owns: its pass, its attempts in flight, and what it has yet to commit."""
+"""A run that this worker owns: its pass, its attempts in flight, and what is to become of it."""
 
 import asyncio
 import logging
 import time
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from enum import Enum, auto
+from typing import Any
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
-from ..model.errors import RDurableError, StoreFormatError
-from ..model.hooks import hide
+from ..model.errors import StoreFormatError
+from ..model.minted import hide
 from ..model.records import FINAL, VOID, Entry, Record
+from ..protocol import commands
+from ..protocol.commands import Ending, RecordAttempt
+from ..protocol.commit import Proof, Standing
+from ..protocol.messages import EntryChanged, RecordChanged, Snapshot, StillOwned
 from ..runtime.body import begin_pass
-from ..runtime.execution import Call, Execution
-from . import observers
+from ..runtime.passes import Call, Pass
 from .attempts import Attempt, AttemptCutShortError
-
-if TYPE_CHECKING:
-    from .tenure import Tenure
+from .committer import Committer
+from .hooks import PassHook, PassStart
+from .services import Services
 
 log = logging.getLogger("rdurable.worker")
 
-_COMMIT_COMMANDS = 100
-_COMMIT_BYTES = 32 * 1024
-_CAN_WAIT = ("take", "log")  # commands that need not go at once while a step is running
+_MOST_LOG_LINES = 1000
+
+
+class Phase(Enum):
+    """Attempts may be in flight in any phase but the first and the last."""
+
+    LOADING = auto()  # its input or its journal is being fetched
+    WOKEN = auto()  # its code has something to act on, and waits for a turn
+    BLOCKED = auto()  # its code has run as far as it goes
+    AWAITING_RESULT = auto()  # a step's result is on its way to Redis and back
+    PARKING = auto()  # it is blocked, and is to leave this worker's memory
+    SPENT = auto()  # this pass cannot go on, so the run ends or is handed back for another
+    DROPPED = auto()  # Redis has ended the claim
 
 
 class OwnedRun:
-    """Only Redis ends the ownership, with a `drop` message. It is also the commit operation of its lane."""
+    """Only Redis ends the ownership, with a `Dropped` message."""
 
     __slots__ = (
-        "_acked", "_answered", "_commits", "_lingering", "_needs", "_numbering", "_outbox",
-        "_parking", "_paused", "_pinned", "_proof", "_queued", "_stale", "attempts", "execution", "expecting",
-        "generation", "handled", "id", "observer", "tenure", "token", "undriven",
+        "_cancel_is_being_numbered", "_committer", "_defaults_stored", "_hook", "_lingering", "_needs",
+        "_paused", "_services", "arrived", "attempts", "claim", "current_pass", "generation", "id", "phase",
     )  # fmt: skip
 
-    deadline: float | None = None
-
-    def __init__(self, tenure: "Tenure", record: Record) -> None:
-        self.tenure = tenure
+    def __init__(self, services: Services, record: Record) -> None:
         self.id: str = record["id"]
-        self.token: str = record["token"]
+        self.claim: str = record["token"]
         self.generation: int = record["generation"]
-        self.handled: int = record["seq"]  # the last of the run's numbered changes that has arrived
-        self.execution: Execution | None = None
-        self.observer: observers.Observer | None = None
+        self.arrived: int = record["seq"]  # the number of the last change that has reached this worker
+        self.phase = Phase.LOADING
+        self.current_pass: Pass | None = None
         self.attempts: dict[str, Attempt] = {}
-        self.undriven = True
-        self.expecting = False  # a step's result is on its way to Redis and back
+        self._services = services
+        self._committer = Committer(self, services.store, record["commits"])
+        self._hook: PassHook | None = None
         self._paused = False
-        self._parking = False
-        self._stale = False  # this pass cannot go on, so hand the run back for another
-        self._numbering = False
-        self._needs = 0
-        self._lingering: list[asyncio.Future[Any]] | None = None
-        self._outbox: deque[bytes] | None = None
-        self._commits: int = record["commits"]
-        self._answered = self._commits
-        self._proof: Any = False
-        self._pinned: asyncio.Future[None] | None = None  # done once Redis has the defaults that code made
-        self._queued = False
-        self._acked: list[tuple[int, asyncio.Future[None]]] | None = None
+        self._cancel_is_being_numbered = False
+        self._needs = 0  # the code may not run until this change has arrived
+        self._defaults_stored: asyncio.Future[None] | None = None
+        self._lingering: list[asyncio.Future[Any]] | None = None  # the bodies of abandoned attempts
+
+    def _move_to(self, phase: Phase) -> None:
+        if self.phase is not Phase.SPENT and self.phase is not Phase.DROPPED:
+            self.phase = phase
 
     # Messages from Redis
 
-    def on_message(self, message: list[Any]) -> None:
-        if message[0] == "snapshot":
-            self._on_snapshot(*message[1:])
-        elif message[3] > self.handled + (message[0] != "owned"):
-            self.tenure.ask_for_snapshot(self.id, self.token)
-        elif message[3] > self.handled and self.execution:
-            self.handled = message[3]
-            if message[0] == "entry":
-                self._receive(message[4])
-            else:
-                self._receive_record(message[4])
-            self.tenure.wake(self)
+    def on_message(self, message: Snapshot | EntryChanged | RecordChanged | StillOwned) -> None:
+        if isinstance(message, Snapshot):
+            return self._on_snapshot(message)
+        expected = self.arrived if isinstance(message, StillOwned) else self.arrived + 1
+        if message.number > expected:
+            self._services.ask_for_snapshot(self.id, self.claim)
+        elif message.number > self.arrived and self.current_pass:
+            self.arrived = message.number
+            if isinstance(message, EntryChanged):
+                self._receive(self.current_pass, message.entry)
+            elif isinstance(message, RecordChanged):
+                self._receive_record(self.current_pass, message.record)
+            self._wake()
 
-    def _receive(self, entry: Entry) -> None:
-        assert self.execution
-        if entry["status"] in FINAL:
-            self._proof = [entry["name"], entry["n"], entry["ended"]]
-        self.execution.receive(entry)
-        if self.observer is not None:
-            self.observer.received(entry)
-
-    def _receive_record(self, record: Record) -> None:
-        assert self.execution
-        self._paused = "paused" in record
-        self.execution.receive_record(record)
-
-    def _on_snapshot(self, record: Record, input: Any, entries: Any) -> None:
-        if self.execution is None:
-            workflow = self.tenure.workflows[record["workflow"], record["version"]]
-            self.execution = begin_pass(workflow, record, input or "null", entries, self.tenure.settings)
-            self.execution.on_workflow = self.tenure.worker._on_workflow
-            self.execution.on_log = self._on_log
-            if observers.observe is not None:
-                self.observer = observers.observe(self, entries)
-            if input is False:
-                self.execution.pause(
-                    StoreFormatError(f"run {self.id} has lost its input. Cancel it with force.")
-                )
+    def _on_snapshot(self, snapshot: Snapshot) -> None:
+        record, entries = snapshot.record, snapshot.entries or []
+        if self.current_pass is None:
+            self.current_pass = self._begin_pass(record, snapshot.input, entries)
             # Pages read at different times can show a later outcome and miss an earlier one.
             self._needs = max([entry.get("n", 0) for entry in entries], default=0)
         else:
-            missed = [entry for entry in entries if self.handled < entry.get("n", 0) <= record["seq"]]
+            missed = [entry for entry in entries if self.arrived < entry.get("n", 0) <= record["seq"]]
             for entry in sorted(missed, key=lambda entry: entry["n"]):
-                self._receive(entry)
-        self.handled = max(self.handled, record["seq"])
-        self._receive_record(record)
-        self.tenure.wake(self)
+                self._receive(self.current_pass, entry)
+        self.arrived = max(self.arrived, record["seq"])
+        self._receive_record(self.current_pass, record)
+        self._wake()
 
-    # Executing
+    def _begin_pass(self, record: Record, input: str | bool, entries: list[Entry]) -> Pass:
+        setup = self._services.setup
+        workflow = setup.workflows[record["workflow"], record["version"]]
+        text = input if isinstance(input, str) else "null"
+        current = begin_pass(workflow, record, text, entries, setup.settings)
+        current.on_log = self._on_log
+        if setup.hooks:
+            self._hook = setup.hooks.follow(
+                PassStart(current, entries, setup.settings, self._services.worker_id)
+            )
+        if input is False:
+            current.pause(StoreFormatError(f"run {self.id} has lost its input. Cancel it with force."))
+        return current
 
-    def drive(self) -> None:
-        """Run the workflow's code as far as it goes. Call it from a plain callback of the worker's loop."""
-        execution, self.expecting = self.execution, False
-        if not execution or self.handled < self._needs:
+    def _receive(self, current: Pass, entry: Entry) -> None:
+        if entry["status"] in FINAL:
+            self._committer.proof = Proof(entry["name"], entry["n"], entry["ended"])
+        current.receive(entry)
+        if self._hook is not None:
+            self._hook.received(entry)
+
+    def _receive_record(self, current: Pass, record: Record) -> None:
+        self._paused = "paused" in record
+        current.receive_record(record)
+
+    def _wake(self) -> None:
+        self._move_to(Phase.WOKEN)
+        self._services.warm.discard(self)
+        self._services.turns.wake(self)
+
+    # Running its code
+
+    def take_turn(self) -> None:
+        current = self.current_pass
+        if not current or self.phase not in (Phase.WOKEN, Phase.SPENT) or self.arrived < self._needs:
             return
-        if self._paused or self._stale or self.tenure.draining or execution.over:
-            self.undriven = not self._paused
-            self.stop_attempts(lambda attempt: not attempt.began)
-            return self.commit_soon()
-        self.undriven = self._parking = False
-        execution.advance()
-        if self.observer is not None:
-            self.observer.advanced(self)
+        try:
+            if self._paused or self.phase is Phase.SPENT or self._services.draining:
+                self._wind_down()
+            else:
+                self._advance(current)
+        except Exception as error:
+            self.on_error(error)
+        self._update_slot()
+
+    def _wind_down(self) -> None:
+        """Run no code, and let the attempts that have begun end."""
+        if self._paused:
+            self._move_to(Phase.BLOCKED)
+        self.stop_attempts(lambda attempt: not attempt.began)
+        self.commit_soon()
+
+    def _advance(self, current: Pass) -> None:
+        self.phase = Phase.BLOCKED
+        output = current.advance()
+        if current.over:
+            self.phase = Phase.SPENT
+        if self._hook is not None:
+            self._hook.advanced(output)
         urgent = False
-        for command in execution.commands:
-            urgent = urgent or command[0] not in _CAN_WAIT
-            self._send(command)
-            if command[0] == "pin":
-                self._pinned = self._committed()
-        for name in execution.to_stop:
+        for command in output.commands:
+            urgent = urgent or not isinstance(command, commands.Take)
+            self._committer.add(command)
+            if isinstance(command, commands.StoreDefaults):
+                self._defaults_stored = self._committer.committed()
+        for name in output.to_stop:
             if attempt := self.attempts.get(name):
                 self._stop(attempt)
-        for call in execution.to_attempt:
-            urgent = self._attempt(call, execution.journal.get(call.name)) or urgent
-        if execution.over:
-            self._on_over(execution.commands[-1])
-        execution.commands, execution.to_stop, execution.to_attempt = [], [], []
+        for call in output.to_attempt:
+            urgent = self._attempt(current, call) or urgent
+        if current.over:
+            self._on_pass_over(output.ending)
         self._prepare_cancel()
         if urgent or not self.attempts:
             self.commit_soon()
         else:
-            self.tenure.commit_later(self)
+            self._commit_later()
 
-    def _on_log(self) -> None:
-        """A step has logged, perhaps from its thread."""
-        with suppress(RuntimeError):  # the thread has outlived the loop
-            self.tenure.loop.call_soon_threadsafe(self.tenure.commit_later, self)
-
-    def _on_over(self, command: list[Any]) -> None:
-        # After a bad deploy the attempts in flight still count; after an ending nothing can use them.
-        ended = command[0] in ("finish", "continue_as_new")
-        self.stop_attempts(lambda attempt: ended or not attempt.began)
-        if command[0] == "code_error":
-            self._log(logging.ERROR, "is paused by an error in its code", command[1])
-        elif command[0] == "finish" and command[1] == "failed":
-            self._log(logging.WARNING, "failed", command[2])
+    def _on_pass_over(self, ending: Ending | None) -> None:
+        if isinstance(ending, commands.Finish | commands.ContinueAsNew):
+            self.stop_attempts(lambda attempt: True)
+            if (hook := self._hook) is not None:
+                # If this worker dies or has lost the run, another reaches the same ending and reports it.
+                self._committer.committed().add_done_callback(lambda _: hook.ended(ending))
+        else:
+            self.stop_attempts(lambda attempt: not attempt.began)  # a later pass can use their results
+        if isinstance(ending, commands.PauseForCodeError):
+            self._log(logging.ERROR, "is paused by an error in its code", ending.error)
+        elif isinstance(ending, commands.Finish) and ending.status == "failed":
+            self._log(logging.WARNING, "failed", ending.text)
 
     def _log(self, level: int, what: str, stored_error: str) -> None:
         error = from_json(hide(stored_error))
@@ -170,83 +198,103 @@ class OwnedRun:
 
     def _prepare_cancel(self) -> None:
         """A cancellation is numbered once the attempts in flight have been recorded."""
-        if self.execution and self.execution.cancel_is_unnumbered and not self._numbering:
+        current = self.current_pass
+        if current and current.cancel_is_unnumbered and not self._cancel_is_being_numbered:
             self.stop_attempts(lambda attempt: attempt.step.interruptible or not attempt.began)
-            if not self.attempts and not self.execution.over:
-                self._numbering = True
-                self._send(["number_cancel"])
+            if not self.attempts and not current.over:
+                self._cancel_is_being_numbered = True
+                self._committer.add(commands.NumberCancel())
 
-    def _attempt(self, call: Call, entry: Entry | None) -> bool:
+    def _update_slot(self) -> None:
+        """A run takes one of the worker's slots until it waits for something other than its steps."""
+        if self.attempts or self.phase is Phase.AWAITING_RESULT:
+            self._services.turns.hold_slot(self)
+        elif self.phase is not Phase.WOKEN:
+            self._services.turns.free_slot(self)
+
+    # Its attempts
+
+    def _attempt(self, current: Pass, call: Call) -> bool:
         """Begin a step's next attempt. Gives True if, instead, Redis must be told something first."""
-        step, made = call.step, 0
+        step, entry, made = call.step, current.journal.get(call.name), 0
         assert step
         redo = entry.get("redo", 0) if entry else 0
         if entry and entry["status"] not in VOID:
             made = entry["attempts"]
             if entry["status"] == "RUNNING" and step.at_most_once:
-                cut_short = AttemptCutShortError(
+                cause = AttemptCutShortError(
                     "the worker stopped during the attempt, which may have had its effect"
                 )
-                self._send(Attempt(self, call.name, step, made, redo).failure(cut_short))
+                cut_short = Attempt(self._services, self, current.record, call.name, step, made, redo)
+                self._committer.add(cut_short.failure(cause))
                 return True
-            made -= entry["status"] == "RUNNING"
+            if entry["status"] == "RUNNING":
+                made -= 1  # an attempt that its worker did not finish is made again
         if step.limit and not (entry and "held" in entry):
             key = f"{len(step.limit.name)}|{step.limit.name}{step.limit_key}"
-            self._send(["limit", call.name, made, step.limit.name, key, step.limit._spec])
+            self._committer.add(
+                commands.QueueForLimit(call.name, made, step.limit.name, key, step.limit._spec)
+            )
             return True
-        if on_step := self.tenure.worker._on_step:
-            step = on_step(call.name, step)
-        attempt = self.attempts[call.name] = Attempt(self, call.name, step, made + 1, redo)
+        if self._hook is not None:
+            step = self._hook.choose_step(call.name, step)
+        attempt = Attempt(self._services, self, current.record, call.name, step, made + 1, redo)
+        self.attempts[call.name] = attempt
         attempt.start()
         return False
 
     async def may_begin(self, attempt: Attempt) -> None:
         """Hold an attempt back until its body may run."""
-        if self._pinned and not self._pinned.done():
-            await asyncio.shield(self._pinned)  # or a crash could give the next attempt other arguments
+        if self._defaults_stored and not self._defaults_stored.done():
+            await asyncio.shield(self._defaults_stored)  # or a crash could change the step's arguments
         if attempt.step.at_most_once:
-            attempt.marked, attempt.began = True, time.monotonic()
-            self._send(attempt.command("RUNNING"))
-            await self._committed()
-        if time.monotonic() >= self.tenure.lease.valid_until:
-            await self.tenure.lease.renewed()  # or another worker may have run this step by now
+            attempt.reported, attempt.began = True, time.monotonic()
+            self._committer.add(attempt.running())
+            await self._committer.committed()
+        if time.monotonic() >= self._services.lease.valid_until:
+            await self._services.lease.renewed()  # or another worker may have run this step by now
         attempt.began = time.monotonic()
-        self.tenure.commit_later(self)
+        self._commit_later()
+        if self._hook is not None:
+            self._hook.attempt_began(attempt)
 
     async def quiet(self) -> None:
         """Return once Redis has every command so far, and the bodies of abandoned attempts have ended."""
-        await self._committed()
+        await self._committer.committed()
         if self._lingering:
             await asyncio.wait(self._lingering)
 
-    def attempt_ended(
-        self, attempt: Attempt, command: list[Any] | None, thread: asyncio.Future[Any] | None
-    ) -> None:
+    def attempt_ended(self, attempt: Attempt, outcome: RecordAttempt | None) -> None:
+        if self._hook is not None:
+            self._hook.attempt_ended(attempt, None if attempt.stopped else outcome)
+        if attempt.stopped:
+            return
         del self.attempts[attempt.name]
-        if thread and not thread.done():
-            self._linger(thread)
-        if command:
-            self._send(command)
-            if command[2] != "RETRYING":
-                self.expecting = True
-            elif self.execution:
-                self.execution.backs_off(attempt.name, command[4] + command[6])
+        if attempt.thread and not attempt.thread.done():
+            self._linger(attempt.thread)
+        if outcome is None:
+            self._move_to(Phase.SPENT)  # something other than the worker cancelled its task
         else:
-            self._stale = True  # something other than the worker cancelled its task
+            self._committer.add(outcome)
+            if outcome.backoff_ms is None and self.phase is not Phase.WOKEN:
+                self._move_to(Phase.AWAITING_RESULT)
+            elif outcome.backoff_ms is not None and self.current_pass:
+                self.current_pass.backs_off(attempt.name, outcome.elapsed_ms + outcome.backoff_ms)
         self._prepare_cancel()
         self.commit_soon()
-        self.tenure.note_activity(self)
+        self._update_slot()
 
     def stop_attempts(self, which: Callable[[Attempt], bool]) -> None:
         for attempt in [attempt for attempt in self.attempts.values() if which(attempt)]:
             self._stop(attempt)
-            self.undriven = self.undriven or self.tenure.draining
-            if self.execution:
-                self.execution.put_back(attempt.name)
-                if attempt.marked and attempt.step.at_most_once:
-                    entry = self.execution.journal.get(attempt.name, {"name": attempt.name, "kind": "step"})
-                    self.execution.receive({**entry, "status": "RUNNING", "attempts": attempt.number})
-        self.tenure.note_activity(self)
+            if self._services.draining:
+                self._move_to(Phase.WOKEN)  # the step is left for another worker
+            if current := self.current_pass:
+                current.put_back(attempt.name)
+                if attempt.reported and attempt.step.at_most_once:
+                    entry = current.journal.get(attempt.name, {"name": attempt.name, "kind": "step"})
+                    current.receive({**entry, "status": "RUNNING", "attempts": attempt.number})
+        self._update_slot()
 
     def _stop(self, attempt: Attempt) -> None:
         del self.attempts[attempt.name]
@@ -257,108 +305,82 @@ class OwnedRun:
         lingering.append(body)
         body.add_done_callback(lingering.remove)
 
+    # Leaving
+
     def park(self) -> None:
-        self._parking = True
+        if self.phase is Phase.BLOCKED:
+            self.phase = Phase.PARKING
         self.commit_soon()
 
     def hand_back(self) -> None:
-        self._stale = True
+        self._move_to(Phase.SPENT)
         self.commit_soon()
 
+    def on_error(self, error: Exception) -> None:
+        if self._services.report(error):
+            self._services.loop.call_later(1, self.hand_back)
+
+    def drop(self) -> None:
+        """The claim has ended, so write no more."""
+        self.phase = Phase.DROPPED
+        self._committer.close()
+        self._services.warm.discard(self)
+        self._services.write_behind.discard(self._committer)
+        self._services.turns.drop(self)
+
     def close(self) -> None:
-        """Forget the run. Call it from a plain callback of the worker's loop."""
         for attempt in self.attempts.values():
             attempt.stop()
         self.attempts.clear()
-        self._outbox = None
-        if execution := self.execution:
-            self.execution = None
-            execution.close()
+        if current := self.current_pass:
+            self.current_pass = None
+            current.close()
 
-    # Committing
-
-    def _send(self, command: list[Any]) -> None:
-        if self._outbox is None:
-            self._outbox = deque()
-        self._outbox.append(to_json(command))
+    # What its committer sends
 
     def commit_soon(self) -> None:
-        if not self._queued:
-            self._queued = True
-            self.tenure.lane.put(self)
+        self._committer.commit_soon()
 
-    def _committed(self) -> asyncio.Future[None]:
-        future = self.tenure.loop.create_future()
-        self._acked = [*(self._acked or ()), (0, future)]
-        self.commit_soon()
-        return future
+    def _commit_later(self) -> None:
+        self._services.write_behind.add(self._committer)
 
-    def build(self) -> bytes | None:
-        self._queued = False
-        if self.tenure.runs.get(self.id) is not self:
+    def _on_log(self) -> None:
+        """A step has logged, perhaps from its thread."""
+        with suppress(RuntimeError):  # the thread has outlived the loop
+            self._services.loop.call_soon_threadsafe(self._commit_later)
+
+    @property
+    def seen(self) -> int | None:
+        return self.current_pass.seen if self.current_pass else None
+
+    def take_log_lines(self) -> commands.Log | None:
+        if not self.current_pass or not (logs := self.current_pass.logs):
             return None
-        self.tenure.later.discard(self)
-        execution, commands, size = self.execution, [], 0
-        if execution and execution.logs:
-            lines = execution.logs[:]
-            del execution.logs[: len(lines)]  # a step's thread may be adding more
-            commands.append(to_json(["log", lines[-1000:]]))
-        outbox = self._outbox
-        while outbox and len(commands) < _COMMIT_COMMANDS and size < _COMMIT_BYTES:
-            commands.append(outbox.popleft())
-            size += len(commands[-1])
-        self._commits += 1
-        if outbox:
-            # `seen` goes with the last of the commands that it covers.
-            state, seen = "busy", None
-            self.commit_soon()
-        else:
-            self._outbox = None
-            state, seen = self._state(), execution and execution.seen
-            for attempt in self.attempts.values():
-                if attempt.began and not attempt.marked:
-                    attempt.marked = True
-                    commands.append(to_json(attempt.command("RUNNING")))
-            if self._acked:
-                self._acked = [(count or self._commits, future) for count, future in self._acked]
-        head = [
-            "commit",
-            self.id,
-            self.token,
-            self._commits,
-            self.handled,
-            self._proof,
-            seen is not None and seen,
-            state,
-        ]
-        self._proof = False
-        return b"%b,[%b]]" % (to_json(head)[:-1], b",".join(commands))
+        lines = logs[:]
+        del logs[: len(lines)]  # a step's thread may be adding more
+        return commands.Log(lines[-_MOST_LOG_LINES:])
 
-    def _state(self) -> str:
-        execution, tenure = self.execution, self.tenure
-        if self.attempts:
+    def take_unreported_attempts(self) -> list[RecordAttempt]:
+        self._services.write_behind.discard(self._committer)
+        unreported = [attempt for attempt in self.attempts.values() if attempt.began and not attempt.reported]
+        for attempt in unreported:
+            attempt.reported = True
+        return [attempt.running() for attempt in unreported]
+
+    def standing(self) -> Standing:
+        if self.attempts or self.phase is Phase.AWAITING_RESULT:
             return "busy"
-        if self._stale or (execution and execution.over) or (tenure.draining and self.undriven):
+        if self.phase is Phase.SPENT:
             return "release"
-        if self.undriven or self.expecting or not execution:
-            return "busy"
-        if (
-            self._paused
-            or self._parking
-            or tenure.draining
-            or not tenure.keeps_warm
-            or execution.only_sleeps_beyond(tenure.settings.keep_warm)
-        ):
+        if self.phase is Phase.WOKEN or self.phase is Phase.LOADING:
+            return "release" if self._services.draining else "busy"
+        if self.phase is Phase.PARKING or not self._is_worth_keeping():
             return "park"
-        tenure.warm.add(self)
+        self._services.warm.add(self)
         return "idle"
 
-    def done(self, value: Any, error: RDurableError | None) -> None:
-        self._answered += 1
-        if error:
-            self.tenure.on_error(error, self)
-        elif value and self._acked:
-            for count, future in self._acked:
-                if 0 < count <= self._answered and not future.done():
-                    future.set_result(None)
-            self._acked = [waiter for waiter in self._acked if not waiter[1].done()]
+    def _is_worth_keeping(self) -> bool:
+        services = self._services
+        if self._paused or services.draining or not services.keeps_warm or not self.current_pass:
+            return False
+        return not self.current_pass.only_sleeps_beyond(services.setup.settings.keep_warm)

@@ -1,16 +1,16 @@
 """Works out a schedule's next ticks when Redis asks. lua/ops/schedules.lua does the rest."""
 
 from itertools import islice
-from typing import Any
 
 from ..model.cron import ticks
 from ..model.durations import to_datetime
-from ..store.lane import Lane
+from ..protocol.messages import PlanSchedule
+from ..store.worker import WorkerStore
 
 
-async def plan(lane: Lane, workflow: str, rule: dict[str, Any], after: int, count: int) -> None:
+async def plan(store: WorkerStore, asked: PlanSchedule) -> None:
     upcoming = [
-        (tick, f"{workflow}@{to_datetime(tick):%Y-%m-%dT%H:%M:%SZ}")
-        for tick in islice(ticks(rule, after), count)
+        (tick, f"{asked.workflow}@{to_datetime(tick):%Y-%m-%dT%H:%M:%SZ}")
+        for tick in islice(ticks(asked.rule, asked.after), asked.how_many)
     ]
-    await lane.call("plan", workflow, rule, upcoming)
+    await store.plan_schedule(asked.workflow, asked.rule, upcoming)

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections import OrderedDict
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from ..model.settings import Settings
 
-if TYPE_CHECKING:
-    from .owned import OwnedRun
+
+class Parkable(Protocol):
+    def park(self) -> None: ...
 
 
 class WarmRuns:
@@ -17,17 +18,17 @@ class WarmRuns:
         self._keep = settings.keep_warm / 1000
         self._most = settings.max_warm_runs
         self._loop = asyncio.get_running_loop()
-        self._until: OrderedDict[OwnedRun, float] = OrderedDict()
+        self._until: OrderedDict[Parkable, float] = OrderedDict()
         self._timer: asyncio.TimerHandle | None = None
 
-    def add(self, run: "OwnedRun") -> None:
+    def add(self, run: Parkable) -> None:
         self._until.setdefault(run, self._loop.time() + self._keep)
         if len(self._until) > self._most:
             self._until.popitem(last=False)[0].park()
         if not self._timer:
             self._timer = self._loop.call_later(self._keep, self._sweep)
 
-    def discard(self, run: "OwnedRun") -> None:
+    def discard(self, run: Parkable) -> None:
         self._until.pop(run, None)
 
     def _sweep(self) -> None:

@@ -116,21 +116,21 @@ async def test_logs_are_paged_and_keep_their_place_while_old_lines_go(serve, rep
             await ctx.wait_for_signal("go")
 
     engine = await serve(chatty)
-    run, lane = await engine.start(chatty), engine._store().read
+    run, batcher = await engine.start(chatty), engine._store().read
     await reaches(run, "suspended")
-    call = lane.call
+    call = batcher.call
 
     async def log_more_after_a_page(*op):
         page = await call(*op)
-        monkeypatch.setattr(lane, "call", call)
+        monkeypatch.setattr(batcher, "call", call)
         await engine.signal("go")
         await engine.signal("go")
         await run.result("20s")
         return page
 
     replies.clear()
-    monkeypatch.setattr(lane, "call", log_more_after_a_page)
-    assert [int(line[2][:4]) for line in await read_logs(lane, run.id)] == list(range(900))
+    monkeypatch.setattr(batcher, "call", log_more_after_a_page)
+    assert [int(line[2][:4]) for line in await read_logs(batcher, run.id)] == list(range(900))
     assert [int(line.message[:4]) for line in await run.logs()] == list(range(200, 1200))
     assert max(replies) < 1.2 * MIB
 

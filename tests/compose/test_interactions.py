@@ -7,7 +7,6 @@ import pytest
 import redis
 
 import rdurable
-from rdurable.worker import observers
 from tests.compose.kit import (
     Gate,
     Service,
@@ -67,7 +66,7 @@ async def test_a_retry_that_restarts_a_child_keeps_the_signal_before_the_failure
     assert (await other.info()).status == "suspended"
 
 
-async def test_patched_replays_alike_when_a_cancellation_arrives_at_it(serve):
+async def test_patched_replays_alike_when_a_cancellation_arrives_at_it(connect, resources):
     gate, service = Gate(), Service()
 
     @rdurable.workflow
@@ -82,12 +81,13 @@ async def test_patched_replays_alike_when_a_cancellation_arrives_at_it(serve):
         finally:
             await ctx.wait_for_signal("cleaned")
 
-    engine = await serve(flow)
+    engine = connect(flow)
+    worker = await resources.enter_async_context(engine.worker(drain_timeout=0))
     run = await engine.start(flow, run_id="r")
     await gate.reached()
     await engine.cancel(run.id)
-    owned = next(iter(observers.workers))._tenure.runs
-    await eventually(lambda: owned["r"].execution.cancel_is_unnumbered)
+    owned = worker.session.runs
+    await eventually(lambda: owned["r"].current_pass.cancel_is_unnumbered)
     gate.open()
     await reaches(run, "suspended", "cleaned")
     await engine.signal("cleaned")

@@ -141,9 +141,9 @@ async def test_large_signals_are_audited_and_given_back_a_few_at_a_time(connect,
         await eventually(lambda: stored(engine).get("waiters:s|t") == 8)
     for n in range(8):
         await engine.signal("t", str(n) * 600_000)
-    lane, cursor, done, scripts = engine._store().read, "0", 0, 0
+    batcher, cursor, done, scripts = engine._store().read, "0", 0, 0
     while not done:
-        done, cursor, problems = await lane.call("audit", [f"open:1:{run.id}"], cursor)
+        done, cursor, problems = await batcher.call("audit", [f"open:1:{run.id}"], cursor)
         scripts += 1
         assert not problems
     assert scripts >= 4

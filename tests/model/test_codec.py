@@ -27,9 +27,9 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
+from rdurable.model.bounds import MAX_DIGITS, MAX_NESTING
 from rdurable.model.codec import decode, encode, fields
 from rdurable.model.errors import LimitExceededError, PayloadError, SerializationError
-from rdurable.model.limits import MAX_DIGITS, MAX_NESTING
 
 
 def dump(value, type=None):

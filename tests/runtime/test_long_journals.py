@@ -47,7 +47,7 @@ async def test_signals_that_hundreds_of_waits_drew_are_given_back_in_order(serve
 
 
 async def test_a_long_journal_gets_one_warning(serve, monkeypatch, caplog):
-    monkeypatch.setattr("rdurable.runtime.execution._LONG_JOURNAL", 3)
+    monkeypatch.setattr("rdurable.runtime.passes._LONG_JOURNAL", 3)
 
     async def body(ctx):
         for _ in range(5):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from rdurable.model.records import FINAL
 from rdurable.model.settings import load_settings
+from rdurable.protocol import commands
 from rdurable.runtime.body import begin_pass
 from tests.runtime.programs import as_workflow, programs
 
@@ -47,9 +48,9 @@ class Store:
         self.journal[name] = entry
         return entry
 
-    def commit(self, run):
+    def commit(self, run, output):
         self.record["seen"] = run.seen
-        for verb, what, *_ in run.commands:
+        for verb, what, *_ in (json.loads(commands.encode(command)) for command in output.commands):
             if verb == "call":
                 assert what["name"] not in self.journal, "a wait was begun twice"
                 self.journal[what["name"]] = {**what, "open": True}
@@ -64,7 +65,7 @@ class Store:
             elif verb not in ("verdicts", "pins", "plan"):  # those are for a retry
                 assert verb == "finish", what
                 self.ending = what
-        for call in run.to_attempt:
+        for call in output.to_attempt:
             assert self.journal.get(call.name, {"status": "RUNNING"})["status"] == "RUNNING", "a step reran"
             self.journal[call.name] = {"name": call.name, "kind": "step", "status": "RUNNING", "open": True}
 
@@ -82,10 +83,8 @@ class Pass:
         for _ in range(min(messages, len(self.inbox))):
             message = self.inbox.popleft()
             (self.run.receive if "name" in message else self.run.receive_record)(message)
-        self.run.advance()
-        store.commit(self.run)
+        store.commit(self.run, self.run.advance())
         assert store.ending or not self.run.over, "unchanged code left a wait behind"
-        self.run.commands, self.run.to_attempt = [], []
 
     def close(self):
         self.run.close()

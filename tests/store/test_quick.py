@@ -26,7 +26,7 @@ def timeless(fields):
 
 @pytest.mark.parametrize("keep_warm", ["60s"])
 async def test_both_ways_to_commit_a_step_store_the_same(serve, redis_url, monkeypatch):
-    monkeypatch.setattr("rdurable.worker.tenure._WRITE_BEHIND", 60)
+    monkeypatch.setattr("rdurable.worker.committer._WRITE_BEHIND", 60)
     engine = await serve(flow)
 
     async def history():

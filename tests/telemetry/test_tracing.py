@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
 
 import rdurable
-from rdurable.model import hooks
+from rdurable.model import minted
 from rdurable.store.script import prefix
 from rdurable.telemetry.tracing import disable_tracing, enable_tracing
 from tests.processes import notes, worker_process
@@ -164,7 +164,7 @@ async def test_every_way_to_start_carries_the_trace(serve, redis_url, namespace)
 
 
 async def test_each_attempt_has_a_span_with_its_error_and_no_secret(serve):
-    tracing, secret = Tracing(), hooks.mint()
+    tracing, secret = Tracing(), minted.mint()
 
     def call():
         raise ConnectionError(f"no answer from /api/webhooks/{secret}")

@@ -97,8 +97,8 @@ async def test_settle_waits_for_steps_children_and_entities_but_moves_no_time(du
 async def test_settle_is_not_fooled_by_a_child_that_the_worker_is_only_now_offering(durable, monkeypatch):
     """The first look is held until the child is pending, and its answer until the worker has offered it."""
     go, looked = asyncio.Event(), asyncio.Event()
-    tenure, lane = durable._worker._tenure, durable._clock._lane
-    join, travel = tenure.join, lane.call
+    session, batcher = durable._worker.session, durable._clock._batcher
+    join, travel = session.join, batcher.call
 
     async def late_join():
         await looked.wait()
@@ -123,8 +123,8 @@ async def test_settle_is_not_fooled_by_a_child_that_the_worker_is_only_now_offer
         await ctx.child(child)
 
     run = await durable.start(parent)
-    monkeypatch.setattr(tenure, "join", late_join)
-    monkeypatch.setattr(lane, "call", slow_travel)
+    monkeypatch.setattr(session, "join", late_join)
+    monkeypatch.setattr(batcher, "call", slow_travel)
     await durable.settle()
     assert (await run.info()).status == "completed"
 

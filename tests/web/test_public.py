@@ -5,7 +5,7 @@ import logging
 
 import httpx
 
-from rdurable.model import hooks
+from rdurable.model import minted
 
 from ..support import reaches
 from . import flows
@@ -57,7 +57,7 @@ async def test_only_a_live_webhook_is_answered(engine, stranger):
     ended = await engine.start(flows.hooked, 0)
     await ended.result()
     spent = [url.rpartition("/")[2] for url in (approval, await link_of(ended))]
-    for token in ("packed", "", "a/b", hooks.mint(), hooks.PREFIX + "0" * 2000, *spent):
+    for token in ("packed", "", "a/b", minted.mint(), minted.PREFIX + "0" * 2000, *spent):
         for body in ("1", "{"):
             headers = {"Content-Type": "application/json"}
             refused(await stranger.post(f"/api/webhooks/{token}", content=body, headers=headers), 404)
@@ -93,7 +93,7 @@ async def test_a_closed_or_unknown_approval_link_decides_nothing(engine, strange
     assert "No longer open" in (await stranger.get(url)).text
     assert (await stranger.post(url, data={"decision": "approve"})).status_code == 409
     webhook = (await link_of(await engine.start(flows.hooked, 1))).rpartition("/")[2]
-    for secret in ("boss", hooks.mint(), webhook):
+    for secret in ("boss", minted.mint(), webhook):
         missing = await stranger.get(f"/approvals/{secret}", headers=HTML)
         assert missing.status_code == 404 and "does not exist" in missing.text
         refused(await stranger.post(f"/approvals/{secret}", data={"decision": "approve"}), 404)

@@ -11,7 +11,7 @@ from rdurable.client.admin import forget_workflow
 from rdurable.client.schedules import pause_schedule, resume_schedule, schedules, trigger_schedule
 from rdurable.model.cron import ticks
 from rdurable.store.script import prefix
-from rdurable.worker import tenure
+from rdurable.worker import session
 from tests.support import eventually, reaches
 
 NEW_YORK = "America/New_York"
@@ -203,7 +203,7 @@ async def test_a_plan_that_never_comes_is_asked_for_again(clock, serve, monkeypa
         lost.set()
 
     with monkeypatch.context() as patch:
-        patch.setattr(tenure, "plan", lose)
+        patch.setattr(session, "plan", lose)
         await serve(job(Cron("0 * * * *")))
         await lost.wait()
     await clock.set("2040-06-01 12:01")

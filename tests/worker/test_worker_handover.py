@@ -8,7 +8,7 @@ import pytest
 
 import rdurable
 from rdurable.store import health
-from rdurable.worker.tenure import Tenure
+from rdurable.worker.session import Session
 from tests.processes import note, notes, worker_process
 from tests.support import eventually, reaches, statuses
 
@@ -177,7 +177,7 @@ async def test_cancelling_run_drains_too(connect, path):
     run = await engine.start(two_steps, path)
     await reaches(run, "running", "step slow")
     running.cancel()
-    await eventually(lambda: worker._tenure.draining)
+    await eventually(lambda: worker.session.services.draining)
     open_gate(path)
     await asyncio.wait([running])
     assert running.cancelled()
@@ -186,7 +186,7 @@ async def test_cancelling_run_drains_too(connect, path):
 
 
 @pytest.mark.parametrize("busy", [True, False])
-@pytest.mark.parametrize("phase", [(Tenure, "begin"), (health, "warnings")], ids=["joining", "checking"])
+@pytest.mark.parametrize("phase", [(Session, "begin"), (health, "warnings")], ids=["joining", "checking"])
 async def test_a_worker_that_has_joined_drains_if_cancelled_before_it_is_ready(
     connect, path, monkeypatch, phase, busy
 ):
@@ -217,18 +217,18 @@ async def test_a_worker_that_has_joined_drains_if_cancelled_before_it_is_ready(
 
 
 async def test_a_run_that_arrives_ahead_of_the_reply_to_join_is_handed_back(connect, path, monkeypatch):
-    join, go_on = Tenure.join, asyncio.Event()
+    join, go_on = Session.join, asyncio.Event()
 
-    async def held_up(tenure):
-        await join(tenure)
+    async def held_up(session):
+        await join(session)
         await go_on.wait()
 
-    monkeypatch.setattr(Tenure, "join", held_up)
+    monkeypatch.setattr(Session, "join", held_up)
     engine = connect(two_steps)
     worker = engine.worker(drain_timeout=0)
     running = asyncio.create_task(worker.run())
     run = await engine.start(two_steps, path)
-    await eventually(lambda: worker._tenure.runs)
+    await eventually(lambda: worker.session.runs)
     running.cancel()
     await engine.stats()  # a round trip, in which the cancellation arrives
     go_on.set()

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from ..model.records import ENDED, JournalEntry, LogLine, RunInfo
 from .output import colour, safe, text
-from .picture import detail, reason
+from .run_view import detail, reason
 
 if TYPE_CHECKING:
     from ..client.handles import RunHandle

@@ -12,6 +12,7 @@ from zlib import crc32
 
 from pydantic_core import to_json
 
+from ..model.bounds import MAX_NAME, check_text
 from ..model.errors import (
     DuplicateStepError,
     LimitExceededError,
@@ -22,9 +23,9 @@ from ..model.errors import (
     StoreFormatError,
     describe,
 )
-from ..model.limits import MAX_NAME, check_text
 from ..model.records import FINAL, VOID, Entry, Record
 from ..model.settings import Settings
+from ..protocol.commands import Abandon, BeginCall, Command, ContinueAsNew, Ending, Finish, PauseForCodeError
 from .branches import Seen
 from .causes import Causes, Failure
 from .definitions import Workflow
@@ -62,14 +63,27 @@ class Call:
         self.target: asyncio.Future[Entry] | Callback
 
 
-class Execution:
-    """After each `advance` the host takes `commands`, `to_attempt` and `to_stop`, and honours `over`."""
+class Output:
+    """What one `advance` produced. If there is an `ending`, it is also the last of the commands."""
+
+    __slots__ = ("commands", "ending", "to_attempt", "to_stop", "workflows")
+
+    def __init__(self) -> None:
+        self.commands: list[Command] = []
+        self.to_attempt: list[Call] = []  # steps
+        self.to_stop: list[str] = []  # the names of steps that the code has given up
+        self.workflows: list[Workflow[Any, Any]] = []  # those of the children and entities that it used
+        self.ending: Ending | None = None
+
+
+class Pass:
+    """Once it is `over` it has no more to do, though the run may go on in another pass."""
 
     __slots__ = (
         "_cancel", "_due", "_ending", "_raised", "_replayed", "_root", "_settled", "_timer", "_unstarted",
-        "automatic", "awaited", "cancelled", "causes", "commands", "continuing", "journal", "log_room",
-        "logs", "loop", "names", "now", "on_log", "on_workflow", "over", "position", "record", "replaying",
-        "seen", "settings", "to_attempt", "to_stop", "undos", "workflow",
+        "automatic", "awaited", "cancelled", "causes", "continuing", "journal", "log_room",
+        "logs", "loop", "names", "now", "on_log", "output", "over", "position", "record", "replaying",
+        "seen", "settings", "undos", "workflow",
     )  # fmt: skip
 
     def __init__(
@@ -89,20 +103,17 @@ class Execution:
         self.automatic = Names(record, self.journal)
         self.causes = Causes()
         self.undos: Undos | None = None
-        self.on_workflow: Callable[[Workflow[Any, Any]], None] | None = None  # hears of children
         self.on_log: Callable[[], None] | None = None  # hears that a step has added to `logs`
         self.cancelled: Failure | None = None  # once delivered
         self.continuing: str | None = None  # the next generation's input, while the code awaits that
-        self.commands: list[list[Any]] = []
-        self.to_attempt: list[Call] = []
-        self.to_stop: list[str] = []
+        self.output = Output()  # what the next `advance` returns
         self.logs: list[tuple[str, str]] = []
         self.log_room = 0
         self.over = False  # this pass has no more to do; the run may go on in another
         self._due: list[tuple[int, str]] = []
         self._unstarted: dict[str, Call] = {}
         self._cancel: dict[str, Any] | None = record.get("cancel")
-        self._ending: list[Any] | None = None
+        self._ending: Ending | None = None
         self._settled = False
         self._timer = ""  # the last asyncio timer that fired
         self._replayed = 0  # the last outcome delivered that an earlier pass had also seen
@@ -148,7 +159,7 @@ class Execution:
     def cancel_reason(self) -> str:
         return self._cancel["reason"] if self._cancel else ""
 
-    def advance(self) -> None:
+    def advance(self) -> Output:
         """Deliver each outcome that the code awaits, lowest number first, and then begin what is new."""
         seen, self.seen, self.log_room = self.seen, self.seen or 0, 100
         self.causes.outer = sys.exception()
@@ -159,7 +170,7 @@ class Execution:
                     # A cancellation that is on its way goes first, and so arrives at continue_as_new.
                     held_up = self.cancel_is_undelivered or self.loop.generators.are_closing
                     if self.continuing is not None and not held_up:
-                        self.end("continue_as_new", self.continuing)
+                        self.end(ContinueAsNew(self.continuing))
                     if self._ending or not self._deliver_next():
                         break
             except LimitExceededError as error:
@@ -173,14 +184,20 @@ class Execution:
             self.pause(self._raised)  # new code raised short of the old code's place, and is cleaning up
         self.replaying, self._raised, self.causes.outer = False, None, None
         if self._ending:
-            if self._ending[0] == "code_error":
+            if isinstance(self._ending, PauseForCodeError):
                 # Nothing that the faulty code decided is kept.
-                self.seen, self.commands, self.to_stop = seen, [], []
-                self._ending[2:] = [self._cancel is not None]
-            self.commands.append(self._ending)
+                self.seen, self.output = seen, Output()
+                self._ending = PauseForCodeError(self._ending.error, knew_of_cancel=self._cancel is not None)
+            self.send(self._ending)
+            self.output.ending = self._ending
             self.over = True
         elif self._settled or not self._abandon_unreached():
             self._begin_new_work()
+        output, self.output = self.output, Output()
+        return output
+
+    def send(self, command: Command) -> None:
+        self.output.commands.append(command)
 
     def _deliver_next(self) -> bool:
         due = self._due
@@ -238,7 +255,7 @@ class Execution:
         for name, entry in self.journal.items():
             waits = "open" in entry and entry["status"] != "RUNNING"
             if name not in self.awaited and (waits or ("origin" in entry and entry["n"] > seen)):
-                self.commands.append(["abandon", name, False])
+                self.send(Abandon(name, cancel_child=False))
                 self.over = True
         return self.over
 
@@ -249,9 +266,10 @@ class Execution:
         for call in calls.values():
             call.begun = True
             if call.step:
-                self.to_attempt.append(call)
+                self.output.to_attempt.append(call)
             else:
-                self.commands.append(["call", call.entry, call.args or {}])
+                assert call.entry
+                self.send(BeginCall(call.entry, call.args or {}))
                 call.wake, call.args = self.now + (call.args or {}).get("delay", 0), None
 
     def only_sleeps_beyond(self, ms: int) -> bool:
@@ -349,7 +367,7 @@ class Execution:
         if self._ending or (entry is None and self.is_on_old_ground):
             return None
         if entry is None or entry["status"] in VOID:
-            self.commands.append(["call", {"name": name, "kind": "patch"}, {}])
+            self.send(BeginCall({"name": name, "kind": "patch"}, {}))
         return name
 
     def _note_clean_up(self) -> None:
@@ -418,21 +436,21 @@ class Execution:
             return
         if call.step and self.replaying:
             return  # an earlier pass abandoned it, so an open entry is an undo that was taken up again
-        self.commands.append(["abandon", call.name, call.kind == "child" and "own" in (call.entry or ())])
+        self.send(Abandon(call.name, cancel_child=call.kind == "child" and "own" in (call.entry or ())))
         if entry:
             self.journal[call.name] = {"kind": call.kind, "status": "CANCELLED", "redo": entry.get("redo", 0)}
         if call.step:
-            self.to_stop.append(call.name)
+            self.output.to_stop.append(call.name)
 
-    def end(self, *command: Any) -> None:
+    def end(self, ending: Ending) -> None:
         """The first ending holds."""
         if not self._ending and not self.loop.closed:
-            self._ending = list(command)
+            self._ending = ending
 
     def pause(self, error: BaseException) -> None:
         """Stop for a fault that a deploy can mend, in a way that the workflow cannot catch."""
-        self.end("code_error", to_json(describe(error)).decode())
+        self.end(PauseForCodeError(to_json(describe(error)).decode()))
 
     def give_up(self, error: BaseException) -> None:
         """Fail the run with nothing rolled back or cut."""
-        self.end("finish", "failed", to_json(describe(error)).decode(), False)
+        self.end(Finish("failed", to_json(describe(error)).decode()))

@@ -47,7 +47,7 @@ class _Call:
             self.future.set_result(value)
 
 
-class Lane:
+class Batcher:
     """Sends operations over one link, in order. With no `timeout` it waits out any outage."""
 
     def __init__(
@@ -57,7 +57,7 @@ class Lane:
         self._timeout = timeout
         self._on_timer = on_timer
         self._queue: deque[Operation] = deque()
-        self._moved_at = 0.0  # when Redis last answered, or the lane began to work
+        self._moved_at = 0.0  # when Redis last answered, or the batcher began to work
         self._idle: asyncio.Future[None] | None = None
         self._task: asyncio.Task[None] | None = None
 
@@ -70,7 +70,7 @@ class Lane:
     def put(self, operation: Operation) -> None:
         self._queue.append(operation)
         if self._task is None:
-            self._task = asyncio.Task(self._run(), name="rdurable lane", context=contextvars.Context())
+            self._task = asyncio.Task(self._run(), name="rdurable batcher", context=contextvars.Context())
         elif self._idle and not self._idle.done():
             self._idle.set_result(None)
 

@@ -2,8 +2,8 @@ from enum import Enum
 
 import pytest
 
+from rdurable.model.bounds import check_text
 from rdurable.model.errors import LimitExceededError
-from rdurable.model.limits import check_text
 
 
 @pytest.mark.parametrize("text", ["a", "{a}:b", " a ", "😀" * 5, "a\0\n"])

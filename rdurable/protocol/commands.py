@@ -1,0 +1,164 @@
+"""What a run's owner can ask of Redis in a commit.
+
+A command travels as `[name, *fields]`, and lua/ops/ has a `commands.<name>(run, *fields)` for each.
+"""
+
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from pydantic_core import to_json
+
+from ..model.records import Entry
+
+
+class BeginCall(NamedTuple):
+    """Begin a journal entry other than a step. `entry` is stored, and `args` is not."""
+
+    entry: Entry
+    args: dict[str, Any]
+
+
+class RecordAttempt(NamedTuple):
+    """Say how an attempt at a step stands. `text` is its result or its error, as JSON."""
+
+    name: str
+    status: Literal["RUNNING", "COMPLETED", "RETRYING", "FAILED"]
+    attempt: int
+    elapsed_ms: int
+    text: str | None = None
+    backoff_ms: int | None = None
+
+
+class QueueForLimit(NamedTuple):
+    """Queue a step for a slot under a limit."""
+
+    name: str
+    attempts_made: int
+    label: str
+    key: str
+    rule: dict[str, Any]
+
+
+class Take(NamedTuple):
+    """The code has the entry's signal, so it is not to be given back. A `misfit` raised PayloadError."""
+
+    name: str
+    misfit: bool
+
+
+class TakeEvent(NamedTuple):
+    """The code has the event with this stamp, so it is not to be buffered."""
+
+    stamp: str
+
+
+class Abandon(NamedTuple):
+    """The code no longer waits for this entry."""
+
+    name: str
+    cancel_child: bool
+
+
+class StoreDefaults(NamedTuple):
+    """Store a value again, with what its default factories made. Without a name it is the run's input."""
+
+    name: str | None
+    text: str
+
+
+class Log(NamedTuple):
+    """Keep lines of `ctx.log`, each a level and a text."""
+
+    lines: list[tuple[str, str]]
+
+
+class NumberCancel(NamedTuple):
+    """The attempts in flight are recorded, so a cancellation can take the next number."""
+
+
+class Failing(NamedTuple):
+    """The body has raised and is cleaning up, so a replay is expected to raise too."""
+
+
+class Undoing(NamedTuple):
+    """A cancelled run is about to undo the outcome with this number."""
+
+    name: str
+    number: int
+
+
+class RetryVerdicts(NamedTuple):
+    """Entries, each with whether a retry is to run it "again" or "keep" it."""
+
+    verdicts: list[tuple[str, str]]
+
+
+class PinNames(NamedTuple):
+    """Automatic names that must go to the same tasks after a retry, kept in an entry of this name."""
+
+    name: str
+    pins: list[tuple[str, str]]
+
+
+class RetryPlan(NamedTuple):
+    """Closes the verdicts and pins. `cut` is the first outcome that a retry may discard."""
+
+    cut: int
+    pin_entries: int
+
+
+class Finish(NamedTuple):
+    """End the run. `text` is its result or its error.
+
+    A retry discards the outcomes from number `cut` on, but for those whose names start with `spare`.
+    A failure with no cut is the engine's own, and its retry discards nothing.
+    """
+
+    status: Literal["completed", "failed", "cancelled"]
+    text: str
+    cut: int | None = None
+    spare: str | None = None
+
+
+class ContinueAsNew(NamedTuple):
+    """End this generation, and begin the next with this input."""
+
+    input: str
+
+
+class PauseForCodeError(NamedTuple):
+    """Pause the run until a deploy has mended it, unless a cancellation has come that the pass missed."""
+
+    error: str
+    knew_of_cancel: bool = False
+
+
+Ending: TypeAlias = Finish | ContinueAsNew | PauseForCodeError
+Command: TypeAlias = (
+    BeginCall | RecordAttempt | QueueForLimit | Take | TakeEvent | Abandon | StoreDefaults | Log
+    | NumberCancel | Failing | Undoing | RetryVerdicts | PinNames | RetryPlan | Ending
+)  # fmt: skip
+
+NAMES: dict[type[Command], str] = {
+    BeginCall: "call",
+    RecordAttempt: "step",
+    QueueForLimit: "limit",
+    Take: "take",
+    TakeEvent: "take_event",
+    Abandon: "abandon",
+    StoreDefaults: "pin",
+    Log: "log",
+    NumberCancel: "number_cancel",
+    Failing: "failing",
+    Undoing: "undoing",
+    RetryVerdicts: "verdicts",
+    PinNames: "pins",
+    RetryPlan: "plan",
+    Finish: "finish",
+    ContinueAsNew: "continue_as_new",
+    PauseForCodeError: "code_error",
+}
+
+
+def encode(command: Command) -> bytes:
+    # Lua takes a JSON null for true, so an absent field goes as false.
+    return to_json([NAMES[type(command)], *[False if field is None else field for field in command]])

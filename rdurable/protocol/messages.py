@@ -1,0 +1,91 @@
+"""What Redis pushes to a worker. A message travels as `[kind, *fields]`.
+
+A `claim` is the stamp of one worker's ownership of one run. Each change to a run has the next `number`.
+"""
+
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from ..model.records import Entry, Record
+
+
+class Snapshot(NamedTuple):
+    """A run as it stands, sent when it is claimed or when its owner has missed a change."""
+
+    record: Record
+    input: str | bool  # True if it was too large to send, and False if Redis has lost it
+    entries: list[Entry] | Literal[False]  # False if they were too large to send
+
+    @property
+    def run_id(self) -> str:
+        return str(self.record["id"])
+
+    @property
+    def claim(self) -> str:
+        return str(self.record["token"])
+
+
+class EntryChanged(NamedTuple):
+    run_id: str
+    claim: str
+    number: int
+    entry: Entry
+
+
+class EntryStored(NamedTuple):
+    """An `EntryChanged` whose entry was too large to send."""
+
+    run_id: str
+    claim: str
+    number: int
+    name: str
+
+
+class RecordChanged(NamedTuple):
+    """The run has been paused, resumed or cancelled."""
+
+    run_id: str
+    claim: str
+    number: int
+    record: Record
+
+
+class StillOwned(NamedTuple):
+    """For a worker that may have missed messages: it owns this run, whose last change has this number."""
+
+    run_id: str
+    claim: str
+    number: int
+
+
+class Dropped(NamedTuple):
+    """The claim has ended."""
+
+    run_id: str
+    claim: str
+
+
+class PlanSchedule(NamedTuple):
+    """Redis cannot read a cron rule, so it asks for the next ticks after a moment."""
+
+    workflow: str
+    rule: dict[str, Any]
+    after: int
+    how_many: int
+
+
+RunMessage: TypeAlias = Snapshot | EntryChanged | EntryStored | RecordChanged | StillOwned
+Message: TypeAlias = RunMessage | Dropped | PlanSchedule
+
+KINDS: dict[str, type[Message]] = {
+    "snapshot": Snapshot,
+    "entry": EntryChanged,
+    "stored": EntryStored,
+    "record": RecordChanged,
+    "owned": StillOwned,
+    "drop": Dropped,
+    "schedule": PlanSchedule,
+}
+
+
+def decode(item: list[Any]) -> Message:
+    return KINDS[item[0]](*item[1:])

@@ -1,0 +1,178 @@
+"""The operations and the inbox of one worker session."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from ..model.errors import RDurableError, StoreUnavailableError
+from ..model.records import Entry
+from ..model.settings import Settings
+from ..protocol import messages
+from .batcher import Batcher, Operation
+from .inbox import Inbox
+from .journal import read_journal
+from .link import BlockingLink, Link, patience
+from .refusals import unavailable
+from .trouble import Trouble
+
+_ACKNOWLEDGE_EVERY = 512 * 1024  # bytes of messages; Redis lets 4 MiB go unread
+
+
+class Listener(NamedTuple):
+    """What a session is told. Each is called from a plain callback of the loop."""
+
+    on_messages: Callable[[list[messages.Message]], None]
+    on_gap: Callable[[], None]  # messages may have been lost
+    on_timer: Callable[[float], None]  # a timer is due at this moment on the monotonic clock
+
+
+class ClaimEndedError(RDurableError):
+    """The run is no longer this worker's."""
+
+
+class WorkerStore:
+    """Its operations wait out any outage."""
+
+    def __init__(self, settings: Settings, worker_id: str, listener: Listener) -> None:
+        self._settings = settings
+        self._id = worker_id
+        self._listener = listener
+        self._write_link = Link(settings, admits=False, writes=True, worker=worker_id)
+        self._read_link = Link(settings, admits=False, writes=False, worker=worker_id)
+        self._writer = Batcher(self._write_link, None, listener.on_timer)
+        self._reader = Batcher(self._read_link, None)  # so that no commit waits behind a large read
+        self.inbox = Inbox(settings, [f"inbox:{worker_id}", "clock"], self._on_push, listener.on_gap)
+        self._last_push = 0
+        self._bytes_acknowledged = 0
+        self._tick_is_queued = False
+
+    @property
+    def troubles(self) -> list[Trouble]:
+        return [self._write_link.trouble, self._read_link.trouble, self.inbox.trouble]
+
+    def why_unavailable(self) -> StoreUnavailableError:
+        return unavailable(self._settings, self._write_link.problem)
+
+    def _on_push(self, push: Any) -> None:
+        if not isinstance(push, list):  # the clock channel gives milliseconds until a timer
+            return self._listener.on_timer(time.monotonic() + push / 1000)
+        number, items = push
+        if number != self._last_push + 1:
+            self._listener.on_gap()
+        self._last_push = number
+        if (unacknowledged := self.inbox.bytes_read - self._bytes_acknowledged) >= _ACKNOWLEDGE_EVERY:
+            self._bytes_acknowledged += unacknowledged
+            self._writer.call("acknowledge", self._id, unacknowledged).add_done_callback(_ignore)
+        self._listener.on_messages([messages.decode(item) for item in items])
+
+    # Membership
+
+    async def join(
+        self, concurrency: int, serves: list[tuple[str, int]], definitions: dict[str, dict[str, Any]]
+    ) -> None:
+        """Begin to be given runs of these workflows and versions. Sent again, it adds to them."""
+        info = {"concurrency": concurrency, "lease": self._settings.lease, "serves": serves}
+        await self._writer.call("join", self._id, info, definitions)
+
+    async def offer(self, definitions: dict[str, dict[str, Any]]) -> None:
+        await self._writer.call("offer", definitions)
+
+    def retire(self) -> asyncio.Future[None]:
+        """Be given no more runs. It is sent ahead of any later commit, awaited or not."""
+        return self._writer.call("retire", self._id)
+
+    async def leave(self) -> None:
+        await self._writer.call("leave", self._id)
+
+    # Runs
+
+    def commit_soon(self, committer: Operation) -> None:
+        self._writer.put(committer)
+
+    async def ask_for_snapshot(self, run_id: str, claim: str) -> bool:
+        """Have a `Snapshot` sent. Gives False if the claim has ended."""
+        return bool(await self._writer.call("snapshot", run_id, claim))
+
+    async def ask_what_is_owned(self) -> None:
+        """Have a `StillOwned` sent for each run."""
+        await self._writer.call("acknowledge", self._id, False)  # what was lost will never be read
+        cursor = "0"
+        while (cursor := await self._writer.call("owned", self._id, cursor)) != "0":
+            pass
+
+    async def read_journal(self, run_id: str, generation: int) -> list[Entry]:
+        return await read_journal(self._reader, run_id, generation)
+
+    async def fetch_input(self, run_id: str, claim: str) -> str | Literal[False]:
+        """Gives False if Redis has lost it."""
+        input: str | Literal[False] = await self._fetch(run_id, claim, False)
+        return input
+
+    async def fetch_entry(self, run_id: str, claim: str, name: str) -> Entry | None:
+        return await self._fetch(run_id, claim, name) or None
+
+    async def _fetch(self, run_id: str, claim: str, name: str | Literal[False]) -> Any:
+        if found := await self._reader.call("fetch", run_id, claim, name):
+            return found[0]
+        raise ClaimEndedError(f"run {run_id} has left this worker.")
+
+    # Timers
+
+    def tick(self, on_done: Callable[[RDurableError | None], None]) -> None:
+        """Have Redis fire the timers that are due, unless a tick is waiting to be sent already."""
+        if not self._tick_is_queued:
+            self._tick_is_queued = True
+            self._writer.put(_Tick(self._on_tick_sent, on_done))
+
+    def _on_tick_sent(self) -> None:
+        self._tick_is_queued = False
+
+    async def plan_schedule(self, workflow: str, rule: dict[str, Any], ticks: list[tuple[int, str]]) -> None:
+        """Store a schedule's next moments, each with the id of the run that it starts."""
+        await self._writer.call("plan", workflow, rule, ticks)
+
+    async def close(self) -> None:
+        await self._writer.close()
+        await self._reader.close()
+
+
+def _ignore(answer: asyncio.Future[Any]) -> None:
+    """An error that matters is met by the next commit too."""
+    answer.exception()
+
+
+class _Tick:
+    deadline: float | None = None
+
+    def __init__(self, on_sent: Callable[[], None], on_done: Callable[[RDurableError | None], None]) -> None:
+        self._on_sent, self._on_done = on_sent, on_done
+
+    def build(self) -> bytes:
+        self._on_sent()
+        return b'["tick"]'
+
+    def done(self, value: Any, error: RDurableError | None) -> None:
+        self._on_done(error)
+
+
+class Renewal(NamedTuple):
+    alive: bool  # False if the worker has been reaped
+    deaf: bool  # its inbox is not subscribed on the primary
+    timer_in: float | None  # seconds until a timer is due
+
+
+class LeaseStore:
+    """Renews a lease from a thread, with one try each time."""
+
+    def __init__(self, settings: Settings, worker_id: str) -> None:
+        self._id = worker_id
+        self._lease_ms = settings.lease
+        self._link = BlockingLink(settings, min(settings.lease / 2000, patience(settings)), worker_id)
+
+    def renew(self, may_reap: bool, trouble: str | None) -> Renewal:
+        delay, state = self._link.call("renew", self._id, self._lease_ms, may_reap, trouble or False)
+        return Renewal(bool(state), state == "deaf", None if delay is False else delay / 1000)
+
+    def close(self) -> None:
+        self._link.close()

@@ -1,0 +1,131 @@
+"""Sends what an owned run has to write, a bounded commit at a time."""
+
+import asyncio
+from collections import deque
+from typing import Any, Protocol
+
+from ..model.errors import RDurableError
+from ..protocol import commands, commit
+from ..protocol.commands import Command
+from ..protocol.commit import Proof, Standing
+from ..store.worker import WorkerStore
+
+_MOST_COMMANDS = 100
+_MOST_BYTES = 32 * 1024
+_WRITE_BEHIND = 0.05  # seconds; a quicker step costs one write instead of two
+
+
+class Committing(Protocol):
+    """What a committer asks of its run, at the moment when a commit is sent."""
+
+    id: str
+    claim: str
+    arrived: int
+
+    @property
+    def seen(self) -> int | None: ...
+
+    def take_log_lines(self) -> commands.Log | None: ...
+
+    def take_unreported_attempts(self) -> list[commands.RecordAttempt]: ...
+
+    def standing(self) -> Standing: ...
+
+    def on_error(self, error: Exception) -> None: ...
+
+
+class Committer:
+    """Sits in the batcher's queue as an operation, and is built as late as can be, to carry the most."""
+
+    __slots__ = ("_answered", "_outbox", "_queued", "_run", "_sent", "_store", "_waiters", "proof")
+
+    deadline: float | None = None
+
+    def __init__(self, run: Committing, store: WorkerStore, commits: int) -> None:
+        self._run: Committing | None = run
+        self._store = store
+        self._sent = self._answered = commits  # counts of this claim's commits
+        self._outbox: deque[bytes] | None = None  # an empty deque takes 600 bytes
+        self._queued = False
+        # Each waits for the commit with its count, which is None until that commit is built.
+        self._waiters: list[tuple[int | None, asyncio.Future[None]]] | None = None
+        self.proof: Proof | None = None
+
+    def add(self, command: Command) -> None:
+        if self._outbox is None:
+            self._outbox = deque()
+        self._outbox.append(commands.encode(command))
+
+    def commit_soon(self) -> None:
+        if not self._queued:
+            self._queued = True
+            self._store.commit_soon(self)
+
+    def committed(self) -> asyncio.Future[None]:
+        """Done once Redis has every command so far. It is never done if the claim ends first."""
+        future = asyncio.get_running_loop().create_future()
+        self._waiters = [*(self._waiters or ()), (None, future)]
+        self.commit_soon()
+        return future
+
+    def close(self) -> None:
+        self._run = self._outbox = None
+
+    def build(self) -> bytes | None:
+        self._queued = False
+        if (run := self._run) is None:
+            return None
+        self._sent += 1
+        texts = [commands.encode(lines)] if (lines := run.take_log_lines()) else []
+        size = 0
+        while self._outbox and len(texts) < _MOST_COMMANDS and size < _MOST_BYTES:
+            texts.append(self._outbox.popleft())
+            size += len(texts[-1])
+        standing: Standing
+        if self._outbox:
+            standing, seen = "busy", None  # `seen` goes with the last of the commands that it covers
+            self.commit_soon()
+        else:
+            self._outbox = None
+            standing, seen = run.standing(), run.seen
+            texts += map(commands.encode, run.take_unreported_attempts())
+            if self._waiters:
+                self._waiters = [(count or self._sent, future) for count, future in self._waiters]
+        proof, self.proof = self.proof, None
+        return commit.encode(run.id, run.claim, self._sent, run.arrived, proof, seen, standing, texts)
+
+    def done(self, value: Any, error: RDurableError | None) -> None:
+        self._answered += 1
+        if error and self._run:
+            self._run.on_error(error)
+        elif value and self._waiters:
+            for count, future in self._waiters:
+                if count is not None and count <= self._answered and not future.done():
+                    future.set_result(None)
+            self._waiters = [(count, future) for count, future in self._waiters if not future.done()]
+
+
+class WriteBehind:
+    """Commits a moment later what need not go at once, unless something more urgent has taken it along."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._committers: set[Committer] = set()
+        self._timer: asyncio.TimerHandle | None = None
+
+    def add(self, committer: Committer) -> None:
+        self._committers.add(committer)
+        if not self._timer:
+            self._timer = self._loop.call_later(_WRITE_BEHIND, self._commit)
+
+    def discard(self, committer: Committer) -> None:
+        self._committers.discard(committer)
+
+    def _commit(self) -> None:
+        self._timer = None
+        while self._committers:
+            self._committers.pop().commit_soon()
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()

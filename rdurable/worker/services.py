@@ -1,0 +1,36 @@
+"""What a session lends to the runs that it owns, and to their attempts."""
+
+import asyncio
+from collections.abc import Callable
+from contextvars import Context
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..store.worker import WorkerStore
+from .committer import WriteBehind
+from .lease import Lease
+from .setup import Setup
+from .threads import Threads
+from .turns import Turns
+from .warm import WarmRuns
+
+
+@dataclass(slots=True)
+class Services:
+    worker_id: str
+    setup: Setup
+    store: WorkerStore
+    lease: Lease
+    turns: Turns
+    warm: WarmRuns
+    write_behind: WriteBehind
+    threads: Threads
+    step_slots: asyncio.Semaphore
+    loop: asyncio.AbstractEventLoop
+    task: asyncio.Task[Any]  # the worker's own
+    context: Context  # steps see the context variables that the lifespan set
+    ask_for_snapshot: Callable[[str, str], None]  # takes a run's id and claim
+    report: Callable[[BaseException], bool]  # logs an error, and says whether the session goes on
+    keeps_warm: bool
+    draining: bool = False
+    unwinding: set[asyncio.Task[None]] = field(default_factory=set)  # stopped attempts that have yet to end

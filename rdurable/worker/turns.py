@@ -1,0 +1,77 @@
+"""Decides whose turn it is to run code, among the runs that a worker owns."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from typing import Protocol
+
+_TURN = 32  # runs; the commits of each turn keep Redis busy during the next
+
+
+class Runnable(Protocol):
+    def take_turn(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Turns:
+    """Workflow code runs only from here, in a plain callback of the worker's loop."""
+
+    def __init__(self, slots: int, on_quiet: Callable[[], None]) -> None:
+        self._slots: float = slots
+        self._on_quiet = on_quiet  # no run is waiting for its turn
+        self._loop = asyncio.get_running_loop()
+        self._woken: deque[Runnable] = deque()
+        self._stalled: deque[Runnable] = deque()  # woken while every slot was taken
+        self._dropped: list[Runnable] = []
+        self._holding_slots: set[Runnable] = set()
+        self._next: asyncio.Handle | None = None
+
+    def wake(self, run: Runnable) -> None:
+        self._woken.append(run)
+
+    def drop(self, run: Runnable) -> None:
+        """Have the run closed in its turn."""
+        self._dropped.append(run)
+
+    def hold_slot(self, run: Runnable) -> None:
+        self._holding_slots.add(run)
+
+    def free_slot(self, run: Runnable) -> None:
+        if run in self._holding_slots:
+            self._holding_slots.remove(run)
+            if self._stalled:
+                self.take_soon()
+
+    def stall_no_more(self) -> None:
+        """For a drain, in which a turn begins no work."""
+        self._slots = float("inf")
+
+    def take_now_or_soon(self) -> None:
+        if len(self._woken) > 1:
+            self.take_soon()  # the batcher goes first, so that Redis has a batch to work on meanwhile
+        elif not self._next:
+            self._take()
+
+    def take_soon(self) -> None:
+        if not self._next:
+            self._next = self._loop.call_soon(self._take)
+
+    def _take(self) -> None:
+        self._next = None
+        while self._dropped:
+            run = self._dropped.pop()
+            run.close()
+            self._holding_slots.discard(run)
+        while self._stalled and len(self._holding_slots) < self._slots:
+            self._stalled.popleft().take_turn()
+        for _ in range(min(len(self._woken), _TURN)):
+            run = self._woken.popleft()
+            if len(self._holding_slots) < self._slots or run in self._holding_slots:
+                run.take_turn()
+            else:
+                self._stalled.append(run)
+        if self._woken:
+            self.take_soon()
+        else:
+            self._on_quiet()
