@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic_core import ValidationError, from_json, to_json
 
-from . import defaults, losses, notes, padding
+from . import defaults, losses, minted, notes, padding
 from .annotations import Shape, shape_of, type_name
 from .annotations import parameter_type as parameter_type
 from .annotations import return_type as return_type
