@@ -23,7 +23,7 @@ from .children import ChildHandle
 from .definitions import NeedsNoInput, Workflow, encode_input, name_of
 from .entities import EntityRef
 from .logs import RunLog
-from .nesting import refuse_ctx, refuse_ctx_as_undo
+from .nesting import refuse_ctx_as_undo
 from .passes import Call, Pass
 from .rollback import Undos
 from .steps import Step, StepOptions, perform, stem
@@ -110,7 +110,6 @@ class Context:
         if args and isinstance(args[0], str):
             name, args = args[0], args[1:]
         fn: Any = args[0] if args else options.pop("fn", None)
-        refuse_ctx(fn, "a step's function")
         step = Step(self._run, fn, args[1:], **options)
         return perform(self._run, self._run.take_name(stem(step.fn), name), step)
 
@@ -187,7 +186,6 @@ class Context:
         label: str | None = None,
     ) -> "Later[Approval | D]":
         """Wait for a person's decision. `notify` is a step that is given the link to the approval page."""
-        refuse_ctx(notify, "notify")
         args: dict[str, Any] = {}
         entry = waits.wait_fields(args, timeout, label)
         if message:
@@ -309,7 +307,6 @@ class Context:
             )
         if concurrency is not None:
             check_count(concurrency, "concurrency", 1)
-        refuse_ctx(target, "the function of a map")
         spawns = isinstance(target, Workflow) or not callable(target)
         most = run.settings.max_journal_entries
         if len(items := list(islice(inputs, most + 1))) > most:

@@ -59,19 +59,19 @@ class RunLog(logging.LoggerAdapter[logging.Logger]):
 
 
 def exc_info(exc: BaseException, skip: str = "") -> ExcInfo:
-    """What to log an exception as, without its outermost frames in the file `skip`.
+    """What to log an exception as, without its outermost frames in the folder `skip`.
 
     It is a tuple, because logging ignores an exception that is falsy.
     """
     frames = exc.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename == skip:
+    while skip and frames and frames.tb_frame.f_code.co_filename.startswith(skip):
         frames = frames.tb_next
     try:
         text = "".join(format_exception(type(exc), exc, frames))
     except Exception:
         text = f"<unprintable {type(exc).__name__}>"
     else:
-        if hide(text) == text:
+        if _clean(text) == text:
             return type(exc), exc, frames
     return RedactedError, RedactedError(_clean(text).rstrip()), None
 

@@ -1,4 +1,4 @@
-"""Refuses a method of `ctx` as a step's function where it is written. Run as a step, it could only fail."""
+"""Refuses a method of `ctx` as an undo where it is written, and not once a rollback needs it."""
 
 from functools import partial
 from types import MethodType
@@ -17,14 +17,6 @@ def _spelling(fn: Any) -> str | None:
     if type(fn) is MethodType and fn.__module__ in _MODULES:
         return fn.__qualname__.replace("Context.", "ctx.")
     return None
-
-
-def refuse_ctx(fn: Any, role: str) -> None:
-    if method := _spelling(fn):
-        raise TypeError(
-            f"{method} cannot be {role}, since a step cannot use ctx. "
-            f"Call {method}(...) in the workflow body."
-        )
 
 
 def refuse_ctx_as_undo(run: Pass, fn: Any, name: str) -> None:

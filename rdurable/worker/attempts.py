@@ -26,6 +26,7 @@ from .services import Services
 log = logging.getLogger("rdurable.worker")
 
 _ESCAPES = str.maketrans({"%": "%25", ":": "%3A", "~": "%7E"})
+_FOLDER = os.path.dirname(__file__) + os.sep
 _LONGEST_BACKOFF = 100 * 365 * 86_400_000
 
 
@@ -228,7 +229,7 @@ class Attempt:
             self.name, self._run.id, self.number,
             "" if delay is None else f", retrying in {format_duration(delay)}",
             error["type"], hide(error["message"]),
-            exc_info=exc_info(exc, skip=__file__), extra={"run_id": self._run.id, "step": self.name},
+            exc_info=exc_info(exc, skip=_FOLDER), extra={"run_id": self._run.id, "step": self.name},
         )  # fmt: skip
         text = to_json(error).decode()
         if delay is None:

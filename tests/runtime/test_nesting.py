@@ -1,4 +1,4 @@
-"""A method of `ctx` that is given as a step's function is refused where it is written."""
+"""A method of `ctx` that is given as an undo is refused where it is written."""
 
 from functools import partial
 
@@ -11,7 +11,7 @@ from tests.runtime.trials import value
 from tests.support import reaches
 
 
-async def test_ctx_cannot_be_a_step_an_undo_or_a_notification(serve):
+async def test_ctx_cannot_be_an_undo(serve):
     async def body(ctx):
         hook = await ctx.webhook()
         for method, name in [
@@ -21,15 +21,8 @@ async def test_ctx_cannot_be_a_step_an_undo_or_a_notification(serve):
             (ctx.entity("Cart", "a").send, "EntityRef.send"),
             (hook.wait, "Webhook.wait"),
         ]:
-            for give in (
-                ctx.on_rollback,
-                ctx.step,
-                partial(ctx.step, "named"),
-                partial(ctx.map, inputs=[1]),
-                lambda fn: ctx.wait_for_approval("a", notify=fn),
-            ):
-                with pytest.raises(TypeError, match=f"^{name} cannot be "):
-                    give(method)
+            with pytest.raises(TypeError, match=f"^{name} cannot be an undo"):
+                ctx.on_rollback(method)
         await ctx.step(ctx.log.info, "a step may log")
 
     await value(serve, body)
