@@ -11,9 +11,9 @@ UV := .tools/uv/bin/uv
 MINIMUM_TESTS := tests/web tests/telemetry tests/testing tests/contrib tests/model \
 	tests/cli/test_processes.py::test_dev_reloads_keeps_its_data_and_leaves_nothing_running \
 	tests/worker/test_worker.py::test_a_worker_runs_on_other_loops_and_off_the_main_thread
-export PATH := $(PATH):$(CURDIR)/.tools/redis/bin
+export PATH := $(PATH):$(CURDIR)/.tools/redis/bin:$(CURDIR)/.tools/postgres/bin
 
-.PHONY: demo test lint pytest chaos bench test-servers test-pythons test-minimums servers pythons redis-server luacheck chromium
+.PHONY: demo test lint pytest chaos bench test-servers test-pythons test-minimums servers pythons redis-server luacheck chromium postgres
 .NOTPARALLEL:
 
 demo: $(VENV)/.core redis-server
@@ -28,7 +28,7 @@ lint: $(VENV)/.test luacheck
 	if command -v luacheck >/dev/null; then luacheck --quiet lua; fi
 	$(BIN)/lint-imports
 
-pytest: $(VENV)/.test redis-server chromium
+pytest: $(VENV)/.test redis-server chromium postgres
 	$(BIN)/pytest -n 3 $(ARGS)
 
 chaos: $(VENV)/.test redis-server
@@ -68,7 +68,7 @@ $(VENV)/.test: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[test,test-mcp]'
 	@touch $@ $(VENV)/.core
 
-redis-server luacheck chromium:
+redis-server luacheck chromium postgres:
 	@.ci/install $@
 
 servers: $(SERVERS:%=.tools/%/bin/redis-server)

@@ -47,6 +47,23 @@ def redis_url():
         yield url
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    """One PostgreSQL for each xdist worker that needs one."""
+    from tests.postgres import Postgres, programs
+
+    if not programs():
+        pytest.skip("PostgreSQL is not installed")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """An empty database."""
+    return postgres.new_database()
+
+
 @pytest.fixture
 def namespace():
     return f"test-{secrets.token_hex(6)}"
