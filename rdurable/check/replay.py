@@ -11,7 +11,8 @@ from ..client.listing import scan_runs
 from ..client.views import error_info
 from ..model import codec
 from ..model.errors import PayloadError, RunNotFoundError, StoreFormatError
-from ..model.records import ENDED, Record, RunStatus
+from ..model.records import ENDED, RunStatus
+from ..protocol.records import Record
 from ..runtime.definitions import Workflow
 from ..runtime.replay import Difference, History, compare
 from ..store.journal import read_journal
@@ -176,12 +177,12 @@ def _unserved(engine: Engine, found: dict[str, Any]) -> Difference:
 
 async def _entity_state(engine: Engine, workflow: Workflow[Any, Any], record: Record) -> list[Difference]:
     """An entity reads its state inside a step, so a replay alone would miss one that no longer fits."""
-    if workflow._entity is None:
+    if workflow.entity is None:
         return []
     state, _ = await engine._store().read.call("value", record["id"], "state")
     try:
         if state:
-            codec.decode(state, workflow._entity)
+            codec.decode(state, workflow.entity)
     except PayloadError as misfit:
         message = f"its state no longer fits, so every operation would fail: {misfit}"
         return [

@@ -84,5 +84,5 @@ def _import(source: str) -> ModuleType:
 
 def sources(engine: Engine) -> list[Path]:
     """The files that define the engine's workflows and entities."""
-    code = [each._entity or inspect.unwrap(each._fn) for each in engine._workflows.values()]
+    code = [each.entity or inspect.unwrap(each.fn) for each in engine._workflows.values()]
     return sorted({Path(file) for file in map(inspect.getsourcefile, code) if file})

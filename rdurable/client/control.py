@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from ..model import codec, errors, padding
+from ..model import codec, errors
 from ..model.bounds import MAX_ID, MAX_NAME, MAX_TAG, MAX_TAGS, check_text
+from ..model.codec import padding
 from ..model.durations import Duration, Moment, moment_ms
 from ..model.forms import NO_TYPE
 from ..model.options import check_count, present
-from ..model.records import Entry, Record, RunInfo, RunPage, RunStatus, Stats
+from ..model.records import RunInfo, RunPage, RunStatus, Stats
+from ..protocol.records import Entry, Record, StartSpec
 from ..runtime.definitions import Workflow, name_of
 from ..runtime.updates import PREFIX
 from ..store.pages import read_stats
@@ -67,7 +69,7 @@ class Control(EngineBase):
             "value": self._encode(value, f"update {update}"),
             **target,
         }
-        spec = {
+        spec: StartSpec = {
             "id": PREFIX + secrets.token_hex(12),
             "workflow": PREFIX,
             "hidden": True,
@@ -95,7 +97,7 @@ class Control(EngineBase):
         if reason is not None:
             raise errors.UpdateRejectedError(reason)
 
-    async def _start_and_wait(self, op: tuple[Any, ...], spec: dict[str, Any], timeout: float | None) -> Any:
+    async def _start_and_wait(self, op: tuple[Any, ...], spec: StartSpec, timeout: float | None) -> Any:
         """Start a run and ask for its outcome in the same operation."""
         store, started = self._store(), False
 

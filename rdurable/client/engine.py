@@ -9,9 +9,11 @@ from ..model import codec
 from ..model.bounds import MAX_ID, check_text
 from ..model.durations import Duration, expiry_ms
 from ..model.forms import NO_INPUT
-from ..model.options import StartOptions, start_spec
+from ..model.options import StartOptions
 from ..model.records import Delivery
+from ..protocol.records import StartSpec
 from ..runtime.definitions import NeedsNoInput, Workflow, encode_input, name_of, note_none, stored_expiry
+from ..runtime.starts import start_spec
 from ..worker.worker import Worker
 from .control import Control, check_id
 from .handles import EntityHandle, RunHandle, result_of
@@ -82,7 +84,7 @@ class Engine(Control):
         input: Any,
         run_id: str | None = None,
         **options: Unpack[StartOptions],
-    ) -> tuple[dict[str, Any], str, Any]:
+    ) -> tuple[StartSpec, str, Any]:
         """Give a start's record, its input as JSON and the type of its result."""
         workflow = self._known(workflow)
         name = name_of(workflow)
@@ -91,7 +93,7 @@ class Engine(Control):
         spec = start_spec(run_id, name, **options)
         note_none(spec, workflow, input)
         self._hooks.starting(spec)
-        return spec, text, getattr(workflow, "_output_type", None)
+        return spec, text, getattr(workflow, "output_type", None)
 
     @overload
     async def start(
@@ -131,7 +133,7 @@ class Engine(Control):
     def handle(self, run_id: str, workflow: Workflow[Any, Out]) -> RunHandle[Out]: ...
     def handle(self, run_id: str, workflow: Workflow[Any, Any] | None = None) -> RunHandle[Any]:
         """Refer to a run. With `workflow` its result is read as the annotated type, else as plain JSON."""
-        return RunHandle(self, check_id(run_id), workflow and workflow._output_type)
+        return RunHandle(self, check_id(run_id), workflow and workflow.output_type)
 
     def _signal(self, token: str, payload: Any, id: str | None, ttl: Duration | None) -> tuple[Any, ...]:
         token = check_text(token, "a token", MAX_ID)

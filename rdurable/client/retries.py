@@ -1,6 +1,6 @@
 """Reopens a failed or cancelled run, says what that would repeat, and reads what it superseded."""
 
-from ..model.records import Entry
+from ..protocol.records import Entry
 from ..store.client import Store
 
 

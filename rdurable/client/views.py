@@ -10,11 +10,9 @@ from ..model import codec
 from ..model.durations import to_datetime
 from ..model.minted import hide
 from ..model.records import (
-    Entry,
     EntryStatus,
     ErrorInfo,
     JournalEntry,
-    Record,
     RunInfo,
     RunStatus,
     Stats,
@@ -22,10 +20,11 @@ from ..model.records import (
     WaitReason,
     WorkerInfo,
 )
+from ..protocol.records import Entry, Record
+from ..protocol.waits import QUEUED_STEP, wait_kind
 from ..runtime.updates import PREFIX
 
 _PAUSES = {"manual-pause": "by hand", "budget-pause": "wall-time budget", "code-error": "code error"}
-_REASONS = {"sleep": WaitReason.TIMER, "step": WaitReason.TIMER, "child": WaitReason.CHILDREN}
 
 
 def _value(text: Any) -> Any:
@@ -70,9 +69,8 @@ def open_waits(found: dict[str, Any]) -> list[Entry]:
 
 
 def answer_with(entry: Entry) -> str | None:
-    if entry["kind"] in ("signal", "event", "update"):
-        return str(entry["about"])
-    return entry["name"] if entry["kind"] in ("webhook", "approval") else None
+    field = wait_kind(entry).answer_with
+    return entry[field] if field else None
 
 
 def wait_id(record: Record, entry: Entry) -> str:
@@ -83,12 +81,13 @@ def wait_id(record: Record, entry: Entry) -> str:
 
 
 def _wait(record: Record, entry: Entry) -> Wait:
-    limited = entry["kind"] == "step" and entry["status"] == "SLEEPING"
+    kind = wait_kind(entry)
+    label = entry["about"] if kind is QUEUED_STEP else entry.get("label") or entry.get("message", "")
     return Wait(
         name=entry["name"],
         kind=entry["kind"],
-        reason=WaitReason.LIMIT if limited else _REASONS.get(entry["kind"], WaitReason.EVENT),
-        label=hide(entry["about"] if limited else entry.get("label") or entry.get("message", "")) or None,
+        reason=kind.reason,
+        label=hide(label) or None,
         wake_at=_moment(entry.get("wake")),
         children=(entry["about"],) if entry["kind"] == "child" else (),
         answer_with=answer_with(entry),
@@ -173,24 +172,17 @@ def _waiting(entries: list[Entry], unlisted: int) -> str:
     if children:
         phrases.append(f"waiting for {children:,} {'child' if children == 1 else 'children'}")
     phrases += [_phrase(entry) for entry in entries if entry["kind"] not in ("child", "sleep")]
-    if sleeps := [entry["wake"] for entry in entries if entry["kind"] == "sleep"]:
-        phrases.append(f"sleeping until {_when(min(sleeps))}")
+    if sleeps := [entry for entry in entries if entry["kind"] == "sleep"]:
+        phrases.append(_phrase(min(sleeps, key=lambda entry: entry["wake"])))
     phrases = list(dict.fromkeys(phrases))
     more = unlisted + len(phrases[2:])
     return "; ".join(phrases[:2]) + (f"; and {more:,} more" if more else "") or "waiting"
 
 
 def _phrase(entry: Entry) -> str:
-    kind = entry["kind"]
-    if kind == "step":
-        if entry["status"] == "SLEEPING":
-            return f"waiting for limit {entry['about']}"
-        return f"retrying {entry['name']} at {_when(entry['wake'])}"
-    if kind == "operation":
-        return "waiting for an operation"
-    if kind == "webhook":
-        return "waiting for a webhook"
-    return f"waiting for {entry['about']}" if kind == "entity" else f"waiting for {kind} {answer_with(entry)}"
+    phrase = wait_kind(entry).phrase
+    wake = _when(entry["wake"]) if "{wake}" in phrase else None
+    return phrase.format(name=entry["name"], about=entry.get("about"), wake=wake)
 
 
 def stats(found: dict[str, Any]) -> Stats:

@@ -35,7 +35,7 @@ class Cron:
     tz: str = "UTC"
     overlap: Literal["skip", "allow"] = "skip"
     catch_up: Duration = "1h"
-    _spec: dict[str, Any] = field(init=False, repr=False, compare=False)
+    spec: dict[str, Any] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.overlap not in ("skip", "allow"):
@@ -55,7 +55,7 @@ class Cron:
                 f"invalid cron expression {reprlib.repr(self.expression)}: {problem}. "
                 'Write minute, hour, day of month, month and day of week, like "30 8 * * MON-FRI".'
             )
-        object.__setattr__(self, "_spec", spec)
+        object.__setattr__(self, "spec", spec)
 
 
 def ticks(rule: dict[str, Any], after: int) -> Iterator[int]:

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any, TypedDict
 
-from .bounds import MAX_NAME, MAX_PRIORITY, MAX_TAG, MAX_TAGS, check_text
-from .durations import Duration, Moment, moment_ms, to_ms
-from .errors import LimitExceededError
+from .bounds import MAX_NAME, check_text
+from .durations import Duration, Moment, to_ms
 
 _RATE = re.compile(r"\s*([0-9][0-9,_]*)\s*/\s*(.+)")
 
@@ -38,7 +37,7 @@ class Budget:
     wall: Duration | None = None
     children: int | None = None
     depth: int | None = None
-    _spec: dict[str, int] = field(init=False, repr=False, compare=False)
+    spec: dict[str, int] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         spec = present(
@@ -46,7 +45,7 @@ class Budget:
             max_children=None if self.children is None else check_count(self.children, "children", 0),
             depth=None if self.depth is None else check_count(self.depth, "depth", 0),
         )
-        object.__setattr__(self, "_spec", spec)
+        object.__setattr__(self, "spec", spec)
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class Limit:
     name: str
     concurrency: int | None = None
     rate: str | None = None
-    _spec: dict[str, int] = field(init=False, repr=False, compare=False)
+    spec: dict[str, int] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         check_text(self.name, "a limit's name", MAX_NAME)
@@ -74,7 +73,7 @@ class Limit:
                 raise ValueError(f"invalid rate: {self.rate!r}. The period must be longer than 0.")
         if not spec:
             raise ValueError(f'Limit("{self.name}") limits nothing. Give it concurrency=, rate= or both.')
-        object.__setattr__(self, "_spec", spec)
+        object.__setattr__(self, "spec", spec)
 
 
 @dataclass(frozen=True)
@@ -82,10 +81,10 @@ class Debounce:
     """Start one run, with the last payload, once an event has been quiet for `wait`."""
 
     wait: Duration
-    _spec: dict[str, int] = field(init=False, repr=False, compare=False)
+    spec: dict[str, int] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "_spec", {"wait": to_ms(self.wait, "Debounce")})
+        object.__setattr__(self, "spec", {"wait": to_ms(self.wait, "Debounce")})
 
 
 @dataclass(frozen=True)
@@ -94,11 +93,11 @@ class Batch:
 
     size: int
     wait: Duration
-    _spec: dict[str, int] = field(init=False, repr=False, compare=False)
+    spec: dict[str, int] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         spec = {"size": check_count(self.size, "a batch's size", 1), "wait": to_ms(self.wait, "Batch")}
-        object.__setattr__(self, "_spec", spec)
+        object.__setattr__(self, "spec", spec)
 
 
 class StartOptions(TypedDict, total=False):
@@ -112,44 +111,4 @@ class StartOptions(TypedDict, total=False):
 def budget_spec(budget: Budget | None) -> dict[str, int]:
     if budget is not None and not isinstance(budget, Budget):
         raise TypeError(f'budget must be a Budget, like Budget(wall="1h"), not {type(budget).__name__}.')
-    return budget._spec if budget else {}
-
-
-def start_spec(
-    run_id: str,
-    workflow: str,
-    *,
-    start_at: Moment | None = None,
-    delay: Duration | None = None,
-    tags: Iterable[str] | None = None,
-    priority: int = 0,
-    budget: Budget | None = None,
-    **unknown: Any,
-) -> dict[str, Any]:
-    """Check a start's options, and give the beginnings of the run's record."""
-    if unknown:
-        raise TypeError(
-            f"unknown start option {next(iter(unknown))!r}. The options are run_id, start_at, delay, tags, "
-            "priority and budget; a workflow's arguments go in its one input."
-        )
-    spec: dict[str, Any] = {"id": run_id, "workflow": workflow, **budget_spec(budget)}
-    if start_at is not None and delay is not None:
-        raise ValueError("give start_at or delay, not both.")
-    if start_at is not None:
-        spec["start_at"] = moment_ms(start_at, "start_at")
-    if delay is not None:
-        spec["delay"] = to_ms(delay, "delay")
-    if tags:
-        if isinstance(tags, dict):
-            raise TypeError('tags are a list of text, like ["customer:42"], not a dict.')
-        unique: dict[str, None] = {}
-        for tag in [tags] if isinstance(tags, str) else tags:
-            unique[check_text(tag, "a tag", MAX_TAG)] = None
-            if len(unique) > MAX_TAGS:
-                raise LimitExceededError(f"a run may have {MAX_TAGS} tags. Put data in its input.")
-        spec["tags"] = list(unique)
-    if priority:
-        if type(priority) is not int or abs(priority) > MAX_PRIORITY:
-            raise ValueError(f"priority must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
-        spec["priority"] = priority
-    return spec
+    return budget.spec if budget else {}

@@ -4,14 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, Literal, TypeAlias
-
-# A run's record and a journal entry as Lua stores them.
-Record: TypeAlias = dict[str, Any]
-Entry: TypeAlias = dict[str, Any]
-
-FINAL = frozenset({"COMPLETED", "FAILED", "TIMED_OUT"})
-VOID = frozenset({"CANCELLED", "CUT"})
+from typing import Any, Literal
 
 
 class RunStatus(StrEnum):

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic_core import to_json
 
-from ..model.records import Entry
+from .records import Entry
 
 
 class BeginCall(NamedTuple):

@@ -5,7 +5,7 @@ A `claim` is the stamp of one worker's ownership of one run. Each change to a ru
 
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from ..model.records import Entry, Record
+from .records import Entry, Record
 
 
 class Snapshot(NamedTuple):
@@ -17,11 +17,11 @@ class Snapshot(NamedTuple):
 
     @property
     def run_id(self) -> str:
-        return str(self.record["id"])
+        return self.record["id"]
 
     @property
     def claim(self) -> str:
-        return str(self.record["token"])
+        return self.record["token"]
 
 
 class EntryChanged(NamedTuple):

@@ -8,9 +8,9 @@ from pydantic_core import to_json
 
 from ..model import codec
 from ..model.errors import RDurableError, describe, root_cause
-from ..model.records import Entry, Record
 from ..model.settings import Settings
 from ..protocol.commands import Failing, Finish
+from ..protocol.records import Entry, Record
 from . import values
 from .context import Context
 from .definitions import Workflow
@@ -40,10 +40,10 @@ async def _main(run: Pass, input: str) -> None:
         arguments = values.arguments(run, input)
         del input  # it may be large, and this frame lives as long as the run is warm
         ctx = run.loop.context = Context(run)
-        result = await workflow._fn(ctx, *arguments)
+        result = await workflow.fn(ctx, *arguments)
         if not run.loop.closed:
             what, limit = f"the result of {workflow.name}", run.settings.max_payload_bytes
-            text = codec.encode_result(result, what, limit, workflow._output_type or Any)
+            text = codec.encode_result(result, what, limit, workflow.output_type or Any)
             run.loop.generators.close_remaining()
             if run.loop.generators.are_closing:
                 await run.loop.generators.closed()
@@ -56,7 +56,7 @@ async def _main(run: Pass, input: str) -> None:
 async def _fail(run: Pass, exc: BaseException) -> None:
     cancelled = run.cancelled is not None and isinstance(exc, asyncio.CancelledError)
     if not cancelled:
-        held = run.workflow._pauses and not _is_ours(exc)
+        held = run.workflow.pauses_on_error and not _is_ours(exc)
         cancelled = held and run.cancel_is_undelivered
         # In a replay the old code got past this point, so the new code is at fault.
         if "failing" not in run.record and (run.replaying or (held and not cancelled)):

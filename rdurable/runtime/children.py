@@ -9,11 +9,12 @@ from ..model.bounds import MAX_ID, check_text
 from ..model.durations import Timeout
 from ..model.errors import ChildError, MapError, StepError
 from ..model.forms import NO_DEFAULT
-from ..model.options import StartOptions, start_spec
+from ..model.options import StartOptions
 from . import waits
 from .branches import Seen
 from .definitions import Workflow, encode_input, name_of, note_none
 from .passes import Pass
+from .starts import start_spec
 
 Out = TypeVar("Out")
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "~": "%7E"})
@@ -21,7 +22,8 @@ _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "~": "%7E"})
 
 def _derived_id(run: Pass, name: str) -> str:
     """`<parent>/<name>`, with a suffix where a later generation or a retry uses the name again."""
-    generation, redo = run.record["generation"], run.journal.get(name, {}).get("redo", 0)
+    generation, entry = run.record["generation"], run.journal.get(name)
+    redo = entry.get("redo", 0) if entry else 0
     suffix = f"~{generation}.{redo}" if redo else f"~{generation}" if generation > 1 else ""
     if incarnation := run.record.get("incarnation"):
         suffix = f"~r{incarnation}{suffix}"
@@ -51,7 +53,7 @@ def _start_args(
 
 
 def _result_type(workflow: Workflow[Any, Any] | str, type: Any) -> Any:
-    return workflow._output_type if type is None and isinstance(workflow, Workflow) else type
+    return workflow.output_type if type is None and isinstance(workflow, Workflow) else type
 
 
 def child(

@@ -16,7 +16,7 @@ from ..model.errors import LimitExceededError
 from ..model.forms import NO_DEFAULT, NO_INPUT, NO_TYPE
 from ..model.minted import hide
 from ..model.options import StartOptions, check_count, present
-from ..model.records import FINAL, Approval, Delivery
+from ..model.records import Approval, Delivery
 from ..protocol.commands import BeginCall
 from . import children, waits
 from .children import ChildHandle
@@ -169,7 +169,7 @@ class Context:
     ) -> "Later[T | D]":
         """Wait for an accepted update to this run. Without `type`, the validator's annotation is used."""
         update = check_text(update, "an update's name", MAX_NAME)
-        if type is None and (validator := self._run.workflow._updates.get(update)):
+        if type is None and (validator := self._run.workflow.updates.get(update)):
             type = codec.parameter_type(validator, 0)
         options = WaitOptions(timeout=timeout, default=default, type=type, label=label, name=name)
         return waits.ask(self._run, "update", f"update:{update}", {}, {"about": update}, **options)
@@ -372,7 +372,7 @@ class Context:
         run = self._run
         if id in self._patches:
             return self._patches[id]
-        recorded = run.journal.get(name, {}).get("status") in FINAL
+        recorded = run.has_settled(name)
         patched = self._patches[id] = recorded or not run.is_on_old_ground
         if patched:
             call = waits.request(name, "patch", {})

@@ -19,12 +19,13 @@ from typing import (
 
 from ..model import codec
 from ..model.bounds import MAX_ID, MAX_NAME, check_text
+from ..model.codec.notes import GIVEN_NONE
 from ..model.cron import Cron
 from ..model.durations import Duration, expiry_ms
 from ..model.errors import PayloadError
 from ..model.forms import NO_INPUT
-from ..model.notes import GIVEN_NONE
 from ..model.options import Batch, Budget, Debounce, budget_spec, check_count, did_you_mean, present
+from ..protocol.records import StartSpec
 
 if TYPE_CHECKING:
     from .context import Context
@@ -51,7 +52,7 @@ class WorkflowOptions(TypedDict, total=False):
 class Workflow(Generic[In, Out]):
     """A workflow's code and options. It is bound to no engine."""
 
-    _entity: type[Any] | None = None  # the model whose operations it serves
+    entity: type[Any] | None = None  # the model whose operations it serves
 
     def __init__(
         self,
@@ -83,13 +84,13 @@ class Workflow(Generic[In, Out]):
         self.version = check_count(version, "version", 1)
         self.queue = check_text(queue, "a queue's name", MAX_NAME)
         self.__doc__ = fn.__doc__
-        self._fn = fn
+        self.fn = fn
         self._takes_input, self._input_is_optional = _parameters(fn)
         if on_error not in ("fail", "pause"):
             raise ValueError(f'on_error must be "fail" or "pause", not {on_error!r}.')
-        self._pauses = on_error == "pause"
-        self._updates = dict(updates or {})
-        for update, validator in self._updates.items():
+        self.pauses_on_error = on_error == "pause"
+        self.updates = dict(updates or {})
+        for update, validator in self.updates.items():
             check_text(update, "an update's name", MAX_NAME)
             if validator is not None and not callable(validator):
                 raise TypeError(f"the validator of update {update!r} must be a function or None.")
@@ -102,47 +103,47 @@ class Workflow(Generic[In, Out]):
         if schedule and not self._input_is_optional:
             raise TypeError(f"a schedule gives no input, so give that of workflow {self.name} a default.")
         # What a worker stores in Redis, so that those who send need no code.
-        self._definition = present(
+        self.definition = present(
             version=version,
             queue=queue,
             on_event=events or None,
-            window=event_batch and event_batch._spec,
-            schedule=schedule and schedule._spec,
+            window=event_batch and event_batch.spec,
+            schedule=schedule and schedule.spec,
             budget=budget_spec(budget) or None,
             retention=None if retention is None else stored_expiry(expiry_ms(retention, "retention")),
         )
 
     # Resolved late, since an annotation may name a class that is defined further down.
     @cached_property
-    def _input_type(self) -> Any:
-        return codec.parameter_type(self._fn, 1)
+    def input_type(self) -> Any:
+        return codec.parameter_type(self.fn, 1)
 
     @cached_property
-    def _output_type(self) -> Any:
-        return codec.return_type(self._fn)
+    def output_type(self) -> Any:
+        return codec.return_type(self.fn)
 
-    def _arguments(self, text: str) -> tuple[Any, ...]:
-        return self._read_input(text, sys.maxsize)[0]
+    def arguments(self, text: str) -> tuple[Any, ...]:
+        return self.read_input(text, sys.maxsize)[0]
 
-    def _read_input(self, text: str, max_bytes: int) -> tuple[tuple[Any, ...], str]:
+    def read_input(self, text: str, max_bytes: int) -> tuple[tuple[Any, ...], str]:
         """Give the function's arguments after `ctx`, and the text that gives the same ones every time."""
         if not self._takes_input or (text == "null" and self._input_is_optional):
             return (), text
         try:
-            value, text = codec.decode_stable(text, self._input_type, self._input_name, max_bytes)
+            value, text = codec.decode_stable(text, self.input_type, self.input_name, max_bytes)
         except PayloadError as misfit:
             if text == GIVEN_NONE and self._input_is_optional:
                 return (), text
-            raise PayloadError(f"{self._input_name}: {misfit}") from None
+            raise PayloadError(f"{self.input_name}: {misfit}") from None
         return (value,), text
 
     @cached_property
-    def _input_name(self) -> str:
+    def input_name(self) -> str:
         return f"the input of {self.name}"
 
     @cached_property
-    def _none_replaces_default(self) -> bool:
-        return self._input_is_optional and bool(self._arguments(GIVEN_NONE))
+    def none_replaces_default(self) -> bool:
+        return self._input_is_optional and bool(self.arguments(GIVEN_NONE))
 
     if TYPE_CHECKING:
 
@@ -212,18 +213,18 @@ def encode_input(workflow: "Workflow[Any, Any] | str", value: Any, max_bytes: in
     """Give a run's input as JSON, having checked it against the workflow's annotation if there is code."""
     if not isinstance(workflow, Workflow):
         return codec.encode(None if value is NO_INPUT else value, f"the input of {workflow}", max_bytes, Any)
-    if value is None and workflow._none_replaces_default:
+    if value is None and workflow.none_replaces_default:
         return GIVEN_NONE
     if value is None or value is NO_INPUT:
-        workflow._arguments("null")
+        workflow.arguments("null")
         return "null"
     try:
-        return codec.encode(value, workflow._input_name, max_bytes, workflow._input_type, must_fit=True)
+        return codec.encode(value, workflow.input_name, max_bytes, workflow.input_type, must_fit=True)
     except PayloadError as misfit:
-        raise PayloadError(f"{workflow._input_name}: {misfit}") from None
+        raise PayloadError(f"{workflow.input_name}: {misfit}") from None
 
 
-def note_none(spec: dict[str, Any], workflow: "Workflow[Any, Any] | str", value: Any) -> None:
+def note_none(spec: StartSpec, workflow: "Workflow[Any, Any] | str", value: Any) -> None:
     """Tell an input of None from no input, for a workflow whose code is not at hand.
 
     The mark goes in the record. In the input, it would make a worker of version 0.1.0 refuse a None that does

@@ -40,7 +40,7 @@ def entity(cls: type[Model]) -> type[Model]:
         await _serve(ctx, cls, state)
 
     workflow: Workflow[Any, Any] = Workflow(serve, name=f"entity:{cls.__name__}")
-    workflow._entity = cls
+    workflow.entity = cls
     cls.__rdurable_workflow__ = workflow  # type: ignore[attr-defined]
     return cls
 

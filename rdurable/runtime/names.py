@@ -7,7 +7,7 @@ fails pins the names at risk, each to its origin: a task, and which of that task
 from collections import Counter
 from collections.abc import Iterator
 
-from ..model.records import Entry, Record
+from ..protocol.records import Entry, Record
 from .branches import Branch
 
 PINS = "rdurable.names#{}"  # the journal entries that hold them
@@ -20,7 +20,8 @@ class Names:
         self.given: dict[str, Branch] = {}
         self.pins: dict[str, str] = {}  # by origin
         for part in range(record.get("pinned", 0)):
-            self.pins.update(journal.get(PINS.format(part), {}).get("pins", ()))
+            if entry := journal.get(PINS.format(part)):
+                self.pins.update(entry.get("pins", ()))
         self._pinned = frozenset(self.pins.values())
         self._counts: dict[str, int] = {}
         self._calls: dict[tuple[str, str], int] = {}

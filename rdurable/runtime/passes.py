@@ -23,9 +23,10 @@ from ..model.errors import (
     StoreFormatError,
     describe,
 )
-from ..model.records import FINAL, VOID, Entry, Record
 from ..model.settings import Settings
 from ..protocol.commands import Abandon, BeginCall, Command, ContinueAsNew, Ending, Finish, PauseForCodeError
+from ..protocol.records import FINAL, VOID, Entry, Record
+from ..protocol.waits import TIMED
 from .branches import Seen
 from .causes import Causes, Failure
 from .definitions import Workflow
@@ -112,7 +113,7 @@ class Pass:
         self.over = False  # this pass has no more to do; the run may go on in another
         self._due: list[tuple[int, str]] = []
         self._unstarted: dict[str, Call] = {}
-        self._cancel: dict[str, Any] | None = record.get("cancel")
+        self._cancel = record.get("cancel")
         self._ending: Ending | None = None
         self._settled = False
         self._timer = ""  # the last asyncio timer that fired
@@ -277,10 +278,15 @@ class Pass:
         if len(self.awaited) > 32:  # not worth a scan at every wake
             return False
         for call in self.awaited.values():
-            wake = (self.journal.get(call.name) or call.entry or {}).get("wake", call.wake)
-            if call.kind not in ("sleep", "step") or wake <= self.now + ms:
+            entry = self.journal.get(call.name) or call.entry
+            wake = entry.get("wake", call.wake) if entry else call.wake
+            if call.kind not in TIMED or wake <= self.now + ms:
                 return False
         return True
+
+    def has_settled(self, name: str) -> bool:
+        entry = self.journal.get(name)
+        return entry is not None and entry["status"] in FINAL
 
     def backs_off(self, name: str, ms: int) -> None:
         if call := self.awaited.get(name):
@@ -438,7 +444,12 @@ class Pass:
             return  # an earlier pass abandoned it, so an open entry is an undo that was taken up again
         self.send(Abandon(call.name, cancel_child=call.kind == "child" and "own" in (call.entry or ())))
         if entry:
-            self.journal[call.name] = {"kind": call.kind, "status": "CANCELLED", "redo": entry.get("redo", 0)}
+            self.journal[call.name] = {
+                "name": call.name,
+                "kind": call.kind,
+                "status": "CANCELLED",
+                "redo": entry.get("redo", 0),
+            }
         if call.step:
             self.output.to_stop.append(call.name)
 

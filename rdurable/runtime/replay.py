@@ -8,14 +8,14 @@ import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from ..model import codec
 from ..model.errors import PayloadError, ReplayMismatchError, StoreFormatError
 from ..model.minted import hide
-from ..model.records import FINAL, VOID, Entry, Record
 from ..model.settings import Settings
 from ..protocol.commands import ContinueAsNew, Ending, Finish
+from ..protocol.records import FINAL, VOID, Entry, Record
 from .body import _main
 from .definitions import Workflow
 from .passes import Call, Pass
@@ -51,11 +51,13 @@ class _Rehearsal(Pass):
     """A pass that abandons nothing, and keeps its first fault with the line of the workflow behind it."""
 
     def __init__(self, workflow: Workflow[Any, Any], history: History, settings: Settings) -> None:
-        record = {**history.record, "passes": 0}
+        record: Record = {**history.record, "passes": 0}
         seen = record["seen"]
-        if record.get("cancel", {}).get("n", 0) > seen:
+        if "cancel" in record and record["cancel"].get("n", 0) > seen:
             record["cancel"] = {"reason": ""}
-        entries = [{**e, "status": "UNSEEN"} if _is_unseen(e, seen) else e for e in history.entries]
+        entries = [
+            cast(Entry, {**e, "status": "UNSEEN"}) if _is_unseen(e, seen) else e for e in history.entries
+        ]
         super().__init__(workflow, record, entries, settings)
         self._settled = True
         self.fault: BaseException | None = None
@@ -83,7 +85,7 @@ class _Rehearsal(Pass):
 
     def guess(self, call: Call, unreached: list[Entry]) -> bool:
         """Make up a new call's result, and tell whether the real one is sure to be the same."""
-        entry = {"name": call.name, "kind": call.kind, "status": "COMPLETED", "ended": self.now}
+        entry: Entry = {"name": call.name, "kind": call.kind, "status": "COMPLETED", "ended": self.now}
         step = call.step
         sure = not step or step.type is type(None) or not step.keeps_result
         if step and not sure:
@@ -115,7 +117,7 @@ def compare(workflow: Workflow[Any, Any], history: History, settings: Settings) 
     record = history.record
     recorded_error = codec.decode(history.error)["type"] if "ended" in record and history.error else None
     try:
-        workflow._arguments(history.input)
+        workflow.arguments(history.input)
     except PayloadError as misfit:
         if recorded_error == "PayloadError" and not history.entries:
             return []
@@ -227,7 +229,7 @@ def _other_ending(
 
 def _same(run: _Rehearsal, new: str, old: str) -> bool:
     with suppress(PayloadError):  # read as its type, a set is equal in any order
-        kind = run.workflow._output_type
+        kind = run.workflow.output_type
         return new == old or bool(codec.decode(new, kind) == codec.decode(old, kind))
     return False
 

@@ -4,7 +4,6 @@ import asyncio
 from typing import NamedTuple
 
 from ..model.errors import StepError
-from ..model.records import FINAL
 from ..protocol.commands import Failing, Undoing
 from .passes import Pass
 from .steps import Step, perform
@@ -40,7 +39,7 @@ class Undos:
                 number = self._run.names.get(undo.undoes or "") or undo.noted_at
                 self.cut = min(self.cut or number, number)
                 seen = self._run.loop.branch.seen
-                is_new = self._run.journal.get(undo.name, {}).get("status") not in FINAL
+                is_new = not self._run.has_settled(undo.name)
                 if is_new and self._run.cancelled:
                     self._run.send(Undoing(undo.name, number))
                 try:

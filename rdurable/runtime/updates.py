@@ -17,7 +17,7 @@ def validator_for(workflow: Workflow[Any, Any]) -> Workflow[Any, Any]:
 
     async def validate(ctx: Context, request: dict[str, Any]) -> str | None:
         run, update = ctx._run, request.pop("update")
-        if validator := workflow._updates.get(update):
+        if validator := workflow.updates.get(update):
             try:
                 # The run gets the very defaults that its validator saw.
                 value, request["value"] = codec.decode_stable(

@@ -7,10 +7,11 @@ made. The worker begins no step until Redis has that.
 
 from typing import Any
 
-from ..model import codec, notes
+from ..model import codec
+from ..model.codec import notes
 from ..model.errors import EntityError
-from ..model.records import Entry
 from ..protocol.commands import StoreDefaults
+from ..protocol.records import Entry
 from .passes import Pass
 
 
@@ -33,7 +34,7 @@ def arguments(run: Pass, text: str) -> tuple[Any, ...]:
     """Give what the workflow's function takes after `ctx`. Raises PayloadError."""
     if text == "null" and "given_none" in run.record and run.record["generation"] == 1:
         text = notes.GIVEN_NONE
-    found, stable = run.workflow._read_input(text, run.settings.max_payload_bytes)
+    found, stable = run.workflow.read_input(text, run.settings.max_payload_bytes)
     if stable is not text:
         run.send(StoreDefaults(None, stable))
     return found

@@ -4,23 +4,23 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 from ..model import codec, errors, minted
 from ..model.bounds import MAX_ID, MAX_MATCH_KEYS, check_text
 from ..model.durations import Timeout, moment_ms, to_datetime, to_ms
 from ..model.forms import NO_DEFAULT, NO_TYPE
 from ..model.options import present
-from ..model.records import Approval, Entry
+from ..model.records import Approval
 from ..protocol.commands import Take, TakeEvent
+from ..protocol.records import Entry
+from ..protocol.waits import INSTANT, WAITS
 from . import values
 from .passes import Call, Pass
 from .steps import Step, perform
 
 if TYPE_CHECKING:
     from ..model.forms import D, Form, T
-
-_STATUS = {"sleep": "SLEEPING", "approval": "WAITING_APPROVAL", "child": "WAITING_CHILD"}
 
 
 class WaitOptions(TypedDict, total=False):
@@ -33,8 +33,8 @@ class WaitOptions(TypedDict, total=False):
 
 def request(name: str, kind: str, args: dict[str, Any], **entry: Any) -> Call:
     """`entry` is stored in the journal and `args` is not; lua/ops/calls.lua reads both."""
-    entry = present(name=name, kind=kind, status=_STATUS.get(kind, "WAITING_EVENT"), **entry)
-    return Call(name, kind, entry, args)
+    status = None if kind in INSTANT else WAITS[kind].status
+    return Call(name, kind, cast(Entry, present(name=name, kind=kind, status=status, **entry)), args)
 
 
 def ask(

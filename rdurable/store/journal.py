@@ -1,6 +1,6 @@
 """Reads a journal of any length, a page at a time."""
 
-from ..model.records import Entry
+from ..protocol.records import Entry
 from .batcher import Batcher
 
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from ..model.errors import RDurableError, StoreUnavailableError
-from ..model.records import Entry
 from ..model.settings import Settings
 from ..protocol import messages
+from ..protocol.records import Entry
 from .batcher import Batcher, Operation
 from .inbox import Inbox
 from .journal import read_journal

@@ -16,9 +16,10 @@ except ModuleNotFoundError as error:
 
 from ..client.engine import Engine
 from ..model.errors import RDurableError
-from ..model.records import Entry
 from ..model.settings import Settings
 from ..protocol.commands import ContinueAsNew, Finish, RecordAttempt
+from ..protocol.records import Entry
+from ..protocol.waits import ANSWERED
 from ..runtime.passes import Output
 from ..runtime.steps import stem
 from ..store.link import BlockingLink
@@ -105,7 +106,7 @@ class _Pass(PassHook):
         if status == "TIMED_OUT" or (status == "COMPLETED" and kind == "sleep"):
             if entry["wake"] < entry["ended"] + 1:  # or it was answered by hand
                 heapq.heappush(self._wakes, (entry["n"], max(entry["wake"], entry["started"]), "timer"))
-        elif status == "COMPLETED" and kind in ("signal", "webhook", "event", "update", "approval"):
+        elif status == "COMPLETED" and kind in ANSWERED:
             # A stamp is finer than `ended`, but is from before the wait if the signal was buffered.
             sent = int(entry.get("origin", {}).get("stamp", 0)) / 1000
             heapq.heappush(self._wakes, (entry["n"], max(sent, entry["ended"]), kind))

@@ -22,6 +22,7 @@ except ModuleNotFoundError as error:
 
 from ..model.minted import hide
 from ..protocol.commands import BeginCall, ContinueAsNew, Finish, RecordAttempt
+from ..protocol.records import StartSpec
 from ..runtime.passes import Output
 from ..worker import hooks
 from ..worker.hooks import AttemptView, Hook, PassHook, PassStart
@@ -76,7 +77,7 @@ class _Tracing(Hook):
     def __init__(self, runs: Any, steps: trace.Tracer) -> None:
         self._runs, self._steps = runs, steps
 
-    def starting(self, start: dict[str, Any]) -> None:
+    def starting(self, start: StartSpec) -> None:
         if carrier := _carrier(None):
             start["trace"] = carrier
 
@@ -90,7 +91,7 @@ class _Pass(PassHook):
         self._runs, self._steps = runs, steps
         self._open: dict[AttemptView, trace.Span] = {}
         self._name = f"run {record['workflow']}"
-        self._attributes = {
+        self._attributes: dict[str, str | int] = {
             "rdurable.namespace": start.settings.namespace,
             "rdurable.workflow": record["workflow"],
             "rdurable.version": record["version"],

@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from ..model.records import JournalEntry, RunStatus
+from ..protocol.waits import TIMED
 
 # A quiet stretch is folded if it lasts this many seconds, and this many times all shorter ones together.
 _FOLD_SECONDS, _FOLD_RATIO = 10, 4
@@ -49,7 +50,7 @@ class Timeline:
     def _moments(self, entry: JournalEntry) -> tuple[datetime, datetime, datetime]:
         """When it began, how far it has come, and when it is due. A timeout is not drawn: most never fire."""
         reached = max(entry.ended_at or self._now, entry.started_at)
-        due = entry.wake_at if not entry.ended_at and entry.kind in ("sleep", "step") else None
+        due = entry.wake_at if not entry.ended_at and entry.kind in TIMED else None
         return entry.started_at, reached, max(due or reached, reached)
 
     def bars(self, entry: JournalEntry) -> tuple[Bar, Bar]:

@@ -14,6 +14,7 @@ from ..client.engine import Engine
 from ..model import codec, errors
 from ..model.durations import to_ms
 from ..model.records import ENDED, RunPage, Wait
+from ..protocol.waits import TIMED
 from ..store.journal import read_journal
 from . import charts
 from .access import COOKIE, SESSION_SECONDS
@@ -118,7 +119,7 @@ async def run(
 
 
 def _answerable(wait: Wait, now: datetime) -> bool:
-    if wait.kind in ("sleep", "step"):
+    if wait.kind in TIMED:
         return wait.reason == "timer"
     return bool(wait.answer_with) and not (wait.wake_at and wait.wake_at <= now)
 

@@ -15,8 +15,9 @@ from ..model import codec
 from ..model.durations import format_duration
 from ..model.errors import NestedStepError, NonRetryableError, RDurableError, RetryAfter, describe
 from ..model.minted import hide
-from ..model.records import Record, StepInfo
+from ..model.records import StepInfo
 from ..protocol.commands import RecordAttempt
+from ..protocol.records import Record
 from ..runtime.logs import exc_info
 from ..runtime.steps import CURRENT, Step
 from . import forks

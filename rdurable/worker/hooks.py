@@ -4,9 +4,9 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
-from ..model.records import Entry
 from ..model.settings import Settings
 from ..protocol.commands import ContinueAsNew, Finish, RecordAttempt
+from ..protocol.records import Entry, StartSpec
 from ..runtime.passes import Output, Pass
 from ..runtime.steps import Step
 
@@ -53,7 +53,7 @@ class PassHook:
 
 
 class Hook:
-    def starting(self, start: dict[str, Any]) -> None:
+    def starting(self, start: StartSpec) -> None:
         """A caller is starting a run, and its record may still be changed."""
 
     def follow(self, start: PassStart) -> PassHook | None:
@@ -76,7 +76,7 @@ class Hooks:
     def __iter__(self) -> Iterator[Hook]:
         return iter([*SHARED.values(), *self.own])
 
-    def starting(self, start: dict[str, Any]) -> None:
+    def starting(self, start: StartSpec) -> None:
         if self:
             for hook in self:
                 hook.starting(start)

@@ -15,9 +15,10 @@ from ..model.durations import expiry_ms
 from ..model.errors import LimitExceededError, RDurableError, StoreFormatError, describe
 from ..model.forms import NO_INPUT
 from ..model.minted import hide
-from ..model.options import start_spec
 from ..model.settings import Settings
+from ..protocol.records import StartSpec
 from ..runtime.definitions import name_of, note_none, stored_expiry
+from ..runtime.starts import start_spec
 from ..store.batcher import MAX_BYTES, MAX_OPS, Batcher
 from ..store.link import Link
 from ..store.stream import Stream
@@ -134,7 +135,7 @@ def _operation(fields: dict[str, Any], max_bytes: int) -> list[Any]:
     return op
 
 
-def _spec(fields: dict[str, Any]) -> dict[str, Any]:
+def _spec(fields: dict[str, Any]) -> StartSpec:
     workflow = name_of(fields["start"])
     run_id = check_text(fields.get("run_id", f"{workflow}-{secrets.token_hex(10)}"), "run_id", MAX_ID)
     if not isinstance(fields.get("tags", []), list):

@@ -12,11 +12,11 @@ from pydantic_core import from_json
 
 from ..model.errors import StoreFormatError
 from ..model.minted import hide
-from ..model.records import FINAL, VOID, Entry, Record
 from ..protocol import commands
 from ..protocol.commands import Ending, RecordAttempt
 from ..protocol.commit import Proof, Standing
 from ..protocol.messages import EntryChanged, RecordChanged, Snapshot, StillOwned
+from ..protocol.records import FINAL, VOID, Entry, Record
 from ..runtime.body import begin_pass
 from ..runtime.passes import Call, Pass
 from .attempts import Attempt, AttemptCutShortError
@@ -233,7 +233,7 @@ class OwnedRun:
         if step.limit and not (entry and "held" in entry):
             key = f"{len(step.limit.name)}|{step.limit.name}{step.limit_key}"
             self._committer.add(
-                commands.QueueForLimit(call.name, made, step.limit.name, key, step.limit._spec)
+                commands.QueueForLimit(call.name, made, step.limit.name, key, step.limit.spec)
             )
             return True
         if self._hook is not None:

@@ -31,7 +31,7 @@ class Setup:
         definitions = {}
         for (name, _), workflow in sorted(self.workflows.items()):
             if not name.startswith(PREFIX):
-                definition = {"retention": stored_expiry(self.settings.retention), **workflow._definition}
+                definition = {"retention": stored_expiry(self.settings.retention), **workflow.definition}
                 digest = blake2b(to_json(definition), digest_size=8).hexdigest()
                 definitions[name] = {**definition, "digest": digest}
         return definitions

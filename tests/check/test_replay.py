@@ -107,7 +107,7 @@ async def test_runs_that_move_during_the_check_raise_no_false_alarm(serve, monke
 
 async def test_another_applications_runs_are_skipped_but_a_dropped_workflows_are_not(serve, connect):
     def named(name):
-        return rdurable.workflow(name=name)(waits._fn)
+        return rdurable.workflow(name=name)(waits.fn)
 
     ours = await serve(waits, named("dropped"))
     await serve(named("theirs"))

@@ -116,7 +116,7 @@ async def test_an_ended_run_leaves_no_budget_timer(serve):
 
 
 async def test_a_start_overrides_the_definition_field_by_field(serve):
-    limited = rdurable.workflow(spawn._fn, budget=Budget(children=1))
+    limited = rdurable.workflow(spawn.fn, budget=Budget(children=1))
     engine = await serve(limited, echo)
     for budget, started in [
         (None, 1),

@@ -69,7 +69,7 @@ async def test_waiting_steps_go_first_in_first_out_and_outside_their_timeout(ser
 
 async def test_each_key_and_each_name_has_its_own_places(serve):
     gate = Gate()
-    other = rdurable.workflow(limited(gate.hold, Limit("on", concurrency=1))._fn, name="other")
+    other = rdurable.workflow(limited(gate.hold, Limit("on", concurrency=1)).fn, name="other")
     engine = await serve(limited(gate.hold), other)
     runs = [await engine.start("flow", input) for input in (["a", "a"], ["b", "b"], ["no key"])]
     runs.append(await engine.start(other, ["similar", "ea"]))
@@ -188,7 +188,7 @@ async def test_cancelled_and_paused_runs_do_not_hold_up_the_queue(serve):
 
 async def test_a_run_that_no_worker_can_take_does_not_hold_up_the_queue(connect, serve):
     gate = Gate()
-    retired = rdurable.workflow(limited(same)._fn, name="retired")
+    retired = rdurable.workflow(limited(same).fn, name="retired")
     engine = await serve(limited(gate.hold))
     await engine.start("flow", ["first"])
     await gate.reached()

@@ -107,7 +107,7 @@ async def test_children_generations_and_retries_are_apart_too(serve):
 
     @rdurable.workflow
     async def family(ctx):
-        await leaf._fn(ctx)
+        await leaf.fn(ctx)
         await ctx.child(leaf)
         await ctx.child(leaf, run_id="chosen")
         if ctx.generation == 1:

@@ -9,7 +9,7 @@ from tests.support import eventually
 
 
 def triggered(name="flow", on_event=("e",), **options):
-    return rdurable.workflow(echo._fn, name=name, on_event=on_event, **options)
+    return rdurable.workflow(echo.fn, name=name, on_event=on_event, **options)
 
 
 async def inputs(engine, workflow="flow"):

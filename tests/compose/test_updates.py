@@ -138,7 +138,7 @@ async def test_an_update_that_no_worker_validates_is_withdrawn(connect, serve):
 
 async def test_a_run_that_ends_during_validation_refuses_the_update(serve):
     gate = Gate()
-    flow = rdurable.workflow(gated._fn, updates={"slow": gate.hold})
+    flow = rdurable.workflow(gated.fn, updates={"slow": gate.hold})
     engine = await serve(flow)
     run = await suspended(engine, flow)
     update = asyncio.create_task(engine.update(run.id, "slow", 1))
@@ -153,7 +153,7 @@ async def test_a_run_that_ends_during_validation_refuses_the_update(serve):
 
 async def test_the_validator_is_that_of_the_runs_version(serve):
     def release(version):
-        return rdurable.workflow(gated._fn, version=version, updates={"u": lambda value: value == version})
+        return rdurable.workflow(gated.fn, version=version, updates={"u": lambda value: value == version})
 
     engine = await serve(release(1))
     run = await suspended(engine, "gated")

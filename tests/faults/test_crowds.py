@@ -32,7 +32,7 @@ async def publisher(ctx, size):
 
 
 def triggered(count, **options):
-    return [rdurable.workflow(echo._fn, name=f"flow{n}", on_event=["e"], **options) for n in range(count)]
+    return [rdurable.workflow(echo.fn, name=f"flow{n}", on_event=["e"], **options) for n in range(count)]
 
 
 async def crowd(engine, *events):

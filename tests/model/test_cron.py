@@ -37,7 +37,7 @@ def test_a_wildcard_rule_ticks_whenever_the_clock_matches_it(tz, day):
     assert clocks[0].utcoffset() != clocks[-1].utcoffset()
     first, last = (int(clock.timestamp()) * 1000 for clock in (clocks[0], clocks[-1]))
     for expression, matches in MATCHES.items():
-        rule = Cron(expression, tz=tz)._spec
+        rule = Cron(expression, tz=tz).spec
         expected = [int(clock.timestamp()) * 1000 for clock in clocks[1:] if matches(clock)]
         assert list(takewhile(lambda tick: tick <= last, ticks(rule, first))) == expected, expression
         for after in range(first, expected[-1], 35 * 60_000):  # a plan can be made at any time
@@ -45,5 +45,5 @@ def test_a_wildcard_rule_ticks_whenever_the_clock_matches_it(tz, day):
 
 
 def test_a_rule_that_matches_only_the_skipped_hour_has_no_ticks():
-    rule = Cron("*/30 2 * 3 SUN#2", tz="America/New_York")._spec
+    rule = Cron("*/30 2 * 3 SUN#2", tz="America/New_York").spec
     assert list(ticks(rule, 1_700_000_000_000)) == []

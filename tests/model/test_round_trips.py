@@ -25,8 +25,7 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from rdurable.model import losses, padding
-from rdurable.model.codec import decode, decode_stable, encode, encode_result
+from rdurable.model.codec import decode, decode_stable, encode, encode_result, losses, padding
 from rdurable.model.errors import PayloadError
 
 WHAT = 'the result of step "pay#1"'

@@ -37,7 +37,7 @@ async def test_a_mistake_in_a_body_names_its_fix(serve, mistake, fix):
 
 def test_an_unknown_workflow_option_is_refused_with_the_nearest():
     with pytest.raises(TypeError, match="Did you mean 'version'"):
-        rdurable.workflow(verison=2)(double._fn)
+        rdurable.workflow(verison=2)(double.fn)
 
 
 async def test_a_function_and_a_patch_name_may_be_keywords(serve):

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rdurable.model.records import FINAL
 from rdurable.model.settings import load_settings
 from rdurable.protocol import commands
+from rdurable.protocol.records import FINAL
 from rdurable.runtime.body import begin_pass
 from tests.runtime.programs import as_workflow, programs
 

@@ -100,7 +100,7 @@ async def test_a_break_raises_with_its_cause_and_a_survivable_change_warns(durab
         await ctx.sleep("1d")
 
     history = await saved(durable, double, 4)
-    line = raises._fn.__code__.co_firstlineno + 2
+    line = raises.fn.__code__.co_firstlineno + 2
     with pytest.raises(rdurable.ReplayMismatchError, match=rf"^run r .*TypeError.*\.py:{line}\)\n") as caught:
         replay(raises, history)
     assert isinstance(caught.value.__cause__, TypeError)

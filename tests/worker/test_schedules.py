@@ -116,7 +116,7 @@ async def test_three_workers_start_one_run_per_tick_across_a_clock_change(
 
 
 def test_a_plan_made_in_the_repeated_hour_does_not_repeat_a_daily_tick():
-    rule = Cron("30 1 * * *", tz=NEW_YORK)._spec
+    rule = Cron("30 1 * * *", tz=NEW_YORK).spec
     assert next(ticks(rule, ms("2040-11-04 06:10"))) == ms("2040-11-05 06:30")
 
 
@@ -218,8 +218,8 @@ async def test_a_late_plan_repeats_no_tick_and_restores_no_old_rule(clock, serve
     await clock.next_tick_is("2040-06-01 13:00")
     assert await clock.fired() == at("12:00")
     call = engine._store().steer.call
-    await call("plan", "job", cron._spec, [[ms("2040-06-01 12:00"), "again"]])
-    await call("plan", "job", Cron("30 * * * *")._spec, [[ms("2040-06-01 12:30"), "other"]])
+    await call("plan", "job", cron.spec, [[ms("2040-06-01 12:00"), "again"]])
+    await call("plan", "job", Cron("30 * * * *").spec, [[ms("2040-06-01 12:30"), "other"]])
     await call("tick")
     await clock.next_tick_is("2040-06-01 13:00")
     assert await clock.fired() == at("12:00")
@@ -279,7 +279,7 @@ async def test_a_run_started_by_hand_has_no_tick(clock, serve):
 
 @pytest.mark.parametrize("expression", ["@daily", "@Midnight", " 0\t0 * * *\r\n", "0 0 0 * jan-dec *"])
 def test_spellings_of_one_schedule(expression):
-    found = islice(ticks(Cron(expression, tz="utc")._spec, ms("2040-06-01 00:00")), 2)
+    found = islice(ticks(Cron(expression, tz="utc").spec, ms("2040-06-01 00:00")), 2)
     assert list(found) == [ms("2040-06-02 00:00"), ms("2040-06-03 00:00")]
 
 

@@ -101,7 +101,7 @@ def _members(annotation: Any) -> Iterator[Any]:
         yield from _members(each)
 
 
-class Slot:
+class Place:
     """One place in a value. `forms` has each class that is declared there, with its annotation."""
 
     def __init__(self, annotations: Iterable[Any], in_set: bool = False) -> None:
@@ -116,41 +116,41 @@ class Slot:
         self.model = next((cls for cls in self.forms if issubclass(cls, BaseModel)), None)
         self._positional = any(issubclass(cls, tuple | RootModel) for cls in self.forms)
         self._named = any(map(fields_of, self.forms))
-        self._inner: dict[Key, Slot] = {}
+        self._inner: dict[Key, Place] = {}
 
-    def at(self, key: Key) -> "Slot":
-        """The slot of what JSON has under a key or an index."""
+    def at(self, key: Key) -> "Place":
+        """The place of what JSON has under a key or an index."""
         if self is UNKNOWN:
             return self
         if isinstance(key, int):
             key = min(key, 1000) if self._positional else 0
         elif not self._named:
             key = ""
-        if not (slot := self._inner.get(key)):
+        if not (place := self._inner.get(key)):
             found = [each for member in self.members for each in _annotations_at(member, key)]
-            slot = Slot(found, in_set=any(issubclass(cls, SETS) for cls in self.forms))
+            place = Place(found, in_set=any(issubclass(cls, SETS) for cls in self.forms))
             if len(self._inner) < 2000:  # the keys come from values
-                self._inner[key] = slot
-        return slot
+                self._inner[key] = place
+        return place
 
 
-UNKNOWN = Slot([])  # only the reader knows the type
+UNKNOWN = Place([])  # only the reader knows the type
 
 
-def slot_of(annotation: Any) -> Slot:
+def place_of(annotation: Any) -> Place:
     try:
-        return _cached_slot(annotation)
+        return _cached_place(annotation)
     except TypeError:  # it cannot be hashed
-        return Slot([annotation])
+        return Place([annotation])
 
 
 @cached
-def _cached_slot(annotation: Any) -> Slot:
-    return Slot([annotation])
+def _cached_place(annotation: Any) -> Place:
+    return Place([annotation])
 
 
-def root_slot(cls: type) -> Slot:
-    return slot_of(fields_of(cls)[0].info.annotation)
+def root_place(cls: type) -> Place:
+    return place_of(fields_of(cls)[0].info.annotation)
 
 
 def _annotations_at(member: Any, key: Key) -> list[Any]:
@@ -158,7 +158,7 @@ def _annotations_at(member: Any, key: Key) -> list[Any]:
     if not isinstance(cls, type):
         return []
     if issubclass(cls, RootModel):
-        return root_slot(cls).at(key).members
+        return root_place(cls).at(key).members
     if fields := fields_of(cls):
         if isinstance(key, int):
             chosen = fields[key : key + 1] if issubclass(cls, tuple) else ()

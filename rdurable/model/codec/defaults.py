@@ -8,7 +8,7 @@ from pydantic_core import from_json, to_json
 from . import notes, padding
 from .annotations import CONSTANT_FACTORIES
 from .padding import Note
-from .slots import Field, fields_of, holds_secret, is_record, parts, slot_of
+from .places import Field, fields_of, holds_secret, is_record, parts, place_of
 
 
 def fill(value: Any, text: str) -> str:
@@ -30,7 +30,7 @@ def _fill(value: Any, raw: Any, note: Note) -> bool:
     if isinstance(raw, dict) and is_record(cls):
         if made := {field.name for field in fields_of(cls) if _was_made(field, value, raw)}:
             for name, part in notes.as_json(value, by_alias=False, only=made).items():
-                raw[name], inner[name] = notes.take(getattr(value, name), part, slot_of(cls).at(name), False)
+                raw[name], inner[name] = notes.take(getattr(value, name), part, place_of(cls).at(name), False)
                 filled = True
             if isinstance(value, BaseModel):
                 note["unset"] = sorted({*note.get("unset", ()), *(made - value.model_fields_set)})

@@ -11,11 +11,11 @@ from typing import Any
 from pydantic import BaseModel, RootModel
 from pydantic_core import from_json
 
+from ..minted import hide
 from . import padding
 from .annotations import shape_of, type_name
-from .audit import SECRET_MASK, has_zone
-from .minted import hide
-from .slots import SEQUENCES, SETS, Field, fields_of, holds_secret, is_record, parts
+from .checks import SECRET_MASK, has_zone
+from .places import SEQUENCES, SETS, Field, fields_of, holds_secret, is_record, parts
 
 log = logging.getLogger("rdurable.values")
 

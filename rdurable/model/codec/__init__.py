@@ -10,14 +10,15 @@ from typing import Any
 
 from pydantic_core import ValidationError, from_json, to_json
 
-from . import defaults, losses, minted, notes, padding
+from .. import minted
+from ..bounds import MAX_NESTING
+from ..errors import LimitExceededError, PayloadError, SerializationError, describe
+from . import defaults, losses, notes, padding
 from .annotations import Shape, shape_of, type_name
 from .annotations import parameter_type as parameter_type
 from .annotations import return_type as return_type
-from .audit import INT_BOUND, SECRET_MASK, Audit, TooDeepError, TooLargeError, UnfitError
-from .bounds import MAX_NESTING
-from .errors import LimitExceededError, PayloadError, SerializationError, describe
-from .slots import UNKNOWN, slot_of
+from .checks import INT_BOUND, SECRET_MASK, Survey, TooDeepError, TooLargeError, UnfitError
+from .places import UNKNOWN, place_of
 
 # As the type of `decode`, gives the stored text itself, for a caller that reads it in parts.
 TEXT: Any = object()
@@ -43,10 +44,10 @@ def encode(value: Any, what: str, max_bytes: int, type: Any = None, *, must_fit:
             if len(data := to_json(value)) > max_bytes:
                 raise TooLargeError
             return data.decode()
-        audit = Audit(max_bytes)
-        audit.visit(value)
+        survey = Survey(max_bytes)
+        survey.visit(value)
         shape = None if type is None or type is Any else shape_of(type)
-        data = _dump(value, audit, max_bytes, shape)
+        data = _dump(value, survey, max_bytes, shape)
         if len(data) > max_bytes:
             raise TooLargeError
     except TooLargeError:
@@ -67,9 +68,9 @@ def encode(value: Any, what: str, max_bytes: int, type: Any = None, *, must_fit:
     if type is None:
         return text
     if shape is None:
-        return _noted(value, text, audit, what, max_bytes, type) if audit.notable else text
-    if audit.classes or audit.notable or not shape.is_simple:
-        return _checked(value, text, audit, what, max_bytes, type, must_fit)
+        return _noted(value, text, survey, what, max_bytes, type) if survey.notable else text
+    if survey.classes or survey.notable or not shape.is_simple:
+        return _checked(value, text, survey, what, max_bytes, type, must_fit)
     if must_fit:
         decode(text, type)
     return text
@@ -142,43 +143,43 @@ def _canonical(value: Any) -> str:
     return json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _by_alias(audit: Audit, shape: Shape | None) -> bool:
+def _by_alias(survey: Survey, shape: Shape | None) -> bool:
     # The reader may have a type even if the writer has none, so the value's own models count too.
     return (shape is None or shape.by_alias) and (
-        not audit.classes
-        or all(shape_of(cls).by_alias for cls in audit.classes if hasattr(cls, "__pydantic_fields__"))
+        not survey.classes
+        or all(shape_of(cls).by_alias for cls in survey.classes if hasattr(cls, "__pydantic_fields__"))
     )
 
 
-def _dump(value: Any, audit: Audit, max_bytes: int, shape: Shape | None) -> bytes:
-    by_alias = _by_alias(audit, shape)
+def _dump(value: Any, survey: Survey, max_bytes: int, shape: Shape | None) -> bytes:
+    by_alias = _by_alias(survey, shape)
     if shape is None:
         data = to_json(value, by_alias=by_alias, round_trip=True)
     else:
         # Without warnings, a value of another type (a dict for a model) is written as what it is.
         data = shape.adapter.serializer.to_json(value, by_alias=by_alias, round_trip=True, warnings=False)
-    if audit.secret and SECRET_MASK in data:  # a custom serializer may have revealed it on purpose
-        raise UnfitError(audit.secret)
-    if (audit.classes or (shape and shape.has_functions)) and len(data) <= max_bytes:
-        from_json(data, allow_inf_nan=False)  # the audit did not see what custom serializers wrote
+    if survey.secret and SECRET_MASK in data:  # a custom serializer may have revealed it on purpose
+        raise UnfitError(survey.secret)
+    if (survey.classes or (shape and shape.has_functions)) and len(data) <= max_bytes:
+        from_json(data, allow_inf_nan=False)  # the survey did not see what custom serializers wrote
     return data
 
 
-def _noted(value: Any, text: str, audit: Audit, what: str, max_bytes: int, type: Any) -> str:
+def _noted(value: Any, text: str, survey: Survey, what: str, max_bytes: int, type: Any) -> str:
     """Add the notes on `value` to its JSON. A step has had its effect by now, so a failure only warns."""
     try:
         narrow = from_json(text)
-        slot, shape = (UNKNOWN, None) if type is Any else (slot_of(type), shape_of(type))
-        whole, note = notes.take(value, narrow, slot, _by_alias(audit, shape))
+        place, shape = (UNKNOWN, None) if type is Any else (place_of(type), shape_of(type))
+        whole, note = notes.take(value, narrow, place, _by_alias(survey, shape))
         if not note:
             return text
         visible = text
         if whole is not narrow:
             whole_text = to_json(whole).decode()
-            if audit.secret and SECRET_MASK.decode() in whole_text:
-                raise UnfitError(audit.secret)
+            if survey.secret and SECRET_MASK.decode() in whole_text:
+                raise UnfitError(survey.secret)
             # In a note, a webhook's secret would escape `hide`.
-            if _needs_notes(whole_text, text, audit, type) and minted.PREFIX not in whole_text:
+            if _needs_notes(whole_text, text, survey, type) and minted.PREFIX not in whole_text:
                 note["json"] = whole_text
             else:
                 visible = whole_text
@@ -192,11 +193,11 @@ def _noted(value: Any, text: str, audit: Audit, what: str, max_bytes: int, type:
     return noted
 
 
-def _needs_notes(whole: str, narrow: str, audit: Audit, type: Any) -> bool:
+def _needs_notes(whole: str, narrow: str, survey: Survey, type: Any) -> bool:
     """Tell whether a reader that ignores notes would refuse the fields that subclasses add."""
     if type is not Any:
         return not _fits(whole, type) and _fits(narrow, type)
-    bases = (base for cls in audit.classes for base in cls.__mro__)
+    bases = (base for cls in survey.classes for base in cls.__mro__)
     return any(getattr(base, "model_config", {}).get("extra") == "forbid" for base in bases)
 
 
@@ -209,11 +210,11 @@ def _fits(text: str, type: Any) -> bool:
 
 
 def _checked(
-    value: Any, text: str, audit: Audit, what: str, max_bytes: int, type: Any, must_fit: bool
+    value: Any, text: str, survey: Survey, what: str, max_bytes: int, type: Any, must_fit: bool
 ) -> str:
     """Give the text that best brings `value` back as `type`, and warn of what even that loses."""
-    plain = not (audit.classes or audit.notable)
-    noted = text if plain else _noted(value, text, audit, what, max_bytes, type)
+    plain = not (survey.classes or survey.notable)
+    noted = text if plain else _noted(value, text, survey, what, max_bytes, type)
     try:
         try:
             back, stored = decode_stable(noted, type, what, max_bytes)
@@ -226,7 +227,7 @@ def _checked(
             raise
         losses.warn(what, type, "", f"cannot be read back: {misfit}")
         return text
-    if (field := losses.difference(value, back, audit.zoned)) is not None:
+    if (field := losses.difference(value, back, survey.zoned)) is not None:
         losses.warn(what, type, field, losses.CHANGED)
     return stored
 
@@ -242,10 +243,10 @@ def _pinned(value: Any, text: str, what: str, max_bytes: int, type: Any) -> tupl
             value, text = again, filled
     with suppress(Exception):
         # A validator has reshaped or reordered the JSON, so the defaults have no place in it.
-        audit = Audit(max_bytes)
-        audit.visit(value)
-        bare = _dump(value, audit, max_bytes, shape_of(type)).decode()
-        whole = _noted(value, bare, audit, what, max_bytes, type)
+        survey = Survey(max_bytes)
+        survey.visit(value)
+        bare = _dump(value, survey, max_bytes, shape_of(type)).decode()
+        whole = _noted(value, bare, survey, what, max_bytes, type)
         if len(whole.encode()) <= max_bytes:
             again = decode(whole, type, what)
             if losses.difference(value, again) is None:

@@ -25,14 +25,14 @@ from pydantic_core import from_json, to_json
 from . import losses, padding
 from .annotations import shape_of
 from .padding import Note
-from .slots import SCALARS, UNKNOWN, Slot, cached, fields_of, is_record, parts, root_slot, slot_of
+from .places import SCALARS, UNKNOWN, Place, cached, fields_of, is_record, parts, place_of, root_place
 
 GIVEN_NONE = "null" + padding.pack({"given": True})
 
 _DATETIMES = (datetime, AwareDatetime, FutureDatetime, PastDatetime)
 
 
-def take(value: Any, raw: Any, slot: Slot, by_alias: bool, model: Any = None) -> tuple[Any, Note]:
+def take(value: Any, raw: Any, place: Place, by_alias: bool, model: Any = None) -> tuple[Any, Note]:
     """Give `raw`, the JSON of `value`, with the fields that its subclasses add, and the note on it.
 
     `model` is the nearest model around the value.
@@ -42,24 +42,24 @@ def take(value: Any, raw: Any, slot: Slot, by_alias: bool, model: Any = None) ->
     if isinstance(value, datetime) and isinstance(value.tzinfo, ZoneInfo) and value.tzinfo.key:
         return raw, {"zone": value.tzinfo.key}
     if not is_record(cls):
-        chosen = slot.is_choice and cls in slot.forms and cls not in (list, dict)
-        if chosen or (slot is UNKNOWN and isinstance(value, Enum)):
+        chosen = place.is_choice and cls in place.forms and cls not in (list, dict)
+        if chosen or (place is UNKNOWN and isinstance(value, Enum)):
             note["class"] = [_name(cls)]
-    elif cls in slot.forms or slot is UNKNOWN:
-        if slot is UNKNOWN or slot.is_choice or slot.in_set:
+    elif cls in place.forms or place is UNKNOWN:
+        if place is UNKNOWN or place.is_choice or place.in_set:
             note["class"] = _lineage(cls)
-        slot = slot_of(slot.forms.get(cls, cls))
-    elif any(is_record(base) and base in slot.forms for base in cls.__mro__):
+        place = place_of(place.forms.get(cls, cls))
+    elif any(is_record(base) and base in place.forms for base in cls.__mro__):
         note["class"] = _lineage(cls)
-        slot = slot_of(cls)
+        place = place_of(cls)
         if isinstance(raw, dict):  # pydantic wrote only the fields of the base
             raw = as_json(value, by_alias, model)
-    elif any(map(is_record, slot.forms)):  # another class with the same fields stands in
-        slot = slot_of(cls)
+    elif any(map(is_record, place.forms)):  # another class with the same fields stands in
+        place = place_of(cls)
     else:
         return raw, note
     if isinstance(value, RootModel):
-        raw, inner = take(value.root, raw, root_slot(cls), by_alias, cls)
+        raw, inner = take(value.root, raw, root_place(cls), by_alias, cls)
         return raw, {**note, "root": inner} if inner else note
     if isinstance(value, BaseModel):
         given, model = value.__pydantic_fields_set__, cls
@@ -68,7 +68,7 @@ def take(value: Any, raw: Any, slot: Slot, by_alias: bool, model: Any = None) ->
     found, changed = {}, {}
     for key, part in parts(value, raw, with_sets=True):
         if type(part) not in SCALARS:
-            whole, found[key] = take(part, raw[key], slot.at(key), by_alias, model)
+            whole, found[key] = take(part, raw[key], place.at(key), by_alias, model)
             if whole is not raw[key]:
                 changed[key] = whole
     if not found:
@@ -138,7 +138,7 @@ def read(text: str, type: Any, what: str) -> Any:
     text, note = padding.unpack(text)
     raw, reader = from_json(text), _Reader(type, what)
     return reader.validate(
-        shape_of(type).adapter, raw, reader.prepare(raw, slot_of(type), note, None), note, text
+        shape_of(type).adapter, raw, reader.prepare(raw, place_of(type), note, None), note, text
     )
 
 
@@ -148,26 +148,26 @@ class _Reader:
     def __init__(self, type: Any, what: str) -> None:
         self._type, self._what = type, what
 
-    def prepare(self, raw: Any, slot: Slot, note: Note, model: Any) -> Any:
+    def prepare(self, raw: Any, place: Place, note: Note, model: Any) -> Any:
         """Give `raw` itself if pydantic needs no help with it, and otherwise a copy with parts built."""
         if "zone" in note:
-            wanted = isinstance(raw, str) and any(cls in slot.forms for cls in _DATETIMES)
+            wanted = isinstance(raw, str) and any(cls in place.forms for cls in _DATETIMES)
             return self._in_zone(raw, note["zone"]) if wanted else raw
         if note.keys() <= {"unset"}:
             return raw
-        form = self._find(note["class"], slot) if "class" in note else None
-        inside = slot if form is None else slot_of(form)
+        form = self._find(note["class"], place) if "class" in note else None
+        inside = place if form is None else place_of(form)
         around = inside.model or model
         if "root" in note:
             roots = [cls for cls in inside.forms if issubclass(cls, RootModel)]
-            prepared = self.prepare(raw, root_slot(roots[0]) if roots else inside, note["root"], around)
+            prepared = self.prepare(raw, root_place(roots[0]) if roots else inside, note["root"], around)
         else:
             changed = {}
             for key, inner in inner_notes(note, raw).items():
                 if (part := self.prepare(raw[key], inside.at(key), inner, around)) is not raw[key]:
                     changed[key] = part
             prepared = _replaced(raw, changed)
-        if form is not None and (slot.is_choice or slot.in_set or form not in slot.members):
+        if form is not None and (place.is_choice or place.in_set or form not in place.members):
             return self.validate(_adapter(form, model), raw, prepared, note)
         return prepared
 
@@ -187,13 +187,13 @@ class _Reader:
             self._warn("is read without the classes and zones of its parts, which a validator refuses.")
         return _mark_unset(value, raw, note)
 
-    def _find(self, names: list[str], slot: Slot) -> Any:
-        """The annotation or imported subclass for the first of `names` that the slot allows, or None."""
+    def _find(self, names: list[str], place: Place) -> Any:
+        """The annotation or imported subclass for the first of `names` that the place allows, or None."""
         for name in names:
-            if cls := _named(name, list(slot.forms)) or _named(name, list(_subclasses(slot.forms))):
+            if cls := _named(name, list(place.forms)) or _named(name, list(_subclasses(place.forms))):
                 if name != names[0]:
                     self._warn(f"is read as {cls.__name__}, since its class {names[0]} is not imported.")
-                return slot.forms.get(cls, cls)
+                return place.forms.get(cls, cls)
         return None
 
     def _in_zone(self, raw: str, key: str) -> Any:

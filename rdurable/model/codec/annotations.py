@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from pydantic import PydanticUserError, TypeAdapter
 
-from .slots import holds_secret
+from .places import holds_secret
 
 _CACHE_SIZE = 1024
 CONSTANT_FACTORIES = (list, dict, set, frozenset, tuple, str, int)

@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic_core import TzInfo, to_jsonable_python
 
-from .bounds import MAX_DIGITS, MAX_NESTING
+from ..bounds import MAX_DIGITS, MAX_NESTING
 
 INT_BOUND = 10**MAX_DIGITS
 SECRET_MASK = b"**********"
@@ -38,7 +38,7 @@ class UnfitError(Exception):
     pass
 
 
-class Audit:
+class Survey:
     """Finds what pydantic would silently change (NaN to null, a secret to stars) or use up (a file)."""
 
     __slots__ = ("classes", "notable", "parents", "room", "secret", "zoned")

@@ -1,0 +1,50 @@
+"""Checks the options of a start, whether a client, the ingest stream or a parent run gives them."""
+
+from collections.abc import Iterable
+from typing import Any, cast
+
+from ..model.bounds import MAX_PRIORITY, MAX_TAG, MAX_TAGS, check_text
+from ..model.durations import Duration, Moment, moment_ms, to_ms
+from ..model.errors import LimitExceededError
+from ..model.options import Budget, budget_spec
+from ..protocol.records import StartSpec
+
+
+def start_spec(
+    run_id: str,
+    workflow: str,
+    *,
+    start_at: Moment | None = None,
+    delay: Duration | None = None,
+    tags: Iterable[str] | None = None,
+    priority: int = 0,
+    budget: Budget | None = None,
+    **unknown: Any,
+) -> StartSpec:
+    """Check a start's options, and give the beginnings of the run's record."""
+    if unknown:
+        raise TypeError(
+            f"unknown start option {next(iter(unknown))!r}. The options are run_id, start_at, delay, tags, "
+            "priority and budget; a workflow's arguments go in its one input."
+        )
+    spec = cast(StartSpec, {"id": run_id, "workflow": workflow, **budget_spec(budget)})
+    if start_at is not None and delay is not None:
+        raise ValueError("give start_at or delay, not both.")
+    if start_at is not None:
+        spec["start_at"] = moment_ms(start_at, "start_at")
+    if delay is not None:
+        spec["delay"] = to_ms(delay, "delay")
+    if tags:
+        if isinstance(tags, dict):
+            raise TypeError('tags are a list of text, like ["customer:42"], not a dict.')
+        unique: dict[str, None] = {}
+        for tag in [tags] if isinstance(tags, str) else tags:
+            unique[check_text(tag, "a tag", MAX_TAG)] = None
+            if len(unique) > MAX_TAGS:
+                raise LimitExceededError(f"a run may have {MAX_TAGS} tags. Put data in its input.")
+        spec["tags"] = list(unique)
+    if priority:
+        if type(priority) is not int or abs(priority) > MAX_PRIORITY:
+            raise ValueError(f"priority must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
+        spec["priority"] = priority
+    return spec
