@@ -26,6 +26,7 @@ lint: $(VENV)/.test luacheck
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	if command -v luacheck >/dev/null; then luacheck --quiet lua; fi
+	$(BIN)/python -m tests.lua_lint
 	$(BIN)/lint-imports
 
 pytest: $(VENV)/.test redis-server chromium postgres

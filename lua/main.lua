@@ -7,12 +7,10 @@ local LARGE = 4096 -- bytes
 -- These lose nothing by running twice, so a large result of theirs is not kept for a resend.
 local REPEATABLE = { info = true, result = true, value = true, reply = true }
 local sender, number = ARGV[1], tonumber(ARGV[2])
-local record = P .. 'sender:' .. sender
+local record = keys.sender .. sender
 
-local meta = call('HMGET', KEYS[1], 'format', 'offset', 'stamp')
-if meta[1] and tonumber(meta[1]) > FORMAT then
-  return redis.error_reply('RDFORMAT ' .. meta[1] .. ' ' .. FORMAT)
-end
+local meta = call('HMGET', keys.meta, 'format', 'offset', 'stamp')
+if meta[1] and tonumber(meta[1]) > FORMAT then return redis.error_reply('RDFORMAT ' .. meta[1] .. ' ' .. FORMAT) end
 
 local last = sender ~= '' and call('GET', record)
 if last then
@@ -34,7 +32,9 @@ local results, unkept = {}, {}
 for i, op in ipairs(decode(ARGV[4])) do
   if work.left <= 0 or work.bytes_left <= 0 then break end
   if work.left < 4 then work.left = 4 end
-  local ok, value, json = pcall(ops[op[1]], unpack(op, 2))
+  local ok, value, json = xpcall(function()
+    return ops[op[1]](unpack(op, 2))
+  end, locate)
   if ok and value == true then
     results[i] = 'true'
   elseif value == AGAIN then
@@ -44,10 +44,10 @@ for i, op in ipairs(decode(ARGV[4])) do
     results[i] = json or value == nil and 'null' or encode(value)
     spend_bytes(#results[i])
     if #results[i] > LARGE and REPEATABLE[op[1]] then unkept[#unkept + 1] = i end
-  elseif type(value) == 'table' and value.class then
+  elseif type(value) == 'table' then
     results[i] = encode(value.class) .. ',' .. encode(value.message)
   else
-    results[i] = '"RDurableError",' .. encode(op[1] .. ' failed in Redis: ' .. tostring(value))
+    results[i] = '"RDurableError",' .. encode(op[1] .. ' failed in Redis: ' .. value)
   end
 end
 
@@ -66,8 +66,10 @@ end
 
 local reply = write_reply()
 if sender ~= '' then
-  if not meta[1] then call('HSETNX', KEYS[1], 'format', '1') end
-  for _, i in ipairs(unkept) do results[i] = '' end
+  if not meta[1] then call('HSETNX', keys.meta, 'format', '1') end
+  for _, i in ipairs(unkept) do
+    results[i] = ''
+  end
   call('SET', record, ARGV[2] .. '|' .. (#unkept == 0 and reply or write_reply()), 'PX', config.remember)
 end
 return reply

@@ -1,20 +1,25 @@
--- The script is this file, then lib/ and ops/, then main.lua. Defining all their functions would take
--- longer than most batches do, so a file runs only when something that it defines is first used:
--- rdurable/store/script.py finds its `function table.name` lines, and fills in `lazy` below.
+-- The script is this file and keys.lua, then lib/ and ops/, then main.lua. Defining all their functions would
+-- take longer than most batches do, so a file of lib/ or ops/ runs only when something that it defines is first
+-- used: rdurable/store/script.py finds the lines that start `function table.name(` or `table.name =`, and
+-- writes `lazy.__index`. It also defines FILES, the line at which each file starts.
 --
 -- KEYS  the namespace's meta key, and a key that never exists: with the two, a Cluster refuses the
 --       script while the slot migrates, instead of letting it see half of the keys
 -- ARGV  sender id ('' for a batch that only reads), batch number, the sender's settings, operations
 local FORMAT = 2 -- the highest that this script reads
-local HOOK = 'rdurable-hook-' -- how every minted secret begins
-local P = KEYS[1]:sub(1, -#'meta' - 1)
-local call, encode, decode = redis.call, cjson.encode, cjson.decode
+local MINTED_PREFIX = 'rdurable-hook-' -- how every minted secret begins
+local call = redis.call
+local encode = cjson.encode
+local decode = cjson.decode
 local config = decode(ARGV[3])
 
 -- Redis 7.2.0 to 7.2.4 would hand a command the number 1000000000 as `1e+9`, so there every number goes as
 -- text. Elsewhere that would only slow each command. Every Valkey calls itself Redis 7.2.4.
-if redis.REDIS_VERSION_NUM >= 0x070200 and redis.REDIS_VERSION_NUM <= 0x070204
-  and (redis.VALKEY_VERSION_NUM or 0) < 0x080000 then
+if
+  redis.REDIS_VERSION_NUM >= 0x070200
+  and redis.REDIS_VERSION_NUM <= 0x070204
+  and (redis.VALKEY_VERSION_NUM or 0) < 0x080000
+then
   call = function(...)
     local args = { ... }
     for i = 2, #args do
@@ -26,23 +31,41 @@ end
 
 local lazy = {}
 
-local function new()
-  return setmetatable({}, lazy)
+-- The tables that ops/ fills.
+local ops = setmetatable({}, lazy) -- what a batch may hold
+local commands = setmetatable({}, lazy) -- what a commit may hold
+local begin = setmetatable({}, lazy) -- how each kind of journal entry begins
+local audit = setmetatable({}, lazy) -- the rules that stored data must keep
+
+-- The tables that lib/ fills. Several files may share one.
+local children = setmetatable({}, lazy) -- child runs
+local clock = setmetatable({}, lazy) -- the time, and stamps
+local errors = setmetatable({}, lazy) -- where an error was raised
+local events = setmetatable({}, lazy) -- named events
+local fire = setmetatable({}, lazy) -- a handler for each kind of timer
+local format = setmetatable({}, lazy) -- the version of the stored format
+local journal = setmetatable({}, lazy) -- a generation's entries
+local lifecycle = setmetatable({}, lazy) -- a run from creation to removal
+local limits = setmetatable({}, lazy) -- concurrency and rate limits on steps
+local minted = setmetatable({}, lazy) -- the secrets of webhooks and approval links
+local owners = setmetatable({}, lazy) -- a run's claim, and messages to its owner
+local ready = setmetatable({}, lazy) -- runs that need a worker
+local registry = setmetatable({}, lazy) -- workflow definitions and their triggers
+local runs = setmetatable({}, lazy) -- run records
+local scan = setmetatable({}, lazy) -- paging through a large key
+local schedules = setmetatable({}, lazy) -- runs that start by the calendar
+local signals = setmetatable({}, lazy) -- sending, buffering and taking signals
+local step_commit = setmetatable({}, lazy) -- the fast path for one completed step
+local timers = setmetatable({}, lazy) -- setting and firing timers
+local waits = setmetatable({}, lazy) -- opening and ending waits
+local workers = setmetatable({}, lazy) -- worker records and inboxes
+
+-- The handler to give xpcall. It keeps lib/errors.lua from running until there is an error.
+local function locate(problem)
+  return errors.locate(problem)
 end
 
--- What a batch may hold, what a commit may hold, and how each kind of journal entry begins.
-local ops, commands, begin = new(), new(), new()
-
--- Timer handlers, by the letter that starts the timer's name.
-local fire = new()
-
--- One table for each file of lib/.
-local clock, timers, runs, workers, owners = new(), new(), new(), new(), new()
-local ready, journal, waits, signals, hooks = new(), new(), new(), new(), new()
-local events, registry, children, limits, lifecycle, quick = new(), new(), new(), new(), new(), new()
-local format, scan = new(), new()
-
--- Has a file write what it has held back, if it has run at all.
+-- Calls a table's `flush`, which writes what it held back, unless the batch never used that file.
 local function flush(module)
   local write = rawget(module, 'flush')
   return write and write()
@@ -65,10 +88,12 @@ local function refuse(class, message)
 end
 
 -- Numbers as text. Lua takes as long to format one as Redis takes to run a command.
-local digits = setmetatable({ '1', '2', '3' }, { __index = function(known, number)
-  known[number] = string.format('%d', number)
-  return known[number]
-end })
+local digits = setmetatable({ '1', '2', '3' }, {
+  __index = function(known, number)
+    known[number] = string.format('%d', number)
+    return known[number]
+  end,
+})
 
 -- Joins two texts so that they can be told apart whatever they hold.
 local function pair(first, second)

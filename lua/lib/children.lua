@@ -2,57 +2,62 @@
 --
 -- children:<id>  sorted set of a run's children, by creation stamp
 -- attached:<id>  set of the live children that the run would take down with it
-local function report(r, e, child)
-  if child.ended == 'completed' then return waits.settle(r, e, 'COMPLETED', runs.outcome(child)) end
-  waits.settle(r, e, 'FAILED', '{"child":"' .. child.ended .. '","error":' .. runs.outcome(child) .. '}')
+local function report(run, entry, child)
+  if child.ended == 'completed' then return waits.settle(run, entry, 'COMPLETED', runs.outcome(child)) end
+  waits.settle(run, entry, 'FAILED', '{"child":"' .. child.ended .. '","error":' .. runs.outcome(child) .. '}')
 end
 
 -- `spec` is the child's id, workflow and options; `kept` has it outlive its retention for the parent.
-function children.start(r, e, spec, input)
-  local maker, old = r.stamp .. '|' .. journal.ref(r, (e.redo or 0) .. '|' .. e.name), runs.get(spec.id)
+function children.start(run, entry, spec, input)
+  local maker = run.stamp .. '|' .. journal.ref(run, (entry.redo or 0) .. '|' .. entry.name)
+  local old = runs.get(spec.id)
   maker = redis.sha1hex(maker):sub(1, 16)
   if old and old.maker == maker then return end
-  if old and not (old.ended and old.parent == r.id) then
+  if old and not (old.ended and old.parent == run.id) then
     refuse('RunConflictError', 'a run "' .. spec.id .. '" already exists. Give the child another run_id, or none.')
   end
-  if r.depth and r.depth < 1 then
-    refuse('BudgetExceededError', 'run "' .. r.id .. '" is as deep as its budget allows, so it cannot start a child.')
+  if run.depth and run.depth < 1 then
+    refuse('BudgetExceededError', 'run "' .. run.id .. '" is as deep as its budget allows, so it cannot start a child.')
   end
-  if r.max_children and (r.children or 0) >= r.max_children then
-    refuse('BudgetExceededError', 'run "' .. r.id .. '" has started all ' .. r.max_children
-      .. ' children that its budget allows.')
+  if run.max_children and (run.children or 0) >= run.max_children then
+    refuse(
+      'BudgetExceededError',
+      'run "' .. run.id .. '" has started all ' .. run.max_children .. ' children that its budget allows.'
+    )
   end
   if old and not lifecycle.purge(old) then
     refuse('RunConflictError', 'the earlier run "' .. spec.id .. '" is still being removed. Use another run_id.')
   end
-  r.children = (r.children or 0) + 1
-  spec.parent, spec.maker, spec.priority = r.id, maker, spec.priority or r.priority
-  if r.depth then spec.depth = math.min(spec.depth or r.depth, r.depth - 1) end
-  spec.kept, spec.trace = spec.kept and r.generation, r.trace
+  run.children = (run.children or 0) + 1
+  spec.parent = run.id
+  spec.maker = maker
+  spec.priority = spec.priority or run.priority
+  if run.depth then spec.depth = math.min(spec.depth or run.depth, run.depth - 1) end
+  spec.kept, spec.trace = spec.kept and run.generation, run.trace
   lifecycle.create(spec, input)
-  call('ZADD', P .. 'children:' .. r.id, spec.stamp, spec.id)
-  if not spec.detached then call('SADD', P .. 'attached:' .. r.id, spec.id) end
+  call('ZADD', keys.children .. run.id, spec.stamp, spec.id)
+  if not spec.detached then call('SADD', keys.attached .. run.id, spec.id) end
 end
 
-function children.wait(r, e)
-  local child = runs.need(e.about)
-  if child.ended then return report(r, e, child) end
-  e.token = 'c|' .. child.id
-  waits.open(r, e)
+function children.wait(run, entry)
+  local child = runs.need(entry.about)
+  if child.ended then return report(run, entry, child) end
+  entry.token = 'c|' .. child.id
+  waits.open(run, entry)
 end
 
 function children.ended(child)
-  call('SREM', P .. 'attached:' .. child.parent, child.id)
+  call('SREM', keys.attached .. child.parent, child.id)
   -- Only the parent waits for a child, so this is a short line.
-  for _, ref in ipairs(call('ZRANGE', P .. 'waiters:c|' .. child.id, 0, -1)) do
-    local r, e = journal.find(ref)
-    if e then report(r, e, child) end
+  for _, ref in ipairs(call('ZRANGE', keys.waiters .. 'c|' .. child.id, 0, -1)) do
+    local run, entry = journal.find(ref)
+    if entry then report(run, entry, child) end
   end
 end
 
 -- Cancels the child behind an entry, since nobody will read its result.
-function children.give_up(e)
-  local child = runs.get(e.about)
+function children.give_up(entry)
+  local child = runs.get(entry.about)
   if child and not child.ended then lifecycle.cancel(child, 'its parent stopped waiting for it') end
 end
 
@@ -69,16 +74,16 @@ function children.wanted(child)
 end
 
 -- The set moves aside, so that the children of a next generation or a retry are not caught by the job.
-function children.cancel_all(r)
-  if call('EXISTS', P .. 'attached:' .. r.id) == 0 then return end
+function children.cancel_all(run)
+  if call('EXISTS', keys.attached .. run.id) == 0 then return end
   local job = clock.stamp()
-  call('RENAME', P .. 'attached:' .. r.id, P .. 'orphans:' .. job)
-  timers.job('c|' .. job)
+  call('RENAME', keys.attached .. run.id, keys.orphans .. job)
+  timers.job(TIMER.cancel_orphans .. job)
 end
 
-function fire.c(job)
+function fire.cancel_orphans(job)
   while work.left > 0 do
-    local id = call('SPOP', P .. 'orphans:' .. job)
+    local id = call('SPOP', keys.orphans .. job)
     if not id then return end
     local child = runs.get(id)
     if child and not child.ended then
@@ -87,5 +92,5 @@ function fire.c(job)
     end
     work.left = work.left - 1
   end
-  timers.job('c|' .. job)
+  timers.job(TIMER.cancel_orphans .. job)
 end

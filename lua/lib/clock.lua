@@ -2,7 +2,12 @@
 --
 -- clock.now    whole milliseconds      clock.exact  with the fraction, so that no timer fires early
 -- clock.real   without the offset, for leases
-local last, used
+local last, used -- the latest stamp as a number, and as text if this batch made one
+
+-- `clock.start` sets these.
+clock.now = 0
+clock.exact = 0
+clock.real = 0
 
 function clock.start(offset, stamp)
   local time = call('TIME')
@@ -21,5 +26,5 @@ function clock.stamp()
 end
 
 function clock.flush()
-  if used then call('HSET', KEYS[1], 'stamp', used) end
+  if used then call('HSET', keys.meta, 'stamp', used) end
 end

@@ -19,21 +19,21 @@ end
 -- The buckets that a payload falls in. The first is that of the empty shape, which matches everything.
 function events.buckets(event, fields)
   local found = { events.bucket(event, '', fields) }
-  for _, shape in ipairs(call('HKEYS', P .. 'shapes:' .. event)) do
+  for _, shape in ipairs(call('HKEYS', keys.shapes .. event)) do
     if shape ~= '' then found[#found + 1] = events.bucket(event, shape, fields) end
   end
   return found
 end
 
 -- The stamp of the oldest buffered event; if given, of those in a bucket and later than the stamp `after`.
-function events.oldest(event, place, after)
-  place = '(' .. (place or events.bucket(event, ''))
-  local member = call('ZRANGE', P .. 'index:' .. event, place .. (after or ''), place .. ':', 'BYLEX', 'LIMIT', 0, 1)[1]
+function events.oldest(event, bucket, after)
+  bucket = '(' .. (bucket or events.bucket(event, ''))
+  local member = call('ZRANGE', keys.index .. event, bucket .. (after or ''), bucket .. ':', 'BYLEX', 'LIMIT', 0, 1)[1]
   return member and member:sub(-16)
 end
 
 local function read(event, stamp)
-  local text = call('HGET', P .. 'events:' .. event, stamp)
+  local text = call('HGET', keys.events .. event, stamp)
   if not text then return end
   spend_bytes(#text)
   return decode(text)
@@ -42,8 +42,8 @@ end
 -- Adds the buffered event that follows `after` to a new shape's index, and returns its stamp.
 function events.index_next(event, shape, after)
   local stamp = events.oldest(event, nil, after)
-  local place = stamp and events.bucket(event, shape, read(event, stamp).fields)
-  if place then call('ZADD', P .. 'index:' .. event, 0, place .. stamp) end
+  local bucket = stamp and events.bucket(event, shape, read(event, stamp).fields)
+  if bucket then call('ZADD', keys.index .. event, 0, bucket .. stamp) end
   work.left = work.left - 0.25
   return stamp
 end
@@ -52,37 +52,43 @@ end
 function events.remove(event, stamp)
   local kept = read(event, stamp)
   if not kept then return end
-  for _, place in ipairs(events.buckets(event, kept.fields)) do call('ZREM', P .. 'index:' .. event, place .. stamp) end
-  call('HDEL', P .. 'events:' .. event, stamp)
-  if kept.expires then timers.keep('v|' .. stamp .. event) end
-  if call('EXISTS', P .. 'events:' .. event) == 0 then
-    call('SREM', P .. 'buffered', event)
-    local shapes = call('HGETALL', P .. 'shapes:' .. event)
+  for _, bucket in ipairs(events.buckets(event, kept.fields)) do
+    call('ZREM', keys.index .. event, bucket .. stamp)
+  end
+  call('HDEL', keys.events .. event, stamp)
+  if kept.expires then timers.keep(TIMER.expire_event .. stamp .. event) end
+  if call('EXISTS', keys.events .. event) == 0 then
+    call('SREM', keys.buffered, event)
+    local shapes = call('HGETALL', keys.shapes .. event)
     for i = 1, #shapes, 2 do
-      if shapes[i + 1] == '0' then call('HDEL', P .. 'shapes:' .. event, shapes[i]) end
+      if shapes[i + 1] == '0' then call('HDEL', keys.shapes .. event, shapes[i]) end
     end
   end
   return kept
 end
 
-function fire.v(argument)
+function fire.expire_event(argument)
   events.remove(argument:sub(17), argument:sub(1, 16))
 end
 
-function events.left(e)
-  local key = P .. 'shapes:' .. e.about
-  if call('HINCRBY', key, e.shape, -1) <= 0 and call('EXISTS', P .. 'events:' .. e.about) == 0 then
-    call('HDEL', key, e.shape)
+function events.left(entry)
+  local key = keys.shapes .. entry.about
+  if call('HINCRBY', key, entry.shape, -1) <= 0 and call('EXISTS', keys.events .. entry.about) == 0 then
+    call('HDEL', key, entry.shape)
   end
 end
 
 function events.keep(event, task)
-  call('HSET', P .. 'events:' .. event, task.stamp,
-    encode({ fields = task.fields, payload = task.payload, expires = task.expires }))
+  call(
+    'HSET',
+    keys.events .. event,
+    task.stamp,
+    encode({ fields = task.fields, payload = task.payload, expires = task.expires })
+  )
   spend_bytes(#task.payload)
-  for _, place in ipairs(events.buckets(event, task.fields)) do
-    call('ZADD', P .. 'index:' .. event, 0, place .. task.stamp)
+  for _, bucket in ipairs(events.buckets(event, task.fields)) do
+    call('ZADD', keys.index .. event, 0, bucket .. task.stamp)
   end
-  call('SADD', P .. 'buffered', event)
-  if task.expires then timers.expire('v|' .. task.stamp .. event, task.expires) end
+  call('SADD', keys.buffered, event)
+  if task.expires then timers.expire(TIMER.expire_event .. task.stamp .. event, task.expires) end
 end

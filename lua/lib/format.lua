@@ -2,5 +2,5 @@
 
 -- Call it just before a write that a release of format 1 would misread. Such a release then refuses the namespace.
 function format.upgrade()
-  call('HSET', KEYS[1], 'format', FORMAT)
+  call('HSET', keys.meta, 'format', FORMAT)
 end

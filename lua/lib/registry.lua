@@ -9,7 +9,7 @@ local cache = {}
 
 function registry.get(name)
   if cache[name] == nil then
-    local text = call('HGET', P .. 'workflows', name)
+    local text = call('HGET', keys.workflows, name)
     cache[name] = text and decode(text)
   end
   return cache[name]
@@ -18,18 +18,28 @@ end
 -- Stores a definition, or with none forgets the workflow.
 function registry.replace(name, new)
   local old = registry.get(name)
-  for _, event in ipairs(old and old.on_event or {}) do call('SREM', P .. 'triggers:' .. event, name) end
-  for _, event in ipairs(new and new.on_event or {}) do call('SADD', P .. 'triggers:' .. event, name) end
-  if new then call('HSET', P .. 'workflows', name, encode(new)) else call('HDEL', P .. 'workflows', name) end
+  for _, event in ipairs(old and old.on_event or {}) do
+    call('SREM', keys.triggers .. event, name)
+  end
+  for _, event in ipairs(new and new.on_event or {}) do
+    call('SADD', keys.triggers .. event, name)
+  end
+  if new then
+    call('HSET', keys.workflows, name, encode(new))
+  else
+    call('HDEL', keys.workflows, name)
+  end
   cache[name] = new or false
-  registry.changed(name, new, old or nil)
+  schedules.redefine(name, new, old or nil)
 end
 
 -- By version, and then by how lately each was replaced; `replaced` has the latest first.
 local function is_newer(definition, other, replaced)
   if definition.version ~= other.version then return definition.version > other.version end
   local age = {}
-  for i, digest in ipairs(replaced) do age[digest] = i end
+  for i, digest in ipairs(replaced) do
+    age[digest] = i
+  end
   return (age[definition.digest] or 0) < (age[other.digest] or 0)
 end
 
@@ -37,9 +47,9 @@ end
 local function offer_of(name, member)
   local id = member:match('|(.*)$')
   work.left = work.left - 0.25
-  local live = tonumber(call('ZSCORE', P .. 'leases', id) or 0) > clock.real
-  if not live or not call('ZSCORE', P .. 'serving:' .. name, member) then return end
-  return decode(call('HGET', P .. 'worker:' .. id, 'offer:' .. name) or '{}')
+  local live = tonumber(call('ZSCORE', keys.leases, id) or 0) > clock.real
+  if not live or not call('ZSCORE', keys.serving .. name, member) then return end
+  return decode(call('HGET', keys.worker .. id, 'offer:' .. name) or '{}')
 end
 
 local function may_be(offer, stored)
@@ -53,17 +63,19 @@ function registry.review(name)
   local stored = registry.get(name)
   if not stored or stored.holder and may_be(offer_of(name, stored.holder), stored) then return end
   local best, holder
-  for _, member in ipairs(call('ZRANGE', P .. 'serving:' .. name, 0, -1)) do
+  for _, member in ipairs(call('ZRANGE', keys.serving .. name, 0, -1)) do
     local offer = offer_of(name, member)
     if may_be(offer, stored) then
       stored.holder = member
-      return call('HSET', P .. 'workflows', name, encode(stored))
+      return call('HSET', keys.workflows, name, encode(stored))
     elseif offer and offer.digest and (not best or is_newer(offer, best, stored.replaced)) then
       best, holder = offer, member
     end
   end
   if not best then return end
-  best.offered, best.replaced, best.holder = clock.real, stored.replaced, holder
+  best.offered = clock.real
+  best.replaced = stored.replaced
+  best.holder = holder
   registry.replace(name, best)
 end
 
@@ -71,7 +83,7 @@ end
 function registry.offer(name, new)
   local old = registry.get(name)
   if config.worker and workers.get(config.worker) then
-    call('HSET', P .. 'worker:' .. config.worker, 'offer:' .. name, encode(new))
+    call('HSET', keys.worker .. config.worker, 'offer:' .. name, encode(new))
     new.holder = digits[new.version] .. '|' .. config.worker
   end
   new.offered, new.replaced = clock.real, old and old.replaced or {}

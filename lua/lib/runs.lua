@@ -11,13 +11,13 @@ local LARGEST_PUSHED, TIME_TO_FETCH = 8 * 1024, 60000 -- bytes, milliseconds
 runs.STATUSES = { 'pending', 'running', 'suspended', 'paused', 'completed', 'failed', 'cancelled' }
 
 function runs.get(id)
-  local r = cache[id]
-  if r == nil then
-    local text = call('GET', P .. 'run:' .. id)
-    r = text and decode(text)
-    cache[id] = r
+  local run = cache[id]
+  if run == nil then
+    local text = call('GET', keys.run .. id)
+    run = text and decode(text)
+    cache[id] = run
   end
-  return r
+  return run
 end
 
 function runs.is_loaded(id)
@@ -25,114 +25,120 @@ function runs.is_loaded(id)
 end
 
 function runs.need(id)
-  return runs.get(id) or refuse('RunNotFoundError', 'there is no run "' .. id
-    .. '". Check the id and the namespace; an ended run is removed after its retention.')
+  return runs.get(id)
+    or refuse(
+      'RunNotFoundError',
+      'there is no run "' .. id .. '". Check the id and the namespace; an ended run is removed after its retention.'
+    )
 end
 
 function runs.need_live(id)
-  local r = runs.need(id)
-  if r.ended then refuse('RunClosedError', 'run "' .. id .. '" has already ended (' .. r.ended .. ').') end
-  return r
+  local run = runs.need(id)
+  if run.ended then refuse('RunClosedError', 'run "' .. id .. '" has already ended (' .. run.ended .. ').') end
+  return run
 end
 
-local function mark(r)
-  if not dirty[r] then
-    dirty[r] = true
-    order[#order + 1] = r
+local function mark(run)
+  if not dirty[run] then
+    dirty[run] = true
+    order[#order + 1] = run
   end
 end
 
-function runs.touch(r)
-  changed[r] = true
-  mark(r)
+function runs.touch(run)
+  changed[run] = true
+  mark(run)
 end
 
-function runs.add(r)
-  cache[r.id] = r
-  runs.touch(r)
+function runs.add(run)
+  cache[run.id] = run
+  runs.touch(run)
 end
 
-function runs.index(status, workflow)
-  return P .. 'runs:' .. status .. ':' .. workflow
-end
-
-function runs.remove(r)
-  cache[r.id] = false
-  call('DEL', P .. 'run:' .. r.id)
-  if r.status then call('ZREM', runs.index(r.status, r.workflow), r.id) end
+function runs.remove(run)
+  cache[run.id] = false
+  call('DEL', keys.run .. run.id)
+  if run.status then call('ZREM', keys.runs(run.status, run.workflow), run.id) end
   local indexes = {}
-  for i, status in ipairs(runs.STATUSES) do indexes[i] = runs.index(status, r.workflow) end
-  if call('EXISTS', unpack(indexes)) == 0 then call('SREM', P .. 'names', r.workflow) end
+  for i, status in ipairs(runs.STATUSES) do
+    indexes[i] = keys.runs(status, run.workflow)
+  end
+  if call('EXISTS', unpack(indexes)) == 0 then call('SREM', keys.names, run.workflow) end
 end
 
 -- The output or the error of an ended run.
-function runs.outcome(r)
-  return call('HGET', P .. 'data:' .. r.id, r.ended == 'completed' and 'output' or 'error')
+function runs.outcome(run)
+  return call('HGET', keys.data .. run.id, run.ended == 'completed' and 'output' or 'error')
 end
 
 -- Has the client told once, when the run ends or, with `any`, when it next changes.
-function runs.watch(r, client, any)
-  local watchers, count = r.watchers or {}, 0
+function runs.watch(run, client, any)
+  local watchers, count = run.watchers or {}, 0
   if watchers[client] == 'any' or watchers[client] and not any then return end
-  for _ in pairs(watchers) do count = count + 1 end
+  for _ in pairs(watchers) do
+    count = count + 1
+  end
   if count % 16 == 15 then
     for other in pairs(watchers) do
       if not workers.listening(other) then watchers[other] = nil end
     end
   end
   watchers[client] = any and 'any' or 'end'
-  r.watchers = watchers
-  mark(r)
+  run.watchers = watchers
+  mark(run)
 end
 
 -- A large outcome is left for the client to fetch, and so is one that replicas must have first. Retention
 -- then leaves it the time to do so.
-local function notice(r)
-  if not r.ended then return encode({ r.id }) end
-  local size = call('HSTRLEN', P .. 'data:' .. r.id, r.ended == 'completed' and 'output' or 'error')
-  if size <= LARGEST_PUSHED and not config.replicas then return encode({ r.id, r.ended, runs.outcome(r) }) end
-  call('ZADD', P .. 'expiries', 'XX', 'GT', digits[clock.now + TIME_TO_FETCH], 'r|' .. r.id)
-  return encode({ r.id })
+local function notice(run)
+  if not run.ended then return encode({ run.id }) end
+  local size = call('HSTRLEN', keys.data .. run.id, run.ended == 'completed' and 'output' or 'error')
+  if size <= LARGEST_PUSHED and not config.replicas then return encode({ run.id, run.ended, runs.outcome(run) }) end
+  call('ZADD', keys.expiries, 'XX', 'GT', digits[clock.now + TIME_TO_FETCH], TIMER.remove_run .. run.id)
+  return encode({ run.id })
 end
 
-function runs.tell_watchers(r)
+function runs.tell_watchers(run)
   local message
-  for client, mode in pairs(r.watchers) do
-    if r.ended or mode == 'any' then
-      message = message or notice(r)
+  for client, mode in pairs(run.watchers) do
+    if run.ended or mode == 'any' then
+      message = message or notice(run)
       workers.tell(client, message)
-      r.watchers[client] = nil
+      run.watchers[client] = nil
     end
   end
-  if not next(r.watchers) then r.watchers = nil end
+  if not next(run.watchers) then run.watchers = nil end
 end
 
-function runs.status(r)
-  return r.ended or r.paused and 'paused' or r.busy and 'running'
-    or (r.queue or r.start_at) and 'pending' or 'suspended'
+function runs.status(run)
+  return run.ended
+    or run.paused and 'paused'
+    or run.busy and 'running'
+    or (run.queue or run.start_at) and 'pending'
+    or 'suspended'
 end
 
 -- Writes the record back, unless the run was removed, and returns it as JSON. `stepping` says that
 -- its next change may well be a step's result.
-function runs.save(r, stepping)
-  dirty[r] = false
-  if changed[r] then
-    r.updated = clock.now
-    if r.watchers then runs.tell_watchers(r) end
+function runs.save(run, stepping)
+  dirty[run] = false
+  if changed[run] then
+    run.updated = clock.now
+    if run.watchers then runs.tell_watchers(run) end
   end
-  if cache[r.id] ~= r then return end
-  local status = runs.status(r)
-  if status ~= r.status then
-    if r.status then
-      call('ZREM', runs.index(r.status, r.workflow), r.id)
-    elseif not named[r.workflow] and not r.hidden then
-      named[r.workflow] = call('SADD', P .. 'names', r.workflow)
+  if cache[run.id] ~= run then return end
+  local status = runs.status(run)
+  if status ~= run.status then
+    if run.status then
+      call('ZREM', keys.runs(run.status, run.workflow), run.id)
+    elseif not named[run.workflow] and not run.hidden then
+      named[run.workflow] = call('SADD', keys.names, run.workflow)
     end
-    call('ZADD', runs.index(status, r.workflow), r.stamp, r.id)
-    r.status = status
+    call('ZADD', keys.runs(status, run.workflow), run.stamp, run.id)
+    run.status = status
   end
-  local text = stepping and r.busy and quick.encode(r) or encode(r)
-  call('SET', P .. 'run:' .. r.id, text)
+  local text = stepping and run.busy and step_commit.encode(run) or encode(run)
+  call('SET', keys.run .. run.id, text)
   return text
 end
 

@@ -5,8 +5,12 @@
 local FEW = 256
 
 local function walk(cursor, fetch, visit)
-  local position, names, begun = '0', {}, cursor ~= '0'
-  if begun then position, names = unpack(decode(cursor)) end
+  local position = '0'
+  local names = {}
+  local begun = cursor ~= '0'
+  if begun then
+    position, names = unpack(decode(cursor))
+  end
   while #names > 0 or position ~= '0' or not begun do
     if begun and work.left <= 0 then return encode({ position, names }) end
     if #names > 0 then
@@ -24,14 +28,18 @@ end
 local function with_values(command, key, count, values)
   return function(position)
     local page, names = call(command, key, position, 'COUNT', count), {}
-    for i = 1, #page[2], 2 do names[#names + 1], values[page[2][i]] = page[2][i], page[2][i + 1] end
+    for i = 1, #page[2], 2 do
+      names[#names + 1], values[page[2][i]] = page[2][i], page[2][i + 1]
+    end
     return page[1], names
   end
 end
 
 -- Each of these returns the next cursor.
 function scan.set(key, cursor, visit)
-  return walk(cursor, function(position) return unpack(call('SSCAN', key, position, 'COUNT', '20')) end, visit)
+  return walk(cursor, function(position)
+    return unpack(call('SSCAN', key, position, 'COUNT', '20'))
+  end, visit)
 end
 
 function scan.sorted_set(key, cursor, visit)
@@ -43,9 +51,9 @@ end
 function scan.hash(key, cursor, visit)
   local values = {}
   local fetch = with_values('HSCAN', key, '1', values)
-  if cursor == '0' and call('HLEN', key) <= FEW then
-    fetch = function() return '0', call('HKEYS', key) end
-  end
+  if cursor == '0' and call('HLEN', key) <= FEW then fetch = function()
+    return '0', call('HKEYS', key)
+  end end
   return walk(cursor, fetch, function(name)
     local value = values[name] or call('HGET', key, name)
     if not value then return end

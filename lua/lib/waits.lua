@@ -4,96 +4,99 @@
 -- waiters:<token>         sorted set of references, longest waiting first. A token starts s| for a
 --                         signal, r| if it is reserved to a run, e| for an event's bucket, c| for a
 --                         child, l| for a limit and p| for approvals.
-function waits.key(r, generation)
-  return P .. 'open:' .. digits[generation or r.generation] .. ':' .. r.id
+
+function waits.join(run, entry)
+  call('ZADD', keys.waiters .. entry.token, clock.stamp(), journal.ref(run, entry.name))
 end
 
-function waits.join(r, e)
-  call('ZADD', P .. 'waiters:' .. e.token, clock.stamp(), journal.ref(r, e.name))
-end
-
-function waits.open(r, e)
-  e.open = true
-  call('SADD', waits.key(r), e.name)
-  if e.token then waits.join(r, e) end
-  if e.wake then timers.set('w|' .. journal.ref(r, e.name), e.wake) end
-  if e.group then
-    r.groups = r.groups or {}
-    r.groups[e.group] = (r.groups[e.group] or 0) + 1
+function waits.open(run, entry)
+  entry.open = true
+  call('SADD', keys.open(run), entry.name)
+  if entry.token then waits.join(run, entry) end
+  if entry.wake then timers.set(TIMER.wake_wait .. journal.ref(run, entry.name), entry.wake) end
+  if entry.group then
+    run.groups = run.groups or {}
+    run.groups[entry.group] = (run.groups[entry.group] or 0) + 1
   end
-  journal.put(r, e)
+  journal.put(run, entry)
 end
 
 -- Removes the entry's waiter and timer.
-function waits.detach(r, e, generation)
-  if not e.open then return end
-  e.open = nil
-  local ref = journal.ref(r, e.name, generation)
-  if e.token then call('ZREM', P .. 'waiters:' .. e.token, ref) end
-  if e.token and e.shape then events.left(e) end
-  if e.wake then timers.clear('w|' .. ref) end
-  local members = e.group and not generation and r.groups and r.groups[e.group]
-  if members then r.groups[e.group] = members > 1 and members - 1 or nil end
+function waits.detach(run, entry, generation)
+  if not entry.open then return end
+  entry.open = nil
+  local ref = journal.ref(run, entry.name, generation)
+  if entry.token then call('ZREM', keys.waiters .. entry.token, ref) end
+  if entry.token and entry.shape then events.left(entry) end
+  if entry.wake then timers.clear(TIMER.wake_wait .. ref) end
+  local members = entry.group and not generation and run.groups and run.groups[entry.group]
+  if members then run.groups[entry.group] = members > 1 and members - 1 or nil end
 end
 
 -- `origin` is what it takes to give the value back, if it is a signal or an event.
-function waits.settle(r, e, status, text, origin)
-  if origin and not e.open then
-    call('SADD', waits.key(r), e.name)
-  elseif e.open and not origin then
-    call('SREM', waits.key(r), e.name)
+function waits.settle(run, entry, status, text, origin)
+  if origin and not entry.open then
+    call('SADD', keys.open(run), entry.name)
+  elseif entry.open and not origin then
+    call('SREM', keys.open(run), entry.name)
   end
-  waits.detach(r, e)
-  e.status, e.ended = status, clock.now
-  if origin then e.origin = origin end
-  if e.error then e.error = nil end
-  if text then e[status == 'FAILED' and 'error' or 'output'] = text end
-  if e.kind == 'approval' then waits.remember(r, e) end
+  waits.detach(run, entry)
+  entry.status, entry.ended = status, clock.now
+  if origin then entry.origin = origin end
+  if entry.error then entry.error = nil end
+  if text then entry[status == 'FAILED' and 'error' or 'output'] = text end
+  if entry.kind == 'approval' then waits.remember(run, entry) end
   -- A parked run that needs a whole group's results is woken by the last of them, not by each.
-  local early = e.group and r.groups and r.groups[e.group] and not (e.fail_fast and status ~= 'COMPLETED')
-  journal.announce(r, e, early)
-  if status == 'TIMED_OUT' and e.own then children.give_up(e) end
+  local early = entry.group
+    and run.groups
+    and run.groups[entry.group]
+    and not (entry.fail_fast and status ~= 'COMPLETED')
+  journal.announce(run, entry, early)
+  if status == 'TIMED_OUT' and entry.own then children.give_up(entry) end
 end
 
 -- Lets a step that was backing off, or queueing for a limit, make its next attempt.
-function waits.release_step(r, e)
-  waits.detach(r, e)
-  e.open, e.due, e.token, e.wake = true, true, nil, nil
-  journal.announce(r, e)
+function waits.release_step(run, entry)
+  waits.detach(run, entry)
+  entry.open = true
+  entry.due = true
+  entry.token = nil
+  entry.wake = nil
+  journal.announce(run, entry)
 end
 
 -- The longest waiter on a token whose deadline had not passed at `at`; overdue ones are timed out.
 -- The third result is true if the allowance ran out before one was found.
 function waits.next(token, at)
-  local key = P .. 'waiters:' .. token
+  local key = keys.waiters .. token
   while true do
     local ref = call('ZRANGE', key, '0', '0')[1]
     if not ref then return end
     if work.left <= 0 then return nil, nil, true end
-    local r, e = journal.find(ref)
-    if not e then
+    local run, entry = journal.find(ref)
+    if not entry then
       call('ZREM', key, ref)
-    elseif e.wake and e.wake <= at then
-      waits.settle(r, e, 'TIMED_OUT')
+    elseif entry.wake and entry.wake <= at then
+      waits.settle(run, entry, 'TIMED_OUT')
     else
-      return r, e
+      return run, entry
     end
     work.left = work.left - 1
   end
 end
 
-function fire.w(ref)
-  local r, e = journal.find(ref)
-  if not e then return end
-  if e.kind == 'step' then
-    waits.release_step(r, e)
-  elseif e.kind == 'event' then
-    events.time_out(e, ref)
-  elseif e.token and call('EXISTS', P .. 'signals:' .. e.token) == 1 then
+function fire.wake_wait(ref)
+  local run, entry = journal.find(ref)
+  if not entry then return end
+  if entry.kind == 'step' then
+    waits.release_step(run, entry)
+  elseif entry.kind == 'event' then
+    events.time_out(entry, ref)
+  elseif entry.token and call('EXISTS', keys.signals .. entry.token) == 1 then
     -- The handshake is unfinished, and the signal may have been in time.
-    timers.job('w|' .. ref)
-    fire.m(e.token)
+    timers.job(TIMER.wake_wait .. ref)
+    fire.match_signals(entry.token)
   else
-    waits.settle(r, e, e.kind == 'sleep' and 'COMPLETED' or 'TIMED_OUT')
+    waits.settle(run, entry, entry.kind == 'sleep' and 'COMPLETED' or 'TIMED_OUT')
   end
 end

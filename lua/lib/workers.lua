@@ -1,7 +1,8 @@
 -- What Redis knows of each worker, and the inboxes of workers and clients.
 --
--- worker:<id>  hash: info, places (runs it can still take), sent (messages), trial (its one suspect),
---              unread (bytes sent that it has yet to acknowledge), trouble (what it keeps failing at)
+-- worker:<id>  hash: info, places (its free slots: how many more runs it can take), sent (messages),
+--              trial (its one suspect), unread (bytes sent that it has yet to acknowledge),
+--              trouble (what it keeps failing at)
 -- inbox:<id>   a sharded channel. A batch sends each listener at most one message, `[number, [...]]`.
 --              Nothing rests on its arrival: a worker that sees a gap asks for what it missed.
 local cache, mail = {}, {}
@@ -11,15 +12,20 @@ local MOST_UNREAD, LARGEST_ITEM = 4 * 1024 * 1024, 256 * 1024
 local ALWAYS_FITS = 1024 -- no larger than the message that would stand in for it
 
 function workers.get(id)
-  local w = cache[id]
-  if w == nil then
-    local row = call('HMGET', P .. 'worker:' .. id, 'places', 'sent', 'trial', 'unread')
-    w = row[1] and {
-      id = id, places = tonumber(row[1]), sent = tonumber(row[2]), trial = row[3], unread = row[4] and tonumber(row[4]),
-    }
-    cache[id] = w
+  local worker = cache[id]
+  if worker == nil then
+    local row = call('HMGET', keys.worker .. id, 'places', 'sent', 'trial', 'unread')
+    worker = row[1]
+      and {
+        id = id,
+        slots = tonumber(row[1]),
+        sent = tonumber(row[2]),
+        trial = row[3],
+        unread = row[4] and tonumber(row[4]),
+      }
+    cache[id] = worker
   end
-  return w
+  return worker
 end
 
 -- Forgets what this batch has read, after a worker's record was written or deleted.
@@ -28,13 +34,13 @@ function workers.reload(id)
 end
 
 function workers.listening(id)
-  return call('PUBSUB', 'SHARDNUMSUB', P .. 'inbox:' .. id)[2] > 0
+  return call('PUBSUB', 'SHARDNUMSUB', keys.inbox .. id)[2] > 0
 end
 
 -- Whether a value of this size may go through the worker's inbox. A worker of the first release has no
 -- `unread` and cannot fetch values, so it is sent everything.
-function workers.has_room(w, size)
-  return size <= ALWAYS_FITS or not w.unread or size <= LARGEST_ITEM and w.unread + size <= MOST_UNREAD
+function workers.has_room(worker, size)
+  return size <= ALWAYS_FITS or not worker.unread or size <= LARGEST_ITEM and worker.unread + size <= MOST_UNREAD
 end
 
 -- Adds a JSON item to the listener's message; without one, only makes sure that a message goes.
@@ -45,30 +51,41 @@ function workers.tell(id, item)
     mail[id] = items
   end
   items[#items + 1] = item
-  local w = cache[id]
-  if item and w and w.unread then w.unread = w.unread + #item end
+  local worker = cache[id]
+  if item and worker and worker.unread then worker.unread = worker.unread + #item end
 end
 
-local function save(w)
-  local key = P .. 'worker:' .. w.id
-  if w.unread then
-    call('HSET', key, 'places', digits[w.places], 'sent', digits[w.sent], 'trial', w.trial, 'unread', digits[w.unread])
+local function save(worker)
+  local key = keys.worker .. worker.id
+  if worker.unread then
+    call(
+      'HSET',
+      key,
+      'places',
+      digits[worker.slots],
+      'sent',
+      digits[worker.sent],
+      'trial',
+      worker.trial,
+      'unread',
+      digits[worker.unread]
+    )
   else
-    call('HSET', key, 'places', digits[w.places], 'sent', digits[w.sent], 'trial', w.trial)
+    call('HSET', key, 'places', digits[worker.slots], 'sent', digits[worker.sent], 'trial', worker.trial)
   end
 end
 
 function workers.flush()
   for id, items in pairs(mail) do
-    local w, number = cache[id], 0
-    if w then
-      number = w.sent + 1
-      w.sent = number
-      save(w)
+    local worker, number = cache[id], 0
+    if worker then
+      number = worker.sent + 1
+      worker.sent = number
+      save(worker)
     end
-    call('SPUBLISH', P .. 'inbox:' .. id, '[' .. digits[number] .. ',[' .. table.concat(items, ',') .. ']]')
+    call('SPUBLISH', keys.inbox .. id, '[' .. digits[number] .. ',[' .. table.concat(items, ',') .. ']]')
   end
-  for id, w in pairs(cache) do
-    if w and w.changed and not mail[id] then save(w) end
+  for id, worker in pairs(cache) do
+    if worker and worker.changed and not mail[id] then save(worker) end
   end
 end

@@ -7,13 +7,18 @@ end
 -- A page of definitions: [next cursor, name -> [definition, its number of workers]].
 function ops.workflow_page(cursor)
   local found = {}
-  cursor = scan.hash(P .. 'workflows', cursor, function(name, text)
-    local members, seen, count = call('ZRANGE', P .. 'serving:' .. name, 0, -1), {}, 0
+  cursor = scan.hash(keys.workflows, cursor, function(name, text)
+    local members = call('ZRANGE', keys.serving .. name, 0, -1)
+    local seen = {}
+    local count = 0
     for _, member in ipairs(members) do
       local worker = member:match('|(.*)') -- it may serve several versions
-      if not seen[worker] then seen[worker], count = true, count + 1 end
+      if not seen[worker] then
+        seen[worker], count = true, count + 1
+      end
     end
-    found[name], work.left = { decode(text), count }, work.left - 0.1 - #members / 100
+    found[name] = { decode(text), count }
+    work.left = work.left - 0.1 - #members / 100
   end)
   return { cursor, found }
 end
@@ -22,7 +27,7 @@ function ops.forget_workflow(name)
   if not registry.get(name) then
     refuse('RunNotFoundError', 'no workflow "' .. name .. '" is registered. `rdurable workflows` lists them.')
   end
-  if call('EXISTS', P .. 'serving:' .. name) == 1 then
+  if call('EXISTS', keys.serving .. name) == 1 then
     refuse('RunStateError', 'a live worker serves "' .. name .. '". Deploy without it first.')
   end
   registry.replace(name)
@@ -31,20 +36,26 @@ end
 -- Each kind of buffer: its index, then for one member its name, size and oldest stamp, and its removal.
 local buffers = {
   signals = {
-    index = 'tokens',
+    index = keys.tokens,
     describe = function(token)
-      local key = P .. 'signals:' .. token
+      local key = keys.signals .. token
       local oldest = call('LINDEX', key, 0) or ''
       spend_bytes(#oldest)
       return token:sub(3), call('LLEN', key), oldest:sub(1, 16)
     end,
-    member = function(name) return 's|' .. name end,
+    member = function(name)
+      return 's|' .. name
+    end,
     remove = signals.pop,
   },
   events = {
-    index = 'buffered',
-    describe = function(event) return event, call('HLEN', P .. 'events:' .. event), events.oldest(event) or '' end,
-    member = function(name) return name end,
+    index = keys.buffered,
+    describe = function(event)
+      return event, call('HLEN', keys.events .. event), events.oldest(event) or ''
+    end,
+    member = function(name)
+      return name
+    end,
     remove = events.remove,
   },
 }
@@ -52,8 +63,9 @@ local buffers = {
 -- A page of buffers: [next cursor, [[name, count, oldest stamp], ...]].
 function ops.buffers(kind, cursor)
   local found = {}
-  cursor = scan.set(P .. buffers[kind].index, cursor, function(member)
-    found[#found + 1], work.left = { buffers[kind].describe(member) }, work.left - 0.2
+  cursor = scan.set(buffers[kind].index, cursor, function(member)
+    found[#found + 1] = { buffers[kind].describe(member) }
+    work.left = work.left - 0.2
   end)
   return { cursor, found }
 end
@@ -66,11 +78,12 @@ function ops.drop_buffered(kind, name, before)
     local _, _, stamp = buffer.describe(member)
     if stamp == '' or stamp / 1000 >= before + 1 then break end
     buffer.remove(member, stamp)
-    dropped, work.left = dropped + 1, work.left - 0.5
+    dropped = dropped + 1
+    work.left = work.left - 0.5
   end
   return dropped
 end
 
 function ops.check_webhook(secret)
-  if not hooks.token(secret) then refuse('WaitNotFoundError', 'that webhook does not exist, or its run has ended.') end
+  if not minted.token(secret) then refuse('WaitNotFoundError', 'that webhook does not exist, or its run has ended.') end
 end

@@ -1,114 +1,116 @@
 -- The `call` command: how every journal entry other than a step begins.
 -- begin[kind](run, entry, arguments, earlier entry or nil) settles the entry or opens it.
-local function done(r, e, text)
-  waits.settle(r, e, 'COMPLETED', text or 'null')
+local function done(run, entry, text)
+  waits.settle(run, entry, 'COMPLETED', text or 'null')
 end
 
-function commands.call(r, e, args)
-  local old = journal.get(r, e.name)
+function commands.call(run, entry, args)
+  local old = journal.get(run, entry.name)
   if old and not journal.VOID[old.status] then return end
-  e.started, e.redo = clock.now, old and old.redo or nil
+  entry.started, entry.redo = clock.now, old and old.redo or nil
   -- A wait that was abandoned and is reached after all keeps its deadline.
-  old = old and old.status == 'CANCELLED' and old.kind == e.kind and old or nil
-  e.wake = old and old.wake or e.wake or args.delay and clock.exact + args.delay
-  local ok, problem = pcall(begin[e.kind], r, e, args, old)
+  old = old and old.status == 'CANCELLED' and old.kind == entry.kind and old or nil
+  entry.wake = old and old.wake or entry.wake or args.delay and clock.exact + args.delay
+  local ok, problem = xpcall(function()
+    begin[entry.kind](run, entry, args, old)
+  end, locate)
   if not ok then
-    if type(problem) ~= 'table' then error(problem) end
-    waits.settle(r, e, 'FAILED', encode({ type = problem.class, message = problem.message }))
-  elseif e.open and e.wake and e.wake <= clock.exact then
-    fire.w(journal.ref(r, e.name))
+    if type(problem) ~= 'table' then error(problem, 0) end
+    waits.settle(run, entry, 'FAILED', encode({ type = problem.class, message = problem.message }))
+  elseif entry.open and entry.wake and entry.wake <= clock.exact then
+    fire.wake_wait(journal.ref(run, entry.name))
   end
 end
 
 begin.sleep = waits.open
 
 -- Nothing is ever sent to this token: its line of waiters is the list of pending approvals.
-function begin.approval(r, e)
-  e.token = 'p|'
-  waits.open(r, e)
+function begin.approval(run, entry)
+  entry.token = 'p|'
+  waits.open(run, entry)
 end
 
-function begin.signal(r, e, args)
-  e.token = signals.public(args.token)
-  hooks.use(r, args.token)
-  signals.wait(r, e)
+function begin.signal(run, entry, args)
+  entry.token = signals.public(args.token)
+  minted.use(run, args.token)
+  signals.wait(run, entry)
 end
 
 begin.webhook = begin.signal
 
-function begin.event(r, e, args)
-  events.wait(r, e, args.fields)
+function begin.event(run, entry, args)
+  events.wait(run, entry, args.fields)
 end
 
-function begin.update(r, e)
-  e.token = signals.reserved(r.id, 'u|' .. e.about)
-  signals.wait(r, e)
+function begin.update(run, entry)
+  entry.token = signals.reserved(run.id, 'u|' .. entry.about)
+  signals.wait(run, entry)
 end
 
 begin.operation = begin.update
 
-function begin.child(r, e, args)
-  if args.run then children.start(r, e, args.run, args.input) end
-  children.wait(r, e)
+function begin.child(run, entry, args)
+  if args.run then children.start(run, entry, args.run, args.input) end
+  children.wait(run, entry)
 end
 
-function begin.start(r, e, args)
-  children.start(r, e, args.run, args.input)
-  done(r, e, encode(args.run.id))
+function begin.start(run, entry, args)
+  children.start(run, entry, args.run, args.input)
+  done(run, entry, encode(args.run.id))
 end
 
-function begin.send(r, e, args)
-  done(r, e, encode(signals.deliver(args.token, args.payload, args.id, args.ttl)))
+function begin.send(run, entry, args)
+  done(run, entry, encode(signals.deliver(args.token, args.payload, args.id, args.ttl)))
 end
 
-function begin.publish(r, e, args)
-  events.publish(e.about, args.payload, args.fields, args.id, args.buffer)
-  done(r, e)
+function begin.publish(run, entry, args)
+  events.publish(entry.about, args.payload, args.fields, args.id, args.buffer)
+  done(run, entry)
 end
 
-function begin.value(r, e, args)
-  call('HSET', P .. 'data:' .. r.id, '=' .. e.about, args.value)
-  done(r, e)
+function begin.value(run, entry, args)
+  call('HSET', keys.data .. run.id, '=' .. entry.about, args.value)
+  done(run, entry)
 end
 
-function begin.secret(r, e, args)
-  hooks.mint(r, args.secret, args.approval, e.name)
-  done(r, e, args.output)
+function begin.secret(run, entry, args)
+  minted.mint(run, args.secret, args.approval, entry.name)
+  done(run, entry, args.output)
 end
 
-function begin.patch(r, e)
-  done(r, e)
+function begin.patch(run, entry)
+  done(run, entry)
 end
 
 -- A validated update goes to its run: into the buffer, or to the one wait that `answer` named.
-function begin.accept(r, e, args)
+function begin.accept(run, entry, args)
   if args.wait then
     ops.answer(args.run, args.generation, args.wait_id or args.wait, args.value)
   else
-    signals.send(signals.reserved(runs.need_live(args.run).id, 'u|' .. e.about), args.value)
+    signals.send(signals.reserved(runs.need_live(args.run).id, 'u|' .. entry.about), args.value)
   end
-  done(r, e)
+  done(run, entry)
   -- At once, or a caller that gives up now would believe that the update was withdrawn.
-  lifecycle.finish(r, 'completed', 'null')
+  lifecycle.finish(run, 'completed', 'null')
 end
 
 -- An operation on an entity. Without a method it reads the state; without `reply` it does not wait.
-function begin.entity(r, e, args, old)
-  if not args.request then return done(r, e, call('HGET', P .. 'data:' .. args.id, '=state')) end
-  local purpose = args.reply and 'a|' .. r.generation .. '|' .. (e.redo or 0) .. '|' .. e.name
+function begin.entity(run, entry, args, old)
+  if not args.request then return done(run, entry, call('HGET', keys.data .. args.id, '=state')) end
+  local purpose = args.reply and 'a|' .. run.generation .. '|' .. (entry.redo or 0) .. '|' .. entry.name
   -- A late reply to a run that was removed must not reach a new run of the same id.
-  if purpose and r.incarnation then purpose = 'a|r' .. digits[r.incarnation] .. purpose:sub(2) end
-  if not old then ops.operate(args.id, args.workflow, args.request, purpose and { run = r.id, purpose = purpose }) end
-  if not purpose then return done(r, e) end
-  e.token = signals.reserved(r.id, purpose)
-  signals.wait(r, e)
+  if purpose and run.incarnation then purpose = 'a|r' .. digits[run.incarnation] .. purpose:sub(2) end
+  if not old then ops.operate(args.id, args.workflow, args.request, purpose and { run = run.id, purpose = purpose }) end
+  if not purpose then return done(run, entry) end
+  entry.token = signals.reserved(run.id, purpose)
+  signals.wait(run, entry)
 end
 
 -- An entity publishes its new state and answers its caller, in one write.
 local REPLY_LIFE = 3600000
 
-function begin.reply(r, e, args)
-  if args.state then call('HSET', P .. 'data:' .. r.id, '=state', args.state) end
+function begin.reply(run, entry, args)
+  if args.state then call('HSET', keys.data .. run.id, '=state', args.state) end
   local to = args.to or {}
   local caller = to.run and runs.get(to.run)
   if caller and caller.ended ~= 'completed' then -- a retry may yet ask for it
@@ -117,5 +119,5 @@ function begin.reply(r, e, args)
     signals.send('a|' .. to.key, args.reply, { expires = clock.now + REPLY_LIFE })
     workers.tell(to.client, encode({ to.key }))
   end
-  done(r, e)
+  done(run, entry)
 end

@@ -13,9 +13,11 @@ local LEAST_EXCESS = 256 * 2 ^ 20
 
 -- The id and the size of the first entry from `start` on. Redis cannot give them without the entry.
 local function first_from(start)
-  local entry, size = call('XRANGE', P .. 'ingest', start, '+', 'COUNT', '1')[1], 0
+  local entry, size = call('XRANGE', keys.ingest, start, '+', 'COUNT', '1')[1], 0
   if not entry then return end
-  for _, part in ipairs(entry[2]) do size = size + #part end
+  for _, part in ipairs(entry[2]) do
+    size = size + #part
+  end
   spend_bytes(size)
   return entry[1], size
 end
@@ -35,16 +37,24 @@ end
 -- But a run is far larger than a small entry, and without a ceiling a backlog could exhaust the host.
 local function need_room()
   local memory = call('INFO', 'memory')
-  local used, most = tonumber(memory:match('\nused_memory:(%d+)')), tonumber(memory:match('\nmaxmemory:(%d+)'))
+  local used = tonumber(memory:match('\nused_memory:(%d+)'))
+  local most = tonumber(memory:match('\nmaxmemory:(%d+)'))
   if most and most > 0 and used > most + math.max(most / 2, LEAST_EXCESS) then
-    refuse('StoreFullError', string.format('Redis uses %d MB, far over its maxmemory of %d MB. Raise maxmemory, '
-      .. 'delete ended runs or shorten their retention. The entries are kept.', used / 1e6, most / 1e6))
+    refuse(
+      'StoreFullError',
+      string.format(
+        'Redis uses %d MB, far over its maxmemory of %d MB. Raise maxmemory, '
+          .. 'delete ended runs or shorten their retention. The entries are kept.',
+        used / 1e6,
+        most / 1e6
+      )
+    )
   end
 end
 
 local function apply(id, op)
   if op[1] == 'reject' then
-    return call('XADD', P .. 'ingest:rejected', 'MAXLEN', KEPT, '*', 'entry', id, 'reason', op[2], 'fields', op[3])
+    return call('XADD', keys.rejected, 'MAXLEN', KEPT, '*', 'entry', id, 'reason', op[2], 'fields', op[3])
   end
   return ops[op[1]](unpack(op, 2))
 end
@@ -61,12 +71,15 @@ function ops.ingest(entries, ahead)
     head = head or first_from('-')
     if id == head then
       work.left = math.max(work.left, 4) -- a large entry has spent it all, and may have waiters to reach
-      local ok, value = pcall(apply, id, op)
-      if not ok then return { i - 1, applied, type(value) == 'table' and value.message or tostring(value) } end
+      local ok, value = xpcall(function()
+        return apply(id, op)
+      end, locate)
+      if not ok then return { i - 1, applied, errors.text(value) } end
       -- An earlier publish of this event is still fanning out.
       if op[1] == 'publish' and not value then return { i - 1, applied, false } end
-      call('XDEL', P .. 'ingest', id)
-      head, applied, work.left = nil, applied + 1, work.left - 0.5
+      call('XDEL', keys.ingest, id)
+      head, applied = nil, applied + 1
+      work.left = work.left - 0.5
     end
   end
   return { #entries, applied, false, ahead and look_ahead(unpack(ahead)) }
@@ -74,11 +87,15 @@ end
 
 function ops.ingest_status(most)
   local latest, first = {}, first_from('-')
-  for i, row in ipairs(call('XREVRANGE', P .. 'ingest:rejected', '+', '-', 'COUNT', most) or {}) do
+  for i, row in ipairs(call('XREVRANGE', keys.rejected, '+', '-', 'COUNT', most) or {}) do
     local values = row[2]
-    latest[i] = encode({ entry = values[2], at = tonumber(row[1]:match('^%d+')), reason = values[4], fields = decode(values[6]) })
+    latest[i] =
+      encode({ entry = values[2], at = tonumber(row[1]:match('^%d+')), reason = values[4], fields = decode(values[6]) })
   end
-  local counts = encode({ waiting = call('XLEN', P .. 'ingest'), oldest_at = first and tonumber(first:match('^%d+')) or false,
-    rejected = call('XLEN', P .. 'ingest:rejected') })
+  local counts = encode({
+    waiting = call('XLEN', keys.ingest),
+    oldest_at = first and tonumber(first:match('^%d+')) or false,
+    rejected = call('XLEN', keys.rejected),
+  })
   return nil, counts:sub(1, -2) .. ',"latest":[' .. table.concat(latest, ',') .. ']}'
 end

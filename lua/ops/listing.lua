@@ -12,10 +12,10 @@ end
 -- A page of the workflows that have runs in the span: [next cursor, workflow -> its newest stamp].
 function ops.newest_runs(filter, span, cursor)
   local found = {}
-  cursor = scan.set(P .. 'names', cursor, function(workflow)
+  cursor = scan.set(keys.names, cursor, function(workflow)
     local newest = 0
     for _, status in ipairs(filter.statuses or runs.STATUSES) do
-      local first = head(runs.index(status, workflow), span[1], span[2])
+      local first = head(keys.runs(status, workflow), span[1], span[2])
       newest = math.max(newest, first and first.stamp or 0)
     end
     if newest > 0 then found[workflow] = digits[newest] end
@@ -24,20 +24,26 @@ function ops.newest_runs(filter, span, cursor)
 end
 
 local function sources(filter, workflows)
-  local keys = {}
+  local indexes = {}
   if workflows then
     for _, workflow in ipairs(workflows) do
-      for _, status in ipairs(filter.statuses or runs.STATUSES) do keys[#keys + 1] = runs.index(status, workflow) end
+      for _, status in ipairs(filter.statuses or runs.STATUSES) do
+        indexes[#indexes + 1] = keys.runs(status, workflow)
+      end
     end
-    return keys
+    return indexes
   end
   -- Each of these holds every match, so the smallest will do.
-  for i, tag in ipairs(filter.tags or {}) do keys[i] = P .. 'tag:' .. tag end
-  if filter.parent then keys[#keys + 1] = P .. 'children:' .. filter.parent end
+  for i, tag in ipairs(filter.tags or {}) do
+    indexes[i] = keys.tag .. tag
+  end
+  if filter.parent then indexes[#indexes + 1] = keys.children .. filter.parent end
   local smallest, least = nil, math.huge
-  for _, key in ipairs(keys) do
+  for _, key in ipairs(indexes) do
     local count = call('ZCARD', key)
-    if count < least then smallest, least = key, count end
+    if count < least then
+      smallest, least = key, count
+    end
   end
   return { smallest }
 end
@@ -48,14 +54,14 @@ local function among(value, list)
   end
 end
 
-local function matches(r, filter)
+local function matches(run, filter)
   for _, tag in ipairs(filter.tags or {}) do
-    if not among(tag, r.tags) then return false end
+    if not among(tag, run.tags) then return false end
   end
-  return (not filter.workflow or r.workflow == filter.workflow)
-    and (not filter.version or r.version == filter.version)
-    and (not filter.statuses or among(runs.status(r), filter.statuses))
-    and (not filter.parent or call('ZSCORE', P .. 'children:' .. filter.parent, r.id))
+  return (not filter.workflow or run.workflow == filter.workflow)
+    and (not filter.version or run.version == filter.version)
+    and (not filter.statuses or among(runs.status(run), filter.statuses))
+    and (not filter.parent or call('ZSCORE', keys.children .. filter.parent, run.id))
 end
 
 -- Its open entries were charged for as they were read.
@@ -67,29 +73,39 @@ end
 local function insert(heads, new_head)
   if not new_head then return end
   local at = #heads
-  while at > 0 and heads[at].stamp > new_head.stamp do at = at - 1 end
+  while at > 0 and heads[at].stamp > new_head.stamp do
+    at = at - 1
+  end
   table.insert(heads, at + 1, new_head)
 end
 
 -- Reads the indexes of `workflows`, or else that of a tag or the parent, until `count` runs match or the
 -- allowance is spent. Returns [those runs, the stamp to go on from if the span holds more].
 function ops.list_runs(filter, workflows, span, count, payloads)
-  local heads, found, allowed, last = {}, {}, work.left, nil
-  for _, key in ipairs(sources(filter, workflows)) do heads[#heads + 1] = head(key, span[1], span[2]) end
-  table.sort(heads, function(a, b) return a.stamp < b.stamp end)
+  local heads = {}
+  local found = {}
+  local allowed = work.left
+  local last = nil
+  for _, key in ipairs(sources(filter, workflows)) do
+    heads[#heads + 1] = head(key, span[1], span[2])
+  end
+  table.sort(heads, function(one, other)
+    return one.stamp < other.stamp
+  end)
   -- Opening the indexes is charged last, or a busy batch would open them all again for each single run.
   local opening = allowed - work.left
   work.left = allowed
   while #heads > 0 and #found < count and work.left > 0 do
     local newest = table.remove(heads)
-    local r = runs.get(newest.id)
-    if r and matches(r, filter) then
-      local described = runs.describe(r, 5)
+    local run = runs.get(newest.id)
+    if run and matches(run, filter) then
+      local described = runs.describe(run, 5)
       if payloads then runs.add_payloads(described) end
       found[#found + 1] = described
       spend_bytes(size(described))
     end
-    last, work.left = digits[newest.stamp], work.left - 0.5
+    last = digits[newest.stamp]
+    work.left = work.left - 0.5
     insert(heads, head(newest.key, '(' .. last, span[2]))
   end
   work.left = work.left - opening

@@ -7,7 +7,7 @@ end
 
 -- A run's output if it has at most `most` bytes, or else its size.
 function ops.short_output(id, most)
-  local key = P .. 'data:' .. id
+  local key = keys.data .. id
   local size = call('HSTRLEN', key, 'output')
   return size > most and size or call('HGET', key, 'output')
 end

@@ -2,9 +2,9 @@
 local WHOLE_JOURNAL = 2 ^ 19 -- bytes that are read with one command
 
 function ops.info(id, client)
-  local r = runs.need(id)
-  if client and not r.ended then runs.watch(r, client, true) end
-  local found = runs.describe(r, 1000)
+  local run = runs.need(id)
+  if client and not run.ended then runs.watch(run, client, true) end
+  local found = runs.describe(run, 1000)
   runs.add_payloads(found)
   return found
 end
@@ -14,7 +14,7 @@ function ops.input(id, stamp)
   if runs.need(id).stamp ~= stamp then
     refuse('RunNotFoundError', 'run "' .. id .. '" was removed while it was read, and another has its id now.')
   end
-  return call('HGET', P .. 'data:' .. id, 'input')
+  return call('HGET', keys.data .. id, 'input')
 end
 
 function ops.entry(id, name)
@@ -23,21 +23,23 @@ end
 
 -- Returns [the value or false, whether the run has ended].
 function ops.value(id, key, client)
-  local r = runs.need(id)
-  local text = call('HGET', P .. 'data:' .. id, '=' .. key)
-  if client and not text and not r.ended then runs.watch(r, client, true) end
-  return { text, r.ended ~= nil }
+  local run = runs.need(id)
+  local text = call('HGET', keys.data .. id, '=' .. key)
+  if client and not text and not run.ended then runs.watch(run, client, true) end
+  return { text, run.ended ~= nil }
 end
 
 -- One page of a journal: [next cursor, generation, entries]. The first cursor and the last are '0'.
 function ops.journal(id, generation, cursor)
-  local r, entries = runs.need(id), {}
-  generation = generation or r.generation
-  if cursor == '0' and generation == r.generation and r.bytes <= WHOLE_JOURNAL then
-    entries = call('HVALS', journal.key(r))
-    spend_bytes(r.bytes)
+  local run, entries = runs.need(id), {}
+  generation = generation or run.generation
+  if cursor == '0' and generation == run.generation and run.bytes <= WHOLE_JOURNAL then
+    entries = call('HVALS', keys.journal(run))
+    spend_bytes(run.bytes)
   else
-    cursor = scan.hash(journal.key(r, generation), cursor, function(_, text) entries[#entries + 1] = text end)
+    cursor = scan.hash(keys.journal(run, generation), cursor, function(_, text)
+      entries[#entries + 1] = text
+    end)
   end
   return nil, '[' .. encode(cursor) .. ',' .. generation .. ',[' .. table.concat(entries, ',') .. ']]'
 end
@@ -45,7 +47,9 @@ end
 -- The log's lines from `position` up to `last`, or up to its end: [lines, next position, that end].
 -- A position counts the lines that were trimmed too, so it holds still while the run logs more.
 function ops.log_page(id, position, last)
-  local key, trimmed, lines = P .. 'logs:' .. id, runs.need(id).trimmed or 0, {}
+  local key = keys.logs .. id
+  local trimmed = runs.need(id).trimmed or 0
+  local lines = {}
   last = math.min(last or math.huge, trimmed + call('LLEN', key))
   position = math.max(position, trimmed)
   while position < last and work.left > 0 do

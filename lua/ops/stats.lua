@@ -2,28 +2,32 @@
 
 local function count_runs(workflow, command, ...)
   local counts = {}
-  for _, status in ipairs(runs.STATUSES) do counts[status] = call(command, runs.index(status, workflow), ...) end
+  for _, status in ipairs(runs.STATUSES) do
+    counts[status] = call(command, keys.runs(status, workflow), ...)
+  end
   work.left = work.left - 0.2
   return counts
 end
 
 local function counts(stats, cursor)
-  return scan.set(P .. 'names', cursor, function(workflow) stats.counts[workflow] = count_runs(workflow, 'ZCARD') end)
+  return scan.set(keys.names, cursor, function(workflow)
+    stats.counts[workflow] = count_runs(workflow, 'ZCARD')
+  end)
 end
 
 local function queues(stats, cursor)
-  return scan.set(P .. 'backlog', cursor, function(queue)
-    local first = runs.get(call('ZRANGE', P .. 'ready:' .. queue, 0, 0)[1] or '')
-    stats.queues[queue] = { call('ZCARD', P .. 'ready:' .. queue), first and first.updated or clock.now }
+  return scan.set(keys.backlog, cursor, function(queue)
+    local first = runs.get(call('ZRANGE', keys.ready .. queue, 0, 0)[1] or '')
+    stats.queues[queue] = { call('ZCARD', keys.ready .. queue), first and first.updated or clock.now }
     work.left = work.left - 0.2
   end)
 end
 
 local function live_workers(stats, cursor)
-  return scan.sorted_set(P .. 'leases', cursor, function(id)
-    if tonumber(call('ZSCORE', P .. 'leases', id) or 0) < clock.real then return end
-    local row = call('HMGET', P .. 'worker:' .. id, 'info', 'places')
-    stats.workers[id] = { decode(row[1]), tonumber(row[2]), call('SCARD', P .. 'owned:' .. id) }
+  return scan.sorted_set(keys.leases, cursor, function(id)
+    if tonumber(call('ZSCORE', keys.leases, id) or 0) < clock.real then return end
+    local row = call('HMGET', keys.worker .. id, 'info', 'places')
+    stats.workers[id] = { decode(row[1]), tonumber(row[2]), call('SCARD', keys.owned .. id) }
     work.left = work.left - 0.2
     spend_bytes(4 * #row[1]) -- short texts, each decoded and encoded again
   end)
@@ -41,8 +45,9 @@ function ops.stats(part, cursor)
       break
     end
   end
-  stats.timers = call('ZCARD', P .. 'timers')
-  stats.tokens, stats.events = call('SCARD', P .. 'tokens'), call('SCARD', P .. 'buffered')
+  stats.timers = call('ZCARD', keys.timers)
+  stats.tokens = call('SCARD', keys.tokens)
+  stats.events = call('SCARD', keys.buffered)
   stats.memory = call('INFO', 'memory')
   return stats
 end
@@ -50,8 +55,10 @@ end
 -- For the bucket of `width` ms from `from`, the runs created in it by the status that they have now.
 -- Returns [next cursor, workflow -> status -> count].
 function ops.started_page(from, width, cursor)
-  local found, first, beyond = {}, from .. '000', '(' .. from + width .. '000'
-  cursor = scan.set(P .. 'names', cursor, function(workflow)
+  local found = {}
+  local first = from .. '000'
+  local beyond = '(' .. from + width .. '000'
+  cursor = scan.set(keys.names, cursor, function(workflow)
     found[workflow] = count_runs(workflow, 'ZCOUNT', first, beyond)
   end)
   return { cursor, found }

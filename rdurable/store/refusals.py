@@ -4,6 +4,7 @@ import redis
 
 from ..model import errors
 from ..model.settings import Settings, redact
+from .script import name_files
 
 FAULTS = (redis.RedisError, OSError)  # TimeoutError is an OSError
 
@@ -83,4 +84,4 @@ def raise_if_final(problem: BaseException, settings: Settings) -> None:
         ) from None
     if isinstance(problem, redis.ResponseError) and "user_script" in text:
         # It failed partway, so running it again could apply a write twice.
-        raise errors.RDurableError(f"Redis could not run rdurable's script: {text}") from None
+        raise errors.RDurableError(f"Redis could not run rdurable's script: {name_files(text)}") from None

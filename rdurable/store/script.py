@@ -26,32 +26,77 @@ def script(admits: bool, only_reads: bool = False) -> Script:
     The one that `only_reads` runs even while Redis refuses writes, but also on a replica.
     """
     flags = "" if admits else " flags=no-writes" if only_reads else " flags=allow-oom"
-    package = Path(__file__).parents[1]
-    root = package / "lua" if (package / "lua").is_dir() else package.parent / "lua"
-    parts = [
-        f"#!lua{flags}",
-        (root / "prelude.lua").read_text("utf-8"),
-        "function lazy.__index(owner, name) if false then",
-        *map(_on_first_use, sorted(root.glob("*/*.lua"))),
-        "end return rawget(owner, name) end",
-        (root / "main.lua").read_text("utf-8"),
-    ]
-    source = "\n".join(parts).encode()
+    source = f"#!lua{flags}\n{_joined().text}".encode()
     return Script(source, sha1(source, usedforsecurity=False).hexdigest())
 
 
-def _on_first_use(path: Path) -> str:
-    """The branch of `lazy.__index` that runs this file, once, for any name that it defines."""
-    text, key = path.read_text("utf-8"), f"{path.parent.name}/{path.stem}"
-    names: dict[str, list[str]] = {}
-    for owner, name in re.findall(r"^(?:function )?(\w+)\.(\w+)(?:\(| =)", text, re.MULTILINE):
-        names.setdefault(owner, []).append(f"name == '{name}'")
-    tests = [
-        f"owner == {owner} and ({' or '.join(each)})"
-        for owner, each in names.items()
-        if re.search(rf"^local (function )?{owner}\b", text, re.MULTILINE) is None
-    ]
-    return f"elseif ({' or '.join(tests)}) and not lazy['{key}'] then lazy['{key}'] = true do\n{text}\nend"
+def sources() -> dict[str, str]:
+    """The text of each Lua file, by its path in the repository."""
+    package = Path(__file__).parents[1]
+    root = package if (package / "lua").is_dir() else package.parent
+    paths = sorted(root.glob("lua/**/*.lua"))
+    return {path.relative_to(root).as_posix(): path.read_text("utf-8") for path in paths}
+
+
+def shared_tables(prelude: str) -> set[str]:
+    """The tables that the files of lib/ and ops/ fill."""
+    return set(re.findall(r"^local (\w+) = setmetatable\(\{\}, lazy\)", prelude, re.MULTILINE))
+
+
+def definitions(text: str) -> list[tuple[str, str]]:
+    """The table and the name of all that a file defines. tests/lua_lint.py fails if this misses any."""
+    return re.findall(r"^(?:function )?(\w+)\.(\w+)(?:\(| =)", text, re.MULTILINE)
+
+
+def name_files(message: str) -> str:
+    """Replace the positions in an error from Redis, like `user_script:1144`, with files and lines."""
+
+    def position(match: re.Match[str]) -> str:
+        line, starts = int(match[1]), _joined().starts
+        first = max((start for start in starts if start <= line), default=None)
+        return match[0] if first is None else f"{starts[first]}:{line - first + 1}"
+
+    return re.sub(r"@?user_script:(\d+)", position, message)
+
+
+class _Joined(NamedTuple):
+    text: str
+    starts: dict[int, str]  # the file that starts at each of these lines of the script
+
+
+@cache
+def _joined() -> _Joined:
+    """All of the script but its first line. lua/prelude.lua says why most files run on first use."""
+    files = sources()
+    tables = shared_tables(files["lua/prelude.lua"])
+    lines: list[str] = []
+    starts: dict[int, str] = {}
+
+    def add(path: str) -> None:
+        starts[len(lines) + 3] = path  # after the lines of the flags and of FILES
+        lines.extend(files.pop(path).split("\n"))
+
+    add("lua/prelude.lua")
+    add("lua/keys.lua")
+    lines.append("function lazy.__index(owner, name) if false then")
+    for path in [path for path in files if path != "lua/main.lua"]:
+        wanted = _asks_for(definitions(files[path]), tables)
+        lines.append(f"elseif ({wanted}) and not lazy['{path}'] then lazy['{path}'] = true do")
+        add(path)
+        lines.append("end")
+    lines.append("end return rawget(owner, name) end")
+    add("lua/main.lua")
+    listing = " ".join(f"{line}={path}" for line, path in starts.items())
+    return _Joined("\n".join([f"local FILES = '{listing}'", *lines]), starts)
+
+
+def _asks_for(defined: list[tuple[str, str]], tables: set[str]) -> str:
+    """A Lua condition that holds when `lazy.__index` is asked for one of these names."""
+    tests: dict[str, list[str]] = {}
+    for table, name in defined:
+        if table in tables:
+            tests.setdefault(table, []).append(f"name == '{name}'")
+    return " or ".join(f"owner == {table} and ({' or '.join(each)})" for table, each in tests.items())
 
 
 def prefix(namespace: str) -> str:

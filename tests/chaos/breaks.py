@@ -29,12 +29,12 @@ class Break(NamedTuple):
 
 BREAKS = {
     # A wait registers without looking in the buffer.
-    "handshake": Break("unfinished = signals.take(e.token)", "unfinished", "stuck"),
+    "handshake": Break("unfinished = signals.take(entry.token)", "unfinished", "stuck"),
     # A former owner's commit passes as the present owner's next.
     "fencing": Break(
-        "if not r or r.token ~= token then\n    if workers",
-        "if r and r.token and r.token ~= token then token, count = r.token, r.commits + 1 end\n"
-        "  if not r or r.token ~= token then\n    if workers",
+        "if not run or run.token ~= claim then\n    if workers",
+        "if run and run.token and run.token ~= claim then claim, count = run.token, run.commits + 1 end "
+        "if not run or run.token ~= claim then\n    if workers",
         "ran again",
         ("delay_result",),
     ),

@@ -8,7 +8,7 @@ import pytest
 
 import rdurable
 from rdurable.client.doctor import audit, examine
-from rdurable.store.script import prefix
+from rdurable.store.script import prefix, sources
 from tests.faults.every_state import WORKFLOWS, finish
 from tests.faults.flows import both_ways
 from tests.faults.saved_store import STORES, contents, load
@@ -40,14 +40,14 @@ async def test_the_first_write_stamps_a_format_that_has_a_saved_store(connect, s
 
 
 def test_the_manual_lists_the_keys_that_the_script_uses():
-    script = "".join(path.read_text("utf-8") for path in ROOT.glob("lua/**/*.lua"))
+    script = sources()["lua/keys.lua"]
     manual = (ROOT / "docs/storage.md").read_text("utf-8")
     listed = set(
         re.findall(
             r"^\| `([a-z]+:?)[^`]*` \| (?:string|hash|list|set|sorted set|stream|channel) ", manual, re.M
         )
     )
-    assert listed == {"meta", *re.findall(r"\bP \.\. '([a-z]+:?)", script)}
+    assert listed == set(re.findall(r"\bNAMESPACE \.\. '([a-z]+:?)", script))
 
 
 @pytest.mark.corrupts

@@ -404,11 +404,11 @@ def test_the_script_agrees_with_the_model(redis_url):
 
 PLANTED = {
     **BREAKS,
-    "an overdue wait takes a signal": Break("elseif e.wake and e.wake <= at then", "elseif false then"),
-    "a worker that is behind parks": Break("state == 'busy' or handled ~= r.seq", "state == 'busy'"),
-    "a parked run is not woken": Break("if r.owner or not quietly then", "if r.owner then"),
-    "a dead worker's runs are parked": Break("if busy then crashed(r, on_trial) end", ""),
-    "a commit applies twice": Break("if count <= r.commits then return true end", ""),
+    "an overdue wait takes a signal": Break("elseif entry.wake and entry.wake <= at then", "elseif false then"),
+    "a worker that is behind parks": Break("state == 'busy' or handled ~= run.seq", "state == 'busy'"),
+    "a parked run is not woken": Break("if run.owner or not quietly then", "if run.owner then"),
+    "a dead worker's runs are parked": Break("if busy then crashed(run, on_trial) end", ""),
+    "a commit applies twice": Break("if count <= run.commits then return true end", ""),
 }
 
 

@@ -1,4 +1,4 @@
-"""lua/lib/quick.lua must store what the general commit would."""
+"""lua/lib/step_commit.lua must store what the general commit would."""
 
 import pytest
 import redis
@@ -7,7 +7,7 @@ import rdurable
 from rdurable.store import link
 from tests.chaos.breaks import Break
 
-TIMES = ("created", "began", "updated", "stamp", "started", "ended")
+VARYING = ("id", "created", "began", "updated", "stamp", "started", "ended")
 
 
 async def echo(value):
@@ -21,7 +21,7 @@ async def flow(ctx):
 
 
 def timeless(fields):
-    return {key: type(value) if key in TIMES else value for key, value in fields.items()}
+    return {key: type(value) if key in VARYING else value for key, value in fields.items()}
 
 
 @pytest.mark.parametrize("keep_warm", ["60s"])
@@ -29,17 +29,16 @@ async def test_both_ways_to_commit_a_step_store_the_same(serve, redis_url, monke
     monkeypatch.setattr("rdurable.worker.committer._WRITE_BEHIND", 60)
     engine = await serve(flow)
 
-    async def history():
+    async def history(run_id):
         with redis.Redis.from_url(redis_url) as client:
             client.config_resetstat()
-            await engine.run(flow, run_id="r")
+            await engine.run(flow, run_id=run_id)
             in_place = client.info("commandstats").get("cmdstat_setrange", {"calls": 0})["calls"]
-        exported = await engine.handle("r").export()
-        await engine.delete("r")
+        exported = await engine.handle(run_id).export()
         return in_place, [timeless(part) for part in (exported["run"], *exported["journal"])]
 
-    quick_commits, quick = await history()
+    quick_commits, quick = await history("a")
     monkeypatch.setattr(link, "script", Break("if runs.is_loaded(id) or", "if true or").apply)
-    general_commits, general = await history()
+    general_commits, general = await history("b")
     assert (quick_commits, general_commits) == (3, 0)
     assert quick == general

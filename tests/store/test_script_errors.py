@@ -1,0 +1,53 @@
+"""An error in the script names its file and line, wherever it comes out."""
+
+import re
+
+import pytest
+
+import rdurable
+from rdurable.store import link
+from rdurable.store.script import prefix, sources
+from tests.chaos.breaks import Break
+from tests.support import reaches
+
+pytestmark = [pytest.mark.corrupts, pytest.mark.parametrize("keep_warm", [0])]
+
+
+def line_named_in(message):
+    assert "user_script" not in message
+    path, line = re.search(r"(lua/\S+\.lua):(\d+)", message).groups()
+    return sources()[path].splitlines()[int(line) - 1]
+
+
+async def test_a_failed_command_in_an_operation(connect, server, namespace, keep_warm):
+    server.call("LPUSH", prefix(namespace) + "run:r", "x")
+    with pytest.raises(rdurable.RDurableError, match="WRONGTYPE") as caught:
+        await connect().cancel("r")
+    assert "call('GET', keys.run .. id)" in line_named_in(str(caught.value))
+
+
+async def test_a_lua_error_in_an_operation(connect, server, namespace, keep_warm):
+    server.call("SET", prefix(namespace) + "run:r", "not JSON")
+    with pytest.raises(rdurable.RDurableError) as caught:
+        await connect().cancel("r")
+    assert "decode(text)" in line_named_in(str(caught.value))
+
+
+async def test_an_error_outside_any_operation(connect, server, namespace, keep_warm):
+    server.call("SET", prefix(namespace) + "meta", "x")
+    with pytest.raises(rdurable.RDurableError, match="could not run") as caught:
+        await connect().cancel("r")
+    assert "call('HMGET', keys.meta" in line_named_in(str(caught.value))
+
+
+async def test_the_error_that_pauses_a_run(serve, monkeypatch, keep_warm):
+    written = "entry.token = 'p|'"
+    monkeypatch.setattr(link, "script", Break(written, "entry.token = nil .. ''").apply)
+
+    @rdurable.workflow
+    async def asks(ctx):
+        await ctx.approval("ok")
+
+    run = await (await serve(asks)).start(asks)
+    info = await reaches(run, "paused")
+    assert written in line_named_in(str(info.error))
