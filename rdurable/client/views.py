@@ -74,7 +74,7 @@ def answer_with(entry: Entry) -> str | None:
 
 
 def wait_id(record: Record, entry: Entry) -> str:
-    """The id of an entry of the run's current generation, as lua/lib/askings.lua makes it."""
+    """The id of an entry of the run's current generation, as lua/lib/wait_ids.lua makes it."""
     generation, name = record["generation"], entry["name"]
     text = f"{record['stamp']}|{generation}|{int(entry['started'])}|{entry.get('attempts', 0)}|{name}"
     return f"{name}@{generation}-{sha1(text.encode(), usedforsecurity=False).hexdigest()[:12]}"

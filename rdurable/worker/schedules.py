@@ -1,4 +1,4 @@
-"""Works out a schedule's next ticks when Redis asks. lua/ops/schedules.lua does the rest."""
+"""Works out a schedule's next ticks when Redis asks. lua/lib/schedules.lua does the rest."""
 
 from itertools import islice
 

@@ -404,7 +404,9 @@ def test_the_script_agrees_with_the_model(redis_url):
 
 PLANTED = {
     **BREAKS,
-    "an overdue wait takes a signal": Break("elseif entry.wake and entry.wake <= at then", "elseif false then"),
+    "an overdue wait takes a signal": Break(
+        "elseif entry.wake and entry.wake <= at then", "elseif false then"
+    ),
     "a worker that is behind parks": Break("state == 'busy' or handled ~= run.seq", "state == 'busy'"),
     "a parked run is not woken": Break("if run.owner or not quietly then", "if run.owner then"),
     "a dead worker's runs are parked": Break("if busy then crashed(run, on_trial) end", ""),

@@ -41,13 +41,13 @@ async def test_an_error_outside_any_operation(connect, server, namespace, keep_w
 
 
 async def test_the_error_that_pauses_a_run(serve, monkeypatch, keep_warm):
-    written = "entry.token = 'p|'"
-    monkeypatch.setattr(link, "script", Break(written, "entry.token = nil .. ''").apply)
+    written = "function waits.open(run, entry)"
+    monkeypatch.setattr(link, "script", Break(written, written + " error('planted')").apply)
 
     @rdurable.workflow
-    async def asks(ctx):
-        await ctx.approval("ok")
+    async def naps(ctx):
+        await ctx.sleep("1h")
 
-    run = await (await serve(asks)).start(asks)
+    run = await (await serve(naps)).start(naps)
     info = await reaches(run, "paused")
     assert written in line_named_in(str(info.error))
