@@ -53,8 +53,9 @@ from .model.records import (
 from .runtime.body import current_context
 from .runtime.children import ChildHandle
 from .runtime.context import Context
-from .runtime.definitions import Workflow, workflow
-from .runtime.entities import entity
+from .runtime.decorator import workflow
+from .runtime.definitions import Workflow
+from .runtime.entity_runs import entity
 from .runtime.loop import is_suspend_signal
 from .runtime.steps import current_step
 from .runtime.waits import Webhook

@@ -1,6 +1,7 @@
 """Runs a workflow's function from the top, and turns how it ends into the run's ending."""
 
 import asyncio
+from asyncio import _get_running_loop
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +18,7 @@ from .definitions import Workflow
 from .loop import PrivateLoop
 from .passes import Pass
 from .plan import plan_commands
+from .rollback import run_undos_at_end
 
 
 def begin_pass(
@@ -24,17 +26,17 @@ def begin_pass(
 ) -> Pass:
     """Make a pass that runs no code until it is advanced. It must be closed."""
     run = Pass(workflow, record, entries, settings)
-    run.begin(_main(run, input))
+    run.begin(run_body(run, input))
     return run
 
 
 def current_context() -> Context | None:
     """Give the `ctx` of the workflow code that calls this. In a step, or outside a run, give None."""
-    loop = asyncio._get_running_loop()
+    loop = _get_running_loop()
     return loop.context if isinstance(loop, PrivateLoop) else None
 
 
-async def _main(run: Pass, input: str) -> None:
+async def run_body(run: Pass, input: str) -> None:
     workflow = run.workflow
     try:
         arguments = values.arguments(run, input)
@@ -54,38 +56,32 @@ async def _main(run: Pass, input: str) -> None:
 
 
 async def _fail(run: Pass, exc: BaseException) -> None:
-    cancelled = run.cancelled is not None and isinstance(exc, asyncio.CancelledError)
+    cancelled = run.retry.cancelled is not None and isinstance(exc, asyncio.CancelledError)
     if not cancelled:
         held = run.workflow.pauses_on_error and not _is_ours(exc)
         cancelled = held and run.cancel_is_undelivered
         # In a replay the old code got past this point, so the new code is at fault.
         if "failing" not in run.record and (run.replaying or (held and not cancelled)):
             return run.pause(exc)
-    failures = run.meet(exc)
+    failures = run.retry.meet(exc)
     error = {"type": "RunCancelledError", "message": run.cancel_reason} if cancelled else _describe(run, exc)
     await _close_generators(run)
-    if run.undos:
-        await run.undos.run_at_end()
-        if run.undos.failures:
-            failed = ", ".join(str(failure) for failure in run.undos.failures)
-            error["message"] = f"{error['message']} (rollback incomplete: {failed[:8000]})".lstrip()
+    if failed_undos := await run_undos_at_end(run):
+        failed = ", ".join(str(failure) for failure in failed_undos)
+        error["message"] = f"{error['message']} (rollback incomplete: {failed[:8000]})".lstrip()
     if run.loop.closed:
         return
-    first = min(failures, key=lambda failure: failure.number)
-    # The first release discards all from `cut` on, apart from the finished items of a map that failed.
-    earlier = [run.cancelled.number] if run.cancelled else []
-    if run.undos and run.undos.cut:
-        earlier.append(run.undos.cut)
-    cut = min([first.number, *earlier])
-    spare = first.spare[0] if first.spare and all(number > first.spare[1] for number in earlier) else None
-    run.output.commands += plan_commands(run, [*failures, run.cancelled] if run.cancelled else failures, cut)
+    cut, spare = run.retry.cut_and_spare(failures)
+    if run.retry.cancelled:
+        failures = [*failures, run.retry.cancelled]
+    run.output.commands += plan_commands(run, failures, cut)
     run.end(Finish("cancelled" if cancelled else "failed", to_json(error).decode(), cut, spare))
 
 
 def _describe(run: Pass, exc: BaseException) -> dict[str, Any]:
     cause = root_cause(exc)
     error = describe(exc) | {"cause_type": cause.type}
-    entries = (name for failure in run.causes.behind(cause.error) for name in failure.entries)
+    entries = (name for failure in run.retry.causes.behind(cause.error) for name in failure.entries)
     if step := next((name for name in entries if not name.startswith("timer#")), None):
         error["failed_step"] = step
     return error

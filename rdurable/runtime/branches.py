@@ -6,6 +6,7 @@ a lock teaches it nothing.
 """
 
 import asyncio
+from asyncio import _get_running_loop
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import cache, wraps
@@ -174,7 +175,7 @@ def _watch(owner: type[Any], name: str, watcher: Callable[..., Any]) -> None:
 
     @wraps(method)
     def watched(*args: Any, **keywords: Any) -> Any:
-        loop = asyncio._get_running_loop()
+        loop = _get_running_loop()
         if isinstance(loop, TrackingLoop):
             return watcher(loop, method, *args, **keywords)
         return method(*args, **keywords)

@@ -89,15 +89,15 @@ class ChildHandle(Generic[Out]):
         """Wait for the child's result, or raise ChildError. Giving up this wait leaves the child running."""
         options["type"] = options.get("type") or self._type
         wait = waits.ask(self._run, "child", f"result:{self._name}", {}, {"about": self.id}, **options)
-        name = next(reversed(self._run.names), "")  # the one just taken
-        self._run.causes.parts[name] = self._name
+        name = next(reversed(self._run.names.numbers), "")  # the one just taken
+        self._run.retry.causes.parts[name] = self._name
         return self._result(name, wait)
 
     async def _result(self, name: str, wait: Coroutine[Any, Any, Out]) -> Out:
         try:
             return await wait
         except ChildError as error:
-            self._run.blame(error, self._name, name)  # a retry must start the child again
+            self._run.retry.blame(error, self._name, name)  # a retry must start the child again
             raise
 
 
@@ -157,15 +157,17 @@ async def fan_out(
         for task in tasks:
             task.cancel()
         # An undo that follows the map, or names it, undoes all of it.
-        numbers = (run.names.get(f"{name}[{index}]") for index in range(len(inputs)))
+        numbers = (run.names.numbers.get(f"{name}[{index}]") for index in range(len(inputs)))
         if first := min(filter(None, numbers), default=0):
-            run.names[name] = first
-            run.loop.branch.seen = Seen(run.loop.branch.seen.failures, run.position, name)
+            run.names.numbers[name] = first
+            run.loop.branch.seen = Seen(run.loop.branch.seen.failures, run.outcomes.position, name)
     if failures:
         failed = MapError(dict(sorted(failures.items())), results)
-        behind = [failure for error in failed.failures.values() for failure in run.meet(error)]
+        behind = [failure for error in failed.failures.values() for failure in run.retry.meet(error)]
         entries = tuple(entry for failure in behind for entry in failure.entries)
         first = min(failure.number for failure in behind)
-        run.causes.add(run.loop.branch, failed, first, entries, spare=(f"{name}[", run.position))
+        run.retry.causes.add(
+            run.loop.branch, failed, first, entries, spare=(f"{name}[", run.outcomes.position)
+        )
         raise failed
     return results

@@ -18,15 +18,15 @@ from ..model.minted import hide
 from ..model.options import StartOptions, check_count, present
 from ..model.records import Approval, Delivery
 from ..protocol.commands import BeginCall
-from . import children, waits
+from . import children, rollback, waits
+from .calls import Call
 from .children import ChildHandle
 from .definitions import NeedsNoInput, Workflow, encode_input, name_of
 from .entities import EntityRef
 from .logs import RunLog
 from .nesting import refuse_ctx_as_undo
-from .passes import Call, Pass
-from .rollback import Undos
-from .steps import Step, StepOptions, perform, stem
+from .passes import Pass
+from .steps import Step, StepOptions, stem
 from .waits import WaitOptions, Webhook
 
 if TYPE_CHECKING:
@@ -110,8 +110,8 @@ class Context:
         if args and isinstance(args[0], str):
             name, args = args[0], args[1:]
         fn: Any = args[0] if args else options.pop("fn", None)
-        step = Step(self._run, fn, args[1:], **options)
-        return perform(self._run, self._run.take_name(stem(step.fn), name), step)
+        step = Step(self._run.settings, fn, args[1:], **options)
+        return waits.perform(self._run, self._run.take_name(stem(step.fn), name), step)
 
     def sleep(
         self, duration: Duration | int, *, label: str | None = None, name: str | None = None
@@ -319,7 +319,7 @@ class Context:
 
         def one(item_name: str, item: Any) -> Later[Any]:
             if not spawns:
-                return perform(run, item_name, Step(run, target, (item,), **options))
+                return waits.perform(run, item_name, Step(run.settings, target, (item,), **options))
             return children.child(run, item_name, target, item, group, **options)
 
         return children.fan_out(run, name, one, items, concurrency, fail_fast)
@@ -351,16 +351,15 @@ class Context:
         run = self._run
         name = options.pop("name", None)
         options.setdefault("retries", run.settings.max_retries)
-        undo = Step(run, fn, args, **options)
+        undo = Step(run.settings, fn, args, **options)
         name = run.take_name(f"undo:{stem(fn)}", name)
         refuse_ctx_as_undo(run, fn, name)
-        run.undos = run.undos or Undos(run)
-        run.undos.note(name, undo, step)
+        run.retry.note_undo(name, undo, step)
 
     async def rollback(self) -> None:
         """Run the undos noted so far, latest first. If any fails, raise its StepError after the rest."""
         self._run.check_caller()
-        if self._run.undos and (failures := await self._run.undos.run_all()):
+        if failures := await rollback.run_undos(self._run):
             raise failures[0]
 
     def patched(self, id: str, *, name: str | None = None) -> Later[bool]:

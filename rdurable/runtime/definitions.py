@@ -1,4 +1,4 @@
-"""The `workflow` decorator and what it makes."""
+"""A workflow's code and options, and the encoding of its input."""
 
 import inspect
 import sys
@@ -13,8 +13,6 @@ from typing import (
     Protocol,
     TypedDict,
     TypeVar,
-    Unpack,
-    overload,
 )
 
 from ..model import codec
@@ -27,13 +25,9 @@ from ..model.forms import NO_INPUT
 from ..model.options import Batch, Budget, Debounce, budget_spec, check_count, did_you_mean, present
 from ..protocol.records import StartSpec
 
-if TYPE_CHECKING:
-    from .context import Context
-
 In = TypeVar("In")
 Out = TypeVar("Out")
 Result = TypeVar("Result", covariant=True)
-Given = TypeVar("Given", contravariant=True)
 
 
 class WorkflowOptions(TypedDict, total=False):
@@ -50,7 +44,10 @@ class WorkflowOptions(TypedDict, total=False):
 
 
 class Workflow(Generic[In, Out]):
-    """A workflow's code and options. It is bound to no engine."""
+    """A workflow's code and options. It is bound to no engine.
+
+    `name`, `version` and `queue` are public. The other attributes are for the engine, and may change.
+    """
 
     entity: type[Any] | None = None  # the model whose operations it serves
 
@@ -167,16 +164,6 @@ class NeedsNoInput(Protocol[Result]):
     def _signature(self, input: None, /) -> Result: ...
 
 
-class _HasDefault(Protocol[Given, Result]):
-    def __call__(self, ctx: "Context", input: Given = ..., /) -> Awaitable[Result]: ...
-
-
-if TYPE_CHECKING:
-
-    class WorkflowWithDefault(Workflow[In, Out]):
-        def _signature(self, input: In | None, /) -> Out: ...
-
-
 def stored_expiry(ms: int | None) -> int | Literal[False]:
     return False if ms is None else ms
 
@@ -232,31 +219,3 @@ def note_none(spec: StartSpec, workflow: "Workflow[Any, Any] | str", value: Any)
     """
     if value is None and isinstance(workflow, str):
         spec["given_none"] = True
-
-
-class _Decorator(Protocol):
-    @overload
-    def __call__(self, fn: _HasDefault[In, Out], /) -> "WorkflowWithDefault[In, Out]": ...  # type: ignore[overload-overlap]
-    @overload
-    def __call__(self, fn: "Callable[[Context, In], Awaitable[Out]]", /) -> Workflow[In, Out]: ...
-    @overload
-    def __call__(self, fn: "Callable[[Context], Awaitable[Out]]", /) -> Workflow[None, Out]: ...
-
-
-@overload
-def workflow(  # type: ignore[overload-overlap]
-    fn: _HasDefault[In, Out], /, **options: Unpack[WorkflowOptions]
-) -> "WorkflowWithDefault[In, Out]": ...
-@overload
-def workflow(
-    fn: "Callable[[Context, In], Awaitable[Out]]", /, **options: Unpack[WorkflowOptions]
-) -> Workflow[In, Out]: ...
-@overload
-def workflow(
-    fn: "Callable[[Context], Awaitable[Out]]", /, **options: Unpack[WorkflowOptions]
-) -> Workflow[None, Out]: ...
-@overload
-def workflow(**options: Unpack[WorkflowOptions]) -> _Decorator: ...
-def workflow(fn: Any = None, /, **options: Unpack[WorkflowOptions]) -> Any:
-    """Mark `async def flow(ctx)` or `async def flow(ctx, input)` as a workflow, with or without options."""
-    return Workflow(fn, **options) if fn is not None else lambda fn: Workflow(fn, **options)

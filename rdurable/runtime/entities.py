@@ -1,48 +1,22 @@
-"""Entities: a model whose methods are operations, applied in order by one run per key."""
+"""Addressing an entity, from a client or from workflow code. entity_runs.py serves it."""
 
-import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple, overload
+from typing import Any, Generic, TypeVar, TypeVarTuple, overload
 
 from pydantic import BaseModel
-from pydantic_core import to_json
 
 from ..model import codec
 from ..model.bounds import MAX_ID, MAX_NAME, check_text
-from ..model.errors import EntityError, StepError
-from ..model.options import present
+from ..model.errors import EntityError
 from . import values, waits
+from .calls import Call
 from .definitions import Workflow
-from .passes import Call, Pass
+from .passes import Pass
 
-if TYPE_CHECKING:
-    from .context import Context
-
-Model = TypeVar("Model", bound=BaseModel)
 State = TypeVar("State")
 R = TypeVar("R")
 Args = TypeVarTuple("Args")
-
-_PER_GENERATION = 50  # operations; each keeps a copy of the state, and two generations are stored
-
-
-def entity(cls: type[Model]) -> type[Model]:
-    """Mark a pydantic model whose public methods are operations on its state."""
-    if not (isinstance(cls, type) and issubclass(cls, BaseModel)):
-        raise TypeError("@rdurable.entity marks a subclass of pydantic's BaseModel.")
-    if required := [name for name, field in cls.model_fields.items() if field.is_required()]:
-        raise TypeError(
-            f"entity {cls.__name__} starts from its defaults, so give one to {', '.join(required)}."
-        )
-
-    async def serve(ctx: "Context", state: str | None) -> None:
-        await _serve(ctx, cls, state)
-
-    workflow: Workflow[Any, Any] = Workflow(serve, name=f"entity:{cls.__name__}")
-    workflow.entity = cls
-    cls.__rdurable_workflow__ = workflow  # type: ignore[attr-defined]
-    return cls
 
 
 def workflow_of(item: Any) -> Workflow[Any, Any]:
@@ -56,52 +30,13 @@ def workflow_of(item: Any) -> Workflow[Any, Any]:
     return found
 
 
-def _operation(cls: type[Any], name: str) -> Callable[..., Any]:
+def operation_of(cls: type[Any], name: str) -> Callable[..., Any]:
     method = inspect.getattr_static(cls, name, None)
     if name.startswith("_") or hasattr(BaseModel, name) or not inspect.isfunction(method):
         raise EntityError(
             "AttributeError", f"{cls.__name__} has no operation {name!r}. Name a public method."
         )
     return method
-
-
-async def _serve(ctx: "Context", cls: type[BaseModel], state: str | None) -> None:
-    run, reply = ctx._run, None
-    limit = run.settings.max_payload_bytes
-    for _ in range(_PER_GENERATION):
-        # The last reply and the next wait share a commit.
-        incoming = waits.ask(run, "operation", "operation", {}, {"about": "operation"})
-        (method, args), to = (await asyncio.gather(reply, incoming))[1] if reply else await incoming
-        try:
-            state, result = await ctx.step(_apply, cls, state, method, args, limit, type=tuple[str, str])
-            answer = present(state=state, reply=f"[{result}]", to=to)
-        except StepError as error:
-            answer = present(reply=to_json([error.error_type, error.message]).decode(), to=to)
-            if not to:
-                ctx.log.error("operation %s failed: %s: %s", method, error.error_type, error.message)
-        reply = waits.ask(run, "reply", "reply", answer, {})
-    assert reply
-    await reply
-    await ctx.continue_as_new(state)
-
-
-def _apply(cls: type[BaseModel], state: str | None, name: str, args: list[str], limit: int) -> Any:
-    method = _operation(cls, name)
-    model = cls() if state is None else codec.decode(state, cls)
-    result = method(
-        model, *(codec.decode(arg, codec.parameter_type(method, i + 1)) for i, arg in enumerate(args))
-    )
-
-    def outcome(result: Any) -> tuple[str, str]:
-        # A state that cannot be read back would fail every later operation.
-        new_state = codec.encode(model, f"the state of {cls.__name__}", limit, cls, must_fit=True)
-        result_type = codec.return_type(method) or Any
-        return new_state, codec.encode(result, f"the result of {name}", limit, result_type)
-
-    async def later(result: Awaitable[Any]) -> tuple[str, str]:
-        return outcome(await result)
-
-    return later(result) if inspect.isawaitable(result) else outcome(result)
 
 
 class Address:
@@ -117,7 +52,7 @@ class Address:
     def request(self, method: Callable[..., Any] | str, args: tuple[Any, ...]) -> tuple[str, str, Any]:
         """Give the operation's name, its request, and the type of its result."""
         name = check_text(getattr(method, "__name__", method), "an operation's name", MAX_NAME)
-        result_type = self.cls and codec.return_type(_operation(self.cls, name))
+        result_type = self.cls and codec.return_type(operation_of(self.cls, name))
         texts = [codec.encode(arg, f"an argument of {name}", self._limit, Any) for arg in args]
         return name, codec.encode([name, texts], f"the arguments of {name}", self._limit), result_type
 
@@ -176,5 +111,5 @@ class EntityRef(Generic[State]):
         try:
             return values.of_reply(reply, type)
         except EntityError as error:
-            self._run.blame(error, call.name)
+            self._run.retry.blame(error, call.name)
             raise

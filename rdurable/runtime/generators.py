@@ -8,17 +8,30 @@ import asyncio
 import gc
 import threading
 import weakref
+from asyncio import _get_running_loop
 from collections.abc import AsyncGenerator
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from .branches import Branch
 
-if TYPE_CHECKING:
-    from .loop import PrivateLoop
-
 Generator = AsyncGenerator[Any, Any]
 _collecting: set[int] = set()  # the thread that the garbage collector is running in
+
+
+class Loop(Protocol):
+    """What this file needs of the private loop. Each of its tasks has a `branch`."""
+
+    branch: Branch
+    closed: bool
+
+    def begin_clean_up(self) -> str | None: ...
+
+    def create_task(self, coro: Any) -> Any: ...
+
+    def live_tasks(self) -> list[Any]: ...
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None: ...
 
 
 class _CleanUp(NamedTuple):
@@ -29,7 +42,7 @@ class _CleanUp(NamedTuple):
 class Generators:
     __slots__ = ("_begun", "_clean_ups", "_count", "_held", "_loop", "_passed_over")
 
-    def __init__(self, loop: "PrivateLoop") -> None:
+    def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._count = 0
         self._begun: dict[int, tuple[int, weakref.ref[Generator]]] = {}  # by id, each with its count
@@ -45,14 +58,15 @@ class Generators:
     def on_dropped(self, generator: Generator) -> None:
         count, _ = self._begun.pop(id(generator))
         loop = self._loop
-        if loop.closed or asyncio._get_running_loop() is not loop or threading.get_ident() in _collecting:
+        running: object = _get_running_loop()
+        if loop.closed or running is not loop or threading.get_ident() in _collecting:
             self._held[count] = generator
         else:
             self._close(generator)
 
     def _close(self, generator: Generator) -> None:
         loop = self._loop
-        if not (name := loop.host.begin_clean_up()):
+        if not (name := loop.begin_clean_up()):
             self._passed_over.append(generator)
             return
         # With a branch of its own, the clean-up leaves the body's names and paths as they would have been.

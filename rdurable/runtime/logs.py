@@ -1,8 +1,8 @@
 """`ctx.log`: silent during a replay, and kept with the run."""
 
-import asyncio
 import logging
 import sys
+from asyncio import _get_running_loop
 from contextlib import suppress
 from traceback import format_exception
 from types import TracebackType
@@ -30,7 +30,7 @@ class RunLog(logging.LoggerAdapter[logging.Logger]):
 
     def isEnabledFor(self, level: int) -> bool:
         run = self._run
-        if asyncio._get_running_loop() is run.loop and (run.replaying or run.loop.closed):
+        if _get_running_loop() is run.loop and (run.replaying or run.loop.closed):
             return False
         # Info and above is kept with the run even where logging has not been set up.
         return level >= logging.INFO or self.logger.isEnabledFor(level)
@@ -54,7 +54,7 @@ class RunLog(logging.LoggerAdapter[logging.Logger]):
             if exc is not None:
                 text += "\n" + _clean("".join(format_exception(exc)))
             self._run.logs.append((logging.getLevelName(level), text[:_MAX_LINE]))
-            if (on_log := self._run.on_log) and asyncio._get_running_loop() is not self._run.loop:
+            if (on_log := self._run.on_log) and _get_running_loop() is not self._run.loop:
                 on_log()
 
 

@@ -10,6 +10,7 @@ import logging
 import re
 import sys
 import warnings
+from asyncio import _get_running_loop, _set_running_loop
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn, Protocol
@@ -32,7 +33,7 @@ def is_suspend_signal(exc: BaseException) -> bool:
     """Tell the unwinding of a run that leaves memory from a real cancellation."""
     if not isinstance(exc, asyncio.CancelledError | GeneratorExit):
         return False
-    loop = asyncio._get_running_loop()
+    loop = _get_running_loop()
     return _SUSPENDING in exc.args or (isinstance(loop, PrivateLoop) and loop.closed)
 
 
@@ -60,7 +61,8 @@ class Callback:
 
 
 class Host(Protocol):
-    now: int
+    @property
+    def now(self) -> int: ...
 
     def add_timer(self, delay: float, callback: Callback) -> None: ...
 
@@ -184,13 +186,13 @@ class PrivateLoop(TrackingLoop):
 
     def __enter__(self) -> None:
         """Become the running loop. Do it from a plain callback: Python 3.14 forbids it within a task."""
-        self._outer = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
-        asyncio._set_running_loop(self)
+        self._outer = _get_running_loop(), sys.get_asyncgen_hooks()
+        _set_running_loop(self)
         sys.set_asyncgen_hooks(self.generators.on_first_use, self.generators.on_dropped)
 
     def __exit__(self, *_: object) -> None:
         (loop, hooks), self._outer = self._outer, None
-        asyncio._set_running_loop(loop)
+        _set_running_loop(loop)
         sys.set_asyncgen_hooks(*hooks)
 
     def run_until_blocked(self) -> None:
@@ -272,6 +274,9 @@ class PrivateLoop(TrackingLoop):
                 return
             for task in tasks:
                 task.cancel(_SUSPENDING)
+
+    def begin_clean_up(self) -> str | None:
+        return self.host.begin_clean_up()
 
     def count(self) -> int:
         if self.branch.scope:  # a generator's clean-up must not change the order of the body's sets

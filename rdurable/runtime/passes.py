@@ -2,19 +2,17 @@
 
 import asyncio
 import contextvars
-import heapq
-import math
 import sys
+from asyncio import _get_running_loop
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from zlib import crc32
 
 from pydantic_core import to_json
 
 from ..model.bounds import MAX_NAME, check_text
 from ..model.errors import (
-    DuplicateStepError,
     LimitExceededError,
     NestedStepError,
     OutsideStepError,
@@ -27,64 +25,25 @@ from ..model.settings import Settings
 from ..protocol.commands import Abandon, BeginCall, Command, ContinueAsNew, Ending, Finish, PauseForCodeError
 from ..protocol.records import FINAL, VOID, Entry, Record
 from ..protocol.waits import TIMED
-from .branches import Seen
-from .causes import Causes, Failure
+from .calls import Call, Output
 from .definitions import Workflow
 from .loop import Callback, PrivateLoop, log
 from .names import Names
+from .outcomes import Outcomes
+from .retry_point import RetryPoint
 
-if TYPE_CHECKING:
-    from .rollback import Undos
-    from .steps import Step
-
+_LOG_LINES_PER_ADVANCE = 100
 _LONG_JOURNAL = 10_000
 _LONGEST_TIMER = 1000 * 365 * 86_400
 
 
-class Call:
-    """A journal entry that the code awaits. Its outcome goes to a future, or to a timer's callback."""
-
-    __slots__ = ("args", "begun", "entry", "kind", "name", "step", "target", "wake")
-
-    def __init__(
-        self,
-        name: str,
-        kind: str,
-        entry: Entry | None = None,
-        args: dict[str, Any] | None = None,
-        step: "Step | None" = None,
-    ) -> None:
-        self.name = name
-        self.kind = kind
-        self.entry = entry
-        self.args = args
-        self.step = step
-        self.begun = False
-        self.wake = 0  # roughly when a timer that this pass set is due
-        self.target: asyncio.Future[Entry] | Callback
-
-
-class Output:
-    """What one `advance` produced. If there is an `ending`, it is also the last of the commands."""
-
-    __slots__ = ("commands", "ending", "to_attempt", "to_stop", "workflows")
-
-    def __init__(self) -> None:
-        self.commands: list[Command] = []
-        self.to_attempt: list[Call] = []  # steps
-        self.to_stop: list[str] = []  # the names of steps that the code has given up
-        self.workflows: list[Workflow[Any, Any]] = []  # those of the children and entities that it used
-        self.ending: Ending | None = None
-
-
 class Pass:
-    """Once it is `over` it has no more to do, though the run may go on in another pass."""
+    """Joins the code's calls to their entries. Once it is `over`, the run may yet go on in another pass."""
 
     __slots__ = (
-        "_cancel", "_due", "_ending", "_raised", "_replayed", "_root", "_settled", "_timer", "_unstarted",
-        "automatic", "awaited", "cancelled", "causes", "continuing", "journal", "log_room",
-        "logs", "loop", "names", "now", "on_log", "output", "over", "position", "record", "replaying",
-        "seen", "settings", "undos", "workflow",
+        "_abandons_unreached", "_raised", "_root", "_timer", "_unstarted", "awaited", "continuing", "ending",
+        "journal", "log_room", "logs", "loop", "names", "on_log", "outcomes", "output", "over", "record",
+        "retry", "settings", "workflow",
     )  # fmt: skip
 
     def __init__(
@@ -96,30 +55,33 @@ class Pass:
         self.loop = PrivateLoop(self, crc32(record["id"].encode()))  # type: ignore[abstract]
         self.journal = {entry["name"]: entry for entry in entries}  # those not delivered yet
         self.awaited: dict[str, Call] = {}
-        self.names: dict[str, int] = {}  # each name taken, with its outcome's number once delivered
-        self.now: int = record["began"]
-        self.seen: int | None = record.get("seen")
-        self.replaying = self.seen is not None
-        self.position = 0  # the number of the outcome that the code is acting on
-        self.automatic = Names(record, self.journal)
-        self.causes = Causes()
-        self.undos: Undos | None = None
-        self.on_log: Callable[[], None] | None = None  # hears that a step has added to `logs`
-        self.cancelled: Failure | None = None  # once delivered
+        self.names = Names(record, self.journal)
+        self.outcomes = Outcomes(record)
+        self.retry = RetryPoint(self.loop, self.names, self.outcomes)
         self.continuing: str | None = None  # the next generation's input, while the code awaits that
         self.output = Output()  # what the next `advance` returns
+        self.ending: Ending | None = None
+        self.over = False
         self.logs: list[tuple[str, str]] = []
         self.log_room = 0
-        self.over = False  # this pass has no more to do; the run may go on in another
-        self._due: list[tuple[int, str]] = []
+        self.on_log: Callable[[], None] | None = None  # hears that a step has added to `logs`
         self._unstarted: dict[str, Call] = {}
-        self._cancel = record.get("cancel")
-        self._ending: Ending | None = None
-        self._settled = False
+        self._abandons_unreached = True  # until the first `advance` has done so
         self._timer = ""  # the last asyncio timer that fired
-        self._replayed = 0  # the last outcome delivered that an earlier pass had also seen
         self._raised: BaseException | None = None  # what a replay was handling when it asked for new work
         self._root: asyncio.Task[None]
+
+    @property
+    def now(self) -> int:
+        return self.outcomes.now
+
+    @property
+    def seen(self) -> int | None:
+        return self.outcomes.seen
+
+    @property
+    def replaying(self) -> bool:
+        return self.outcomes.replaying
 
     def begin(self, main: Any) -> None:
         """Take the coroutine that runs the workflow and ends the run."""
@@ -136,7 +98,7 @@ class Pass:
                 f"run {record['id']} has been replayed {settings.max_passes:,} times (max_passes). "
                 "Start afresh now and then with ctx.continue_as_new, or raise keep_warm."
             ))  # fmt: skip
-        if self._ending:
+        if self.ending:
             self._root.cancel()
 
     def receive(self, entry: Entry) -> None:
@@ -146,53 +108,60 @@ class Pass:
             self._route(call, entry)
 
     def receive_record(self, record: Record) -> None:
-        self._cancel = record.get("cancel")
+        self.outcomes.cancel = record.get("cancel")
 
     @property
     def cancel_is_unnumbered(self) -> bool:
-        return self._cancel is not None and "n" not in self._cancel
+        return self.outcomes.cancel is not None and "n" not in self.outcomes.cancel
 
     @property
     def cancel_is_undelivered(self) -> bool:
-        return self._cancel is not None and not self.cancelled
+        return self.outcomes.cancel is not None and not self.retry.cancelled
 
     @property
     def cancel_reason(self) -> str:
-        return self._cancel["reason"] if self._cancel else ""
+        return self.outcomes.cancel["reason"] if self.outcomes.cancel else ""
 
     def advance(self) -> Output:
         """Deliver each outcome that the code awaits, lowest number first, and then begin what is new."""
-        seen, self.seen, self.log_room = self.seen, self.seen or 0, 100
-        self.causes.outer = sys.exception()
+        outcomes = self.outcomes
+        seen_before, outcomes.seen = outcomes.seen, outcomes.seen or 0
+        self.log_room = _LOG_LINES_PER_ADVANCE
+        self.retry.causes.outer = sys.exception()
         with self.loop:
             try:
-                while not self._ending:
+                while not self.ending:
                     self.loop.run_until_blocked()
                     # A cancellation that is on its way goes first, and so arrives at continue_as_new.
-                    held_up = self.cancel_is_undelivered or self.loop.generators.are_closing
-                    if self.continuing is not None and not held_up:
+                    if self.continuing is not None and not (
+                        self.cancel_is_undelivered or self.loop.generators.are_closing
+                    ):
                         self.end(ContinueAsNew(self.continuing))
-                    if self._ending or not self._deliver_next():
+                    if self.ending or not self._deliver_next():
                         break
             except LimitExceededError as error:
                 self.give_up(error)
-        if not self._ending and not self.awaited and not self.cancel_is_undelivered:
+        if not self.ending and not self.awaited and not self.cancel_is_undelivered:
             self.give_up(OutsideStepError(
                 f"run {self.record['id']} waits for something that rdurable cannot wake, such as a thread, "
                 "or a lock or queue that no task will touch. Wait through ctx, or move it into a step."
             ))  # fmt: skip
-        if self._raised is not None and self._has_ground_ahead(math.inf):
-            self.pause(self._raised)  # new code raised short of the old code's place, and is cleaning up
-        self.replaying, self._raised, self.causes.outer = False, None, None
-        if self._ending:
-            if isinstance(self._ending, PauseForCodeError):
+        if self._raised is not None and outcomes.has_unreached(
+            self.journal, self.names.numbers, only_seen=False
+        ):
+            self.pause(self._raised)  # new code raised before it got as far as the old code did
+        outcomes.replaying, self._raised, self.retry.causes.outer = False, None, None
+        if self.ending:
+            if isinstance(self.ending, PauseForCodeError):
                 # Nothing that the faulty code decided is kept.
-                self.seen, self.output = seen, Output()
-                self._ending = PauseForCodeError(self._ending.error, knew_of_cancel=self._cancel is not None)
-            self.send(self._ending)
-            self.output.ending = self._ending
+                outcomes.seen, self.output = seen_before, Output()
+                self.ending = PauseForCodeError(
+                    self.ending.error, knew_of_cancel=self.outcomes.cancel is not None
+                )
+            self.send(self.ending)
+            self.output.ending = self.ending
             self.over = True
-        elif self._settled or not self._abandon_unreached():
+        elif not (self._abandons_unreached and self._abandon_unreached()):
             self._begin_new_work()
         output, self.output = self.output, Output()
         return output
@@ -201,61 +170,41 @@ class Pass:
         self.output.commands.append(command)
 
     def _deliver_next(self) -> bool:
-        due = self._due
-        while due and due[0][1] not in self.awaited:
-            heapq.heappop(due)
-        cancel = None if self.cancelled else self._cancel
-        if cancel and "n" in cancel and not (due and due[0][0] < cancel["n"]):
-            self._move_to(cancel["n"], cancel["at"])
-            self.cancelled = self.causes.add(self.loop.branch, None, cancel["n"])
-            if not (self.undos and self.undos.final):
-                self._root.cancel(cancel["reason"] or None)
-            return True
-        if not due:
-            return False
-        number, name = heapq.heappop(due)
+        outcomes, retry = self.outcomes, self.retry
+        due = outcomes.pop(self.awaited, None if retry.cancelled else outcomes.cancel)
+        if isinstance(due, str):
+            self._deliver(due)
+        elif due:
+            outcomes.move_to(due["n"], due["at"])
+            retry.cancelled = retry.causes.add(self.loop.branch, None, due["n"])
+            if not (retry.undos and retry.undos.final):
+                self._root.cancel(due["reason"] or None)
+        return due is not None
+
+    def _deliver(self, name: str) -> None:
         entry, target = self.journal.pop(name), self.awaited.pop(name).target
-        self._move_to(number, entry["ended"])
-        self.names[name] = number
+        number = self.names.numbers[name] = entry["n"]
+        self.outcomes.move_to(number, entry["ended"])
         if entry["status"] != "COMPLETED":
-            self.causes.unsuccessful.append(name)
+            self.retry.causes.unsuccessful.append(name)
         if isinstance(target, Callback):
             self._timer = name
             self.loop.schedule(target)
         elif not target.done():
             target.set_result(entry)
-        return True
-
-    def _move_to(self, number: int, at: int) -> None:
-        self.position, self.now = number, max(self.now, at)
-        # What a retry kept can follow newer outcomes, and then it is new ground too.
-        kept = number <= self.record.get("taken", 0)
-        self.replaying = number <= self.record.get("seen", 0) and (self.replaying or not kept)
-        self.seen = max(self.seen or 0, number)
-        if self.replaying:
-            self._replayed = number
 
     @property
     def is_on_old_ground(self) -> bool:
         """Tell whether an earlier pass went further, even if new work has come between."""
-        return self.replaying or self._has_ground_ahead(self.record.get("seen", 0))
-
-    def _has_ground_ahead(self, up_to: float) -> bool:
-        """Tell whether the journal has an entry, past those replayed, that the code has not asked for."""
-        return any(
-            name not in self.names
-            and entry["status"] not in VOID
-            and self._replayed < entry.get("n", math.inf) <= up_to
-            for name, entry in self.journal.items()
-        )
+        return self.replaying or self.outcomes.has_unreached(self.journal, self.names.numbers, only_seen=True)
 
     def _abandon_unreached(self) -> bool:
         """Give up the open waits that changed code no longer asks for. A fresh pass then sees them gone."""
-        self._settled = True
-        seen = max(self.record.get("seen", 0), self.record.get("taken", 0))
+        self._abandons_unreached = False
         for name, entry in self.journal.items():
             waits = "open" in entry and entry["status"] != "RUNNING"
-            if name not in self.awaited and (waits or ("origin" in entry and entry["n"] > seen)):
+            holds_unread = "origin" in entry and not self.outcomes.was_read_before(entry)
+            if name not in self.awaited and (waits or holds_unread):
                 self.send(Abandon(name, cancel_child=False))
                 self.over = True
         return self.over
@@ -301,13 +250,13 @@ class Pass:
         self.loop.close()
         # With the cycles broken, a run is freed without the garbage collector.
         self.on_log = self.loop.context = None
-        self.causes.close()
+        self.retry.causes.close()
         del self.loop.host
 
     # The rest is called from workflow code, on the private loop.
 
     def check_caller(self) -> None:
-        if asyncio._get_running_loop() is not self.loop and not self.loop.closed:
+        if _get_running_loop() is not self.loop and not self.loop.closed:
             raise NestedStepError(
                 f"a step of run {self.record['id']} used ctx, and steps do not nest. Return from the step, "
                 "and make the call from the workflow body."
@@ -321,56 +270,38 @@ class Pass:
         if given is not None:
             return self.reserve(check_text(given, "a step's name", MAX_NAME))
         branch = self.loop.branch
-        return self.reserve(self.automatic.next(branch, branch.scope + stem))
+        return self.reserve(self.names.next(branch, branch.scope + stem))
 
     def reserve(self, name: str) -> str:
         if self.loop.closed:
             return name
-        if name in self.names:
-            raise DuplicateStepError(
-                f'run {self.record["id"]} already has a step named "{name}". '
-                f'In a loop, put the item in the name: ctx.step(f"{name}-{{i}}", ...).'
-            )
-        self.names[name] = 0
-        if (handled := self.causes.handled()) is not None:
-            self.meet(handled)  # here too, since another task may await the call
+        self.names.take(name)
+        if (handled := self.retry.causes.handled()) is not None:
+            self.retry.meet(handled)  # here too, since another task may await the call
             if name not in self.journal:
                 self._note_clean_up()
-        if len(self.names) > self.settings.max_journal_entries:
+        count = len(self.names.numbers)
+        if count > self.settings.max_journal_entries:
             self.give_up(LimitExceededError(
                 f"run {self.record['id']} has over {self.settings.max_journal_entries:,} "
                 "journal entries (max_journal_entries). Start afresh with ctx.continue_as_new."
             ))  # fmt: skip
-        elif len(self.names) == _LONG_JOURNAL and not self.replaying:
+        elif count == _LONG_JOURNAL and not self.replaying:
             log.warning(
                 "run %r has %d journal entries, and each replay reads all. Consider ctx.continue_as_new.",
                 self.record["id"], _LONG_JOURNAL,
             )  # fmt: skip
         return name
 
-    @property
-    def last_step(self) -> str | None:
-        """The latest step, child, map or entity call that the running task knows to have completed."""
-        return self.loop.branch.seen.step
-
-    @last_step.setter
-    def last_step(self, name: str | None) -> None:
-        branch = self.loop.branch
-        branch.seen = Seen(branch.seen.failures, self.names.get(name or "", 0), name)
-
-    def blame(self, error: BaseException, *names: str) -> None:
-        """Note that `error` is about to be raised for these entries, which a retry must then discard."""
-        self.causes.add(self.loop.branch, error, min(self.names[name] for name in names), names)
-
-    def meet(self, error: BaseException) -> list[Failure]:
-        return self.causes.meet(self.loop.branch, error, self.position)
+    def meet(self, error: BaseException) -> object:
+        return self.retry.meet(error)
 
     def begin_clean_up(self) -> str | None:
         """Name and record the closing of a generator, unless an earlier pass went on without closing it."""
-        name = self.automatic.next(self.loop.branch, "finally")
-        self.names[name] = 0
+        name = self.names.next(self.loop.branch, "finally")
+        self.names.numbers[name] = 0
         entry = self.journal.get(name)
-        if self._ending or (entry is None and self.is_on_old_ground):
+        if self.ending or (entry is None and self.is_on_old_ground):
             return None
         if entry is None or entry["status"] in VOID:
             self.send(BeginCall({"name": name, "kind": "patch"}, {}))
@@ -378,7 +309,7 @@ class Pass:
 
     def _note_clean_up(self) -> None:
         if self.replaying:
-            handled = self.causes.handled()
+            handled = self.retry.causes.handled()
             if isinstance(handled, Exception) and not isinstance(handled, RDurableError):
                 self._raised = handled
 
@@ -389,8 +320,8 @@ class Pass:
         try:
             entry: Entry = await future
         except asyncio.CancelledError as cancelled:
-            if self.names.get(self._timer) == self.position and not self.loop.closed:
-                self.blame(cancelled, self._timer)  # asyncio raises its TimeoutError from this
+            if self.names.numbers.get(self._timer) == self.outcomes.position and not self.loop.closed:
+                self.retry.blame(cancelled, self._timer)  # asyncio raises its TimeoutError from this
             self._withdraw(call)
             raise
         return entry
@@ -409,9 +340,9 @@ class Pass:
         if self.loop.closed:
             return
         self.check_caller()
-        if (handled := self.causes.handled()) is not None:
-            self.meet(handled)
-        self.causes.asked(self.loop.branch, call.name, call.kind)
+        if (handled := self.retry.causes.handled()) is not None:
+            self.retry.meet(handled)
+        self.retry.causes.asked(self.loop.branch, call.name, call.kind)
         entry = self.journal.get(call.name)
         self.awaited[call.name] = call
         if entry is None or entry["status"] in VOID:
@@ -429,7 +360,7 @@ class Pass:
     def _route(self, call: Call, entry: Entry) -> None:
         if entry["status"] in FINAL:
             self._unstarted.pop(call.name, None)
-            heapq.heappush(self._due, (entry["n"], call.name))
+            self.outcomes.add(entry["n"], call.name)
         elif call.step and ("due" in entry or entry["status"] == "RUNNING"):
             self._unstarted[call.name] = call
 
@@ -455,8 +386,8 @@ class Pass:
 
     def end(self, ending: Ending) -> None:
         """The first ending holds."""
-        if not self._ending and not self.loop.closed:
-            self._ending = ending
+        if not self.ending and not self.loop.closed:
+            self.ending = ending
 
     def pause(self, error: BaseException) -> None:
         """Stop for a fault that a deploy can mend, in a way that the workflow cannot catch."""
@@ -465,3 +396,10 @@ class Pass:
     def give_up(self, error: BaseException) -> None:
         """Fail the run with nothing rolled back or cut."""
         self.end(Finish("failed", to_json(describe(error)).decode()))
+
+
+def current_pass() -> Pass:
+    """Give the pass whose workflow code calls this."""
+    loop = _get_running_loop()
+    assert isinstance(loop, PrivateLoop) and isinstance(loop.host, Pass)
+    return loop.host

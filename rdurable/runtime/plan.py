@@ -13,7 +13,7 @@ _PART_ITEMS, _PART_CHARACTERS = 200, 16_000
 
 def plan_commands(run: Pass, failures: list[Failure], cut: int) -> Iterator[Command]:
     """`failures` are those that ended the run, and `cut` is the first outcome that may be discarded."""
-    causes = run.causes
+    causes = run.retry.causes
     ending = {failure.news for failure in failures}
     clean_up = _calls_after(ending, causes.after)
     undone = _undone(run)
@@ -46,18 +46,18 @@ def _calls_after(failures: set[News], calls: dict[str, News]) -> set[str]:
 
 def _undone(run: Pass) -> set[str]:
     """The undos that took effect, what they undid, and the approvals that were given in view of that."""
-    if not run.undos:
+    if not run.retry.undos:
         return set()
-    done = run.undos.done
-    targets = {undo.undoes for undo in done if undo.undoes and undo.undoes in run.names}
-    items = {name for name in run.names if name.endswith("]") and name.rpartition("[")[0] in targets}
+    done, numbers = run.retry.undos.done, run.names.numbers
+    targets = {undo.undoes for undo in done if undo.undoes and undo.undoes in numbers}
+    items = {name for name in numbers if name.endswith("]") and name.rpartition("[")[0] in targets}
     undone = targets | items
     # An undo that names no step and follows none can only be meant for what came after it.
     if starts := [undo.noted_at for undo in done if not undo.undoes]:
         start = min(starts)
-        undone |= {name for name, number in run.names.items() if number >= start}
-    if first := min(filter(None, map(run.names.get, undone)), default=0):
-        undone |= {name for name, step_number in run.causes.approvals.items() if step_number >= first}
+        undone |= {name for name, number in numbers.items() if number >= start}
+    if first := min(filter(None, map(numbers.get, undone)), default=0):
+        undone |= {name for name, step_number in run.retry.causes.approvals.items() if step_number >= first}
     return undone | {undo.name for undo in done}
 
 
@@ -66,16 +66,16 @@ def _pins(run: Pass, again: set[str], clean_up: set[str], delayed: bool, cut: in
 
     That can happen if clean-up took a count before it, or if its task will now be `delayed` by new work.
     """
-    pins = dict(run.automatic.pins)
-    for stem, names in run.automatic.by_stem().items():
-        if len({run.automatic.given[name].path for name in names}) == 1:
+    pins = dict(run.names.pins)
+    for stem, names in run.names.by_stem().items():
+        if len({run.names.automatic[name].path for name in names}) == 1:
             continue
         shifted = delayed
         for name in names:
             shifted = shifted or name in clean_up
             begun = name in run.awaited or name in run.journal
-            if shifted and name not in again and (run.names[name] >= cut or begun):
-                pins.update(run.automatic.origins(stem, names))
+            if shifted and name not in again and (run.names.numbers[name] >= cut or begun):
+                pins.update(run.names.origins(stem, names))
                 break
     return pins
 

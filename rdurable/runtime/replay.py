@@ -16,9 +16,10 @@ from ..model.minted import hide
 from ..model.settings import Settings
 from ..protocol.commands import ContinueAsNew, Ending, Finish
 from ..protocol.records import FINAL, VOID, Entry, Record
-from .body import _main
+from .body import run_body
+from .calls import Call
 from .definitions import Workflow
-from .passes import Call, Pass
+from .passes import Pass
 
 _MOST_GUESSES = 50
 _GIVE_NOTHING = ("sleep", "value", "publish")
@@ -59,13 +60,13 @@ class _Rehearsal(Pass):
             cast(Entry, {**e, "status": "UNSEEN"}) if _is_unseen(e, seen) else e for e in history.entries
         ]
         super().__init__(workflow, record, entries, settings)
-        self._settled = True
+        self._abandons_unreached = False
         self.fault: BaseException | None = None
         self.where = ""
-        self.begin(_main(self, history.input))
+        self.begin(run_body(self, history.input))
 
     def pause(self, error: BaseException) -> None:
-        if not self._ending and not self.loop.closed:
+        if not self.ending and not self.loop.closed:
             self.fault = error
             if error.__traceback__:
                 frames = traceback.extract_tb(error.__traceback__)
@@ -95,7 +96,7 @@ class _Rehearsal(Pass):
                 entry["output"] = old["output"]
         if step and "output" not in entry:
             step.keeps_result = False
-        self.receive({**entry, "n": self.position})
+        self.receive({**entry, "n": self.outcomes.position})
         self.advance()
         return sure
 
@@ -137,7 +138,7 @@ def compare(workflow: Workflow[Any, Any], history: History, settings: Settings) 
 
 def _differences(run: _Rehearsal, history: History, recorded_error: str | None) -> Iterator[Difference]:
     run.advance()
-    unreached = [e for e in history.entries if e["status"] not in VOID and e["name"] not in run.names]
+    unreached = [e for e in history.entries if e["status"] not in VOID and e["name"] not in run.names.numbers]
     unreached.sort(key=lambda entry: (entry.get("n", float("inf")), entry["name"]))
     # A new call ahead of recorded ones hides what follows it, so guess its result and look further.
     guessed: list[str] = []
@@ -146,9 +147,11 @@ def _differences(run: _Rehearsal, history: History, recorded_error: str | None) 
     while unreached and not run.over and len(guessed) < _MOST_GUESSES and (call := _guessable(run)):
         sure = run.guess(call, unreached) and sure
         guessed.append(call.name)
-        if len(left := [entry for entry in unreached if entry["name"] not in run.names]) < len(unreached):
+        if len(left := [entry for entry in unreached if entry["name"] not in run.names.numbers]) < len(
+            unreached
+        ):
             unreached, inserted = left, guessed[:]
-    ending = run._ending
+    ending = run.ending
     if run.fault and (sure or not run.fault.__traceback__):
         yield _fault(run, run.fault)
         return

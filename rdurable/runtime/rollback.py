@@ -1,68 +1,53 @@
-"""The undos that a pass has noted, and running them."""
+"""Runs the undos that a pass has noted."""
 
 import asyncio
-from typing import NamedTuple
 
 from ..model.errors import StepError
 from ..protocol.commands import Failing, Undoing
 from .passes import Pass
-from .steps import Step, perform
+from .waits import perform
 
 
-class Undo(NamedTuple):
-    name: str
-    step: Step
-    undoes: str | None
-    noted_at: int
+async def run_undos(run: Pass) -> list[StepError]:
+    """Run the undos, latest first, and give the errors of those that failed."""
+    if not (undos := run.retry.undos):
+        return []
+    failures = []
+    async with undos.turn:
+        while undos.pending:
+            undo = undos.pending[-1]
+            number = run.names.numbers.get(undo.undoes or "") or undo.noted_at
+            undos.earliest = min(undos.earliest or number, number)
+            seen = run.loop.branch.seen
+            if run.retry.cancelled and not run.has_settled(undo.name):
+                run.send(Undoing(undo.name, number))
+            try:
+                await perform(run, undo.name, undo.step)
+            except StepError as error:
+                failures.append(error)
+            else:
+                undos.done.append(undo)
+            # Only now, so that an undo which a cancellation interrupted is taken up again.
+            undos.pending.remove(undo)
+            branch = run.loop.branch
+            branch.seen = seen._replace(failures=branch.seen.failures)  # an undo is not a step to undo
+    undos.failures += failures
+    return failures
 
 
-class Undos:
-    def __init__(self, run: Pass) -> None:
-        self._run = run
-        self._pending: list[Undo] = []
-        self._turn = asyncio.Lock()
-        self.final = False  # the body has ended, so a cancellation has nothing left to interrupt
-        self.done: list[Undo] = []
-        self.failures: list[StepError] = []
-        self.cut = 0  # the number of the earliest outcome that was rolled back
+async def run_undos_at_end(run: Pass) -> list[StepError]:
+    """Stop the body's other tasks, which may be at the very steps to undo, and then run the undos.
 
-    def note(self, name: str, step: Step, undoes: str | None) -> None:
-        step.after_commit, step.keeps_result = True, False
-        self._pending.append(Undo(name, step, undoes or self._run.last_step, self._run.position + 1))
-
-    async def run_all(self) -> list[StepError]:
-        """Run the undos, latest first, and give the errors of those that failed."""
-        failures = []
-        async with self._turn:
-            while self._pending:
-                undo = self._pending[-1]
-                number = self._run.names.get(undo.undoes or "") or undo.noted_at
-                self.cut = min(self.cut or number, number)
-                seen = self._run.loop.branch.seen
-                is_new = not self._run.has_settled(undo.name)
-                if is_new and self._run.cancelled:
-                    self._run.send(Undoing(undo.name, number))
-                try:
-                    await perform(self._run, undo.name, undo.step)
-                except StepError as error:
-                    failures.append(error)
-                else:
-                    self.done.append(undo)
-                # Only now, so that an undo which a cancellation interrupted is taken up again.
-                self._pending.remove(undo)
-                branch = self._run.loop.branch
-                branch.seen = seen._replace(failures=branch.seen.failures)  # an undo is not a step to undo
-        self.failures += failures
-        return failures
-
-    async def run_at_end(self) -> None:
-        """Stop the body's other tasks, which may be at the very steps to undo, and then run the undos."""
-        if not self._pending:
-            return
-        self.final = True
-        self._run.send(Failing())
-        if others := [task for task in self._run.loop.live_tasks() if task is not asyncio.current_task()]:
+    Gives the errors of all the undos that failed in this pass.
+    """
+    if not (undos := run.retry.undos):
+        return []
+    if undos.pending:
+        undos.final = True
+        run.send(Failing())
+        if others := [task for task in run.loop.live_tasks() if task is not asyncio.current_task()]:
             for task in others:
                 task.cancel()
             await asyncio.gather(*others, return_exceptions=True)
-        await self.run_all()
+        await run_undos(run)
+    return undos.failures

@@ -1,4 +1,4 @@
-"""A step's options, and what workflow code sees of its outcome."""
+"""A step's options, and the attempt that is running."""
 
 import logging
 from collections.abc import Callable
@@ -10,12 +10,11 @@ from typing import Any, TypedDict
 from ..model import codec
 from ..model.bounds import MAX_ID, check_text
 from ..model.durations import Duration, to_ms
-from ..model.errors import OutsideStepError, PayloadError, SerializationError, StepError
+from ..model.errors import OutsideStepError
 from ..model.options import Limit, check_count, did_you_mean
 from ..model.records import StepInfo
-from . import values
+from ..model.settings import Settings
 from .definitions import Workflow
-from .passes import Call, Pass
 
 log = logging.getLogger("rdurable.workflow")
 
@@ -60,7 +59,7 @@ class Step:
     after_commit = False  # wait until Redis has the run's earlier commands and its abandoned threads end
     keeps_result = True
 
-    def __init__(self, run: Pass, fn: Callable[..., Any], args: tuple[Any, ...], /, **options: Any):
+    def __init__(self, settings: Settings, fn: Callable[..., Any], args: tuple[Any, ...], /, **options: Any):
         if isinstance(fn, Workflow):
             raise TypeError(
                 f"{fn.name} is a workflow, not a step's function. Use ctx.child({fn.name}, input)."
@@ -78,7 +77,7 @@ class Step:
             if option != "type" or value is not None:
                 setattr(self, option, _checked(option, value))
         if options:
-            self.retries = _capped(run, fn, self.retries)
+            self.retries = _capped(settings, fn, self.retries)
             if self.limit_key and not self.limit:
                 raise TypeError('limit_key needs a limit, like limit=Limit("api", concurrency=5).')
 
@@ -109,8 +108,8 @@ def _checked(option: str, value: Any) -> Any:
     )
 
 
-def _capped(run: Pass, fn: Callable[..., Any], retries: int) -> int:
-    most = run.settings.max_retries
+def _capped(settings: Settings, fn: Callable[..., Any], retries: int) -> int:
+    most = settings.max_retries
     if retries > most and (key := (stem(fn), retries)) not in _warned:
         _warned.add(key)
         log.warning("step %s asks for %d retries, but the max_retries setting allows %d", *key, most)
@@ -123,28 +122,3 @@ def stem(fn: Any) -> str:
         fn = fn.func
     name: str = getattr(fn, "__name__", None) or type(fn).__name__
     return name.strip("<>")
-
-
-class _UnstorableResult(StepError, SerializationError):
-    """Caught as either."""
-
-
-_UnstorableResult.__name__ = _UnstorableResult.__qualname__ = "SerializationError"
-
-
-async def perform(run: Pass, name: str, step: Step) -> Any:
-    entry = await run.outcome(Call(name, "step", step=step))
-    if entry["status"] == "COMPLETED":
-        run.last_step = name
-        try:
-            return values.of_entry(run, entry, step.type) if step.keeps_result else None
-        except PayloadError as misfit:
-            run.pause(PayloadError(f'the recorded result of step "{name}" no longer fits its type: {misfit}'))
-            return await run.never()
-    cause = codec.decode(entry["error"])
-    kind = _UnstorableResult if cause["type"] == "SerializationError" else StepError
-    error = kind(
-        name, cause["type"], cause["message"], cause.get("details"), cause["traceback"], entry["attempts"]
-    )
-    run.blame(error, name)
-    raise error

@@ -7,7 +7,8 @@ from ..model.errors import PayloadError, StepError
 from . import waits
 from .context import Context
 from .definitions import Workflow
-from .steps import Step, perform
+from .passes import current_pass
+from .steps import Step
 
 PREFIX = "rdurable.update:"
 
@@ -16,7 +17,7 @@ def validator_for(workflow: Workflow[Any, Any]) -> Workflow[Any, Any]:
     """The hidden workflow takes {run, update, value}, and gives the reason for a refusal or None."""
 
     async def validate(ctx: Context, request: dict[str, Any]) -> str | None:
-        run, update = ctx._run, request.pop("update")
+        run, update = current_pass(), request.pop("update")
         if validator := workflow.updates.get(update):
             try:
                 # The run gets the very defaults that its validator saw.
@@ -27,7 +28,9 @@ def validator_for(workflow: Workflow[Any, Any]) -> Workflow[Any, Any]:
                     run.settings.max_payload_bytes,
                 )
                 if (
-                    await perform(run, run.take_name("validate"), Step(run, validator, (value,), type=Any))
+                    await waits.perform(
+                        run, run.take_name("validate"), Step(run.settings, validator, (value,), type=Any)
+                    )
                     is False
                 ):
                     return "the validator returned False"

@@ -1,8 +1,8 @@
 """Reads stored values for workflow code, so that every pass sees the same ones.
 
 JSON that lacks a field gets it from the field's `default_factory`, which may give another value each time.
-So the first pass to read such a value pins it: it has Redis store the JSON again, with what the factory
-made. The worker begins no step until Redis has that.
+So the first pass to read such a value has Redis store the JSON again, with what the factory made.
+The worker begins no step until Redis has that.
 """
 
 from typing import Any

@@ -1,4 +1,4 @@
-"""Journal entries other than steps: how each is asked for, and what workflow code sees of its outcome."""
+"""Journal entries: how each is asked for, and what workflow code sees of its outcome."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -16,8 +16,9 @@ from ..protocol.commands import Take, TakeEvent
 from ..protocol.records import Entry
 from ..protocol.waits import INSTANT, WAITS
 from . import values
-from .passes import Call, Pass
-from .steps import Step, perform
+from .calls import Call
+from .passes import Pass
+from .steps import Step
 
 if TYPE_CHECKING:
     from ..model.forms import D, Form, T
@@ -71,10 +72,10 @@ async def value(run: Pass, call: Call, type: Any = None, default: Any = NO_DEFAU
         return default
     if entry["status"] != "COMPLETED":
         error = _error(run, entry)
-        run.blame(error, call.name)
+        run.retry.blame(error, call.name)
         raise error
     if call.kind in ("child", "start", "entity"):
-        run.last_step = call.name
+        run.retry.completed(call.name)
     misfit = None
     try:
         result = _read(run, entry, type)
@@ -90,7 +91,7 @@ async def value(run: Pass, call: Call, type: Any = None, default: Any = NO_DEFAU
         if "recipient" in entry.get("origin", ()):
             run.send(TakeEvent(entry["origin"]["stamp"]))
     if misfit:
-        run.blame(misfit, call.name)
+        run.retry.blame(misfit, call.name)
         raise misfit
     return result
 
@@ -114,6 +115,33 @@ def _error(run: Pass, entry: Entry) -> Exception:
         )
     error: Exception = getattr(errors, cause["type"])(cause["message"])
     return error
+
+
+class _UnstorableResult(errors.StepError, errors.SerializationError):
+    """Caught as either."""
+
+
+_UnstorableResult.__name__ = _UnstorableResult.__qualname__ = "SerializationError"
+
+
+async def perform(run: Pass, name: str, step: Step) -> Any:
+    entry = await run.outcome(Call(name, "step", step=step))
+    if entry["status"] == "COMPLETED":
+        run.retry.completed(name)
+        try:
+            return values.of_entry(run, entry, step.type) if step.keeps_result else None
+        except errors.PayloadError as misfit:
+            run.pause(
+                errors.PayloadError(f'the recorded result of step "{name}" no longer fits its type: {misfit}')
+            )
+            return await run.never()
+    cause = codec.decode(entry["error"])
+    kind = _UnstorableResult if cause["type"] == "SerializationError" else errors.StepError
+    error = kind(
+        name, cause["type"], cause["message"], cause.get("details"), cause["traceback"], entry["attempts"]
+    )
+    run.retry.blame(error, name)
+    raise error
 
 
 def for_signal(run: Pass, token: str, options: WaitOptions) -> Coroutine[Any, Any, Any]:
@@ -176,7 +204,7 @@ async def approval(
     if notify is None:
         return await value(run, call, type, default)
     _, url = await value(run, mint(run, run.reserve(f"{call.name}:link"), "/approvals/", call.name))
-    step = Step(run, notify, (url,), retries=run.settings.max_retries)
+    step = Step(run.settings, notify, (url,), retries=run.settings.max_retries)
     step.after_commit, step.keeps_result = True, False
     # The wait opens first, so that the link works from the moment it is sent.
     decision = run.loop.create_task(value(run, call, type, default))

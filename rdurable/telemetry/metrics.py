@@ -20,7 +20,7 @@ from ..model.settings import Settings
 from ..protocol.commands import ContinueAsNew, Finish, RecordAttempt
 from ..protocol.records import Entry
 from ..protocol.waits import ANSWERED
-from ..runtime.passes import Output
+from ..runtime.calls import Output
 from ..runtime.steps import stem
 from ..store.link import BlockingLink
 from ..store.pages import add_stats_page, read_stats

@@ -23,7 +23,7 @@ except ModuleNotFoundError as error:
 from ..model.minted import hide
 from ..protocol.commands import BeginCall, ContinueAsNew, Finish, RecordAttempt
 from ..protocol.records import StartSpec
-from ..runtime.passes import Output
+from ..runtime.calls import Output
 from ..worker import hooks
 from ..worker.hooks import AttemptView, Hook, PassHook, PassStart
 from . import _outcomes

@@ -14,9 +14,9 @@ from ..client.engine import Engine
 from ..client.handles import EntityHandle
 from ..model.durations import Duration, to_ms
 from ..model.errors import ReplayMismatchError
+from ..runtime.calls import Output
 from ..runtime.definitions import Workflow
 from ..runtime.entities import workflow_of
-from ..runtime.passes import Output
 from ..runtime.steps import Step
 from ..worker.hooks import Hook, PassHook, PassStart
 from . import histories

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Protocol
 from ..model.settings import Settings
 from ..protocol.commands import ContinueAsNew, Finish, RecordAttempt
 from ..protocol.records import Entry, StartSpec
-from ..runtime.passes import Output, Pass
+from ..runtime.calls import Output
+from ..runtime.passes import Pass
 from ..runtime.steps import Step
 
 log = logging.getLogger("rdurable.telemetry")

@@ -18,7 +18,8 @@ from ..protocol.commit import Proof, Standing
 from ..protocol.messages import EntryChanged, RecordChanged, Snapshot, StillOwned
 from ..protocol.records import FINAL, VOID, Entry, Record
 from ..runtime.body import begin_pass
-from ..runtime.passes import Call, Pass
+from ..runtime.calls import Call
+from ..runtime.passes import Pass
 from .attempts import Attempt, AttemptCutShortError
 from .committer import Committer
 from .hooks import PassHook, PassStart

@@ -119,7 +119,7 @@ def decode_stable(text: str, type: Any, what: str, max_bytes: int) -> tuple[Any,
     shape = shape_of(type)
     if shape.hides:
         losses.warn_of_secrets(value, text, what, type)
-    return _pinned(value, text, what, max_bytes, type) if shape.makes_defaults else (value, text)
+    return _with_defaults(value, text, what, max_bytes, type) if shape.makes_defaults else (value, text)
 
 
 def fields(text: str) -> dict[str, str]:
@@ -232,7 +232,7 @@ def _checked(
     return stored
 
 
-def _pinned(value: Any, text: str, what: str, max_bytes: int, type: Any) -> tuple[Any, str]:
+def _with_defaults(value: Any, text: str, what: str, max_bytes: int, type: Any) -> tuple[Any, str]:
     """Write what the default factories made for `value` into the text that it was read from."""
     with suppress(Exception):  # a default need not fit its field, and a serializer may raise anything
         filled = defaults.fill(value, text)
