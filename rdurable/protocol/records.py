@@ -149,7 +149,7 @@ class Entry(TypedDict, total=False):
     about: str  # the token, event, update, key, child, entity or limit that it concerns
     label: str  # the user's words for it
     message: str  # an approval's question
-    wake: int  # when its sleep, timeout or backoff ends
+    wake: float  # when its sleep, timeout or backoff ends
     token: str  # the line of waiters that it joins
 
     # A step
