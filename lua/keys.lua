@@ -4,66 +4,74 @@ local NAMESPACE = KEYS[1]:sub(1, -#'meta' - 1)
 
 -- One that ends in a colon takes the part that its comment names: `keys.run .. id`. These are texts and
 -- not functions because this file runs on every call, and texts are cheaper to define.
-local keys = {
-  namespace = NAMESPACE, -- only for the audit, which scans all keys
+local NAMES = {
+  namespace = '', -- only for the audit, which scans all keys
 
   -- Namespace
-  meta = NAMESPACE .. 'meta',
-  workflows = NAMESPACE .. 'workflows',
-  schedules = NAMESPACE .. 'schedules',
-  timers = NAMESPACE .. 'timers',
-  expiries = NAMESPACE .. 'expiries',
-  sender = NAMESPACE .. 'sender:', -- <id>
-  ingest = NAMESPACE .. 'ingest',
-  rejected = NAMESPACE .. 'ingest:rejected',
+  meta = 'meta',
+  workflows = 'workflows',
+  schedules = 'schedules',
+  timers = 'timers',
+  expiries = 'expiries',
+  sender = 'sender:', -- <id>
+  ingest = 'ingest',
+  rejected = 'ingest:rejected',
 
   -- Runs
-  run = NAMESPACE .. 'run:', -- <id>
-  data = NAMESPACE .. 'data:', -- <id>
-  names = NAMESPACE .. 'names',
-  tag = NAMESPACE .. 'tag:', -- <tag>
-  logs = NAMESPACE .. 'logs:', -- <id>
-  children = NAMESPACE .. 'children:', -- <id>
-  attached = NAMESPACE .. 'attached:', -- <id>
-  orphans = NAMESPACE .. 'orphans:', -- <job>
-  removed = NAMESPACE .. 'removed:', -- <bucket>
-  minted = NAMESPACE .. 'hooks',
-  minted_by = NAMESPACE .. 'hooks:', -- <id>
+  run = 'run:', -- <id>
+  data = 'data:', -- <id>
+  names = 'names',
+  tag = 'tag:', -- <tag>
+  logs = 'logs:', -- <id>
+  children = 'children:', -- <id>
+  attached = 'attached:', -- <id>
+  orphans = 'orphans:', -- <job>
+  removed = 'removed:', -- <bucket>
+  minted = 'hooks',
+  minted_by = 'hooks:', -- <id>
 
   -- Workers
-  leases = NAMESPACE .. 'leases',
-  worker = NAMESPACE .. 'worker:', -- <id>
-  owned = NAMESPACE .. 'owned:', -- <worker>
-  serving = NAMESPACE .. 'serving:', -- <workflow>
-  ready = NAMESPACE .. 'ready:', -- <queue>
-  backlog = NAMESPACE .. 'backlog',
-  inbox = NAMESPACE .. 'inbox:', -- <id>
-  clock = NAMESPACE .. 'clock',
+  leases = 'leases',
+  worker = 'worker:', -- <id>
+  owned = 'owned:', -- <worker>
+  serving = 'serving:', -- <workflow>
+  ready = 'ready:', -- <queue>
+  backlog = 'backlog',
+  inbox = 'inbox:', -- <id>
+  clock = 'clock',
 
   -- Signals
-  waiters = NAMESPACE .. 'waiters:', -- <token>
-  signals = NAMESPACE .. 'signals:', -- <token>
-  perishable = NAMESPACE .. 'perishable',
-  tokens = NAMESPACE .. 'tokens',
-  reserved = NAMESPACE .. 'reserved:', -- <id>
+  waiters = 'waiters:', -- <token>
+  signals = 'signals:', -- <token>
+  perishable = 'perishable',
+  tokens = 'tokens',
+  reserved = 'reserved:', -- <id>
 
   -- Events
-  shapes = NAMESPACE .. 'shapes:', -- <event>
-  events = NAMESPACE .. 'events:', -- <event>
-  index = NAMESPACE .. 'index:', -- <event>
-  buffered = NAMESPACE .. 'buffered',
-  pending = NAMESPACE .. 'pending:', -- <event>
-  promised = NAMESPACE .. 'promised',
-  recipients = NAMESPACE .. 'recipients:', -- <stamp>
-  missed = NAMESPACE .. 'missed:', -- <id>
-  triggers = NAMESPACE .. 'triggers:', -- <event>
-  window = NAMESPACE .. 'window:', -- <pair>
+  shapes = 'shapes:', -- <event>
+  events = 'events:', -- <event>
+  index = 'index:', -- <event>
+  buffered = 'buffered',
+  pending = 'pending:', -- <event>
+  promised = 'promised',
+  recipients = 'recipients:', -- <stamp>
+  missed = 'missed:', -- <id>
+  triggers = 'triggers:', -- <event>
+  window = 'window:', -- <pair>
 
   -- Limits
-  limit = NAMESPACE .. 'limit:', -- <key>
-  grants = NAMESPACE .. 'grants:', -- <key>
-  holds = NAMESPACE .. 'holds:', -- <id>
+  limit = 'limit:', -- <key>
+  grants = 'grants:', -- <key>
+  holds = 'holds:', -- <id>
 }
+
+-- The same with the namespace's prefix, which is added on first use since a batch needs only a few.
+local keys = setmetatable({}, {
+  __index = function(known, name)
+    known[name] = NAMESPACE .. NAMES[name]
+    return known[name]
+  end,
+})
 
 function keys.journal(run, generation)
   return NAMESPACE .. 'journal:' .. digits[generation or run.generation] .. ':' .. run.id

@@ -65,9 +65,9 @@ def check_uses(path: str, code: str, tables: set[str], homes: dict[str, str]) ->
 def check_keys(path: str, text: str, declared: str) -> Iterator[str]:
     """Keys come from keys.lua, and only those that end in a colon are extended."""
     code = code_only(text)
-    stored = dict(re.findall(r"^  (\w+) = NAMESPACE \.\. '(.*?)'", declared, re.MULTILINE))
+    stored = dict(re.findall(r"^  (\w+) = '([a-z:]+)'", declared, re.MULTILINE))
     functions = re.findall(r"^function keys\.(\w+)", declared, re.MULTILINE)
-    if re.search(r"\b(KEYS|NAMESPACE)\b|\bkeys\[", code):
+    if re.search(r"\b(KEYS|NAMESPACE|NAMES)\b|\bkeys\[", code):
         yield f"{path}: only lua/keys.lua may build a key"
     for name, extended in re.findall(r"\bkeys\.(\w+)(\s*\.\.|:)?", code):
         if name in functions or (name == "namespace" and path == "lua/ops/audit.lua"):

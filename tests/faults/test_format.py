@@ -47,7 +47,7 @@ def test_the_manual_lists_the_keys_that_the_script_uses():
             r"^\| `([a-z]+:?)[^`]*` \| (?:string|hash|list|set|sorted set|stream|channel) ", manual, re.M
         )
     )
-    assert listed == set(re.findall(r"\bNAMESPACE \.\. '([a-z]+:?)", script))
+    assert listed == set(re.findall(r"(?:^  \w+ =|NAMESPACE \.\.) '([a-z]+:?)[a-z]*'", script, re.M))
 
 
 @pytest.mark.corrupts
