@@ -14,6 +14,7 @@ from rdurable.client.doctor import audit
 from rdurable.store.connect import connect as connect_to
 from rdurable.store.script import prefix
 from rdurable.testing.local_redis import _free_port, _server_binary
+from tests.support import internals
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
@@ -119,7 +120,7 @@ def connect(resources, audited, redis_url, namespace, keep_warm):
         engine = rdurable.Engine(workflows=workflows, **settings)
         resources.push_async_callback(engine.close)
         if settings["url"] == redis_url:
-            audited.add(engine._settings.namespace)
+            audited.add(internals(engine).settings.namespace)
         return engine
 
     return connect

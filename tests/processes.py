@@ -14,12 +14,13 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import rdurable
+from tests.support import internals
 
 
 @asynccontextmanager
 async def worker_process(engine, module, worker=None, **settings):
     """Serve every workflow of a module in the engine's namespace. Gives the process once it has joined."""
-    inherited = engine._settings
+    inherited = internals(engine).settings
     settings = {
         "url": inherited.url,
         "namespace": inherited.namespace,

@@ -19,6 +19,8 @@ from contextlib import asynccontextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+from tests.support import internals
+
 RELEASE = "d4461cc"
 ROOT = Path(__file__).parent.parent
 
@@ -48,7 +50,11 @@ def _checkout():
 
 
 async def _start(engine, module, body, settings):
-    settings = {"url": engine._settings.url, "namespace": engine._settings.namespace, **settings}
+    settings = {
+        "url": internals(engine).settings.url,
+        "namespace": internals(engine).settings.namespace,
+        **settings,
+    }
     body = textwrap.indent(textwrap.dedent(body), " " * 8)
     program = _PROGRAM.format(module=module, settings=settings, body=body, checkout=_checkout())
     return await asyncio.create_subprocess_exec(

@@ -35,3 +35,15 @@ async def reaches(run, status, summary=""):
 async def statuses(run):
     """The journal as {name: status}."""
     return {entry.name: entry.status for entry in await run.journal()}
+
+
+def internals(engine):
+    """Imported late, since the released code imports some test modules too, and lacks it."""
+    from rdurable.client import core
+
+    return core.internals(engine)
+
+
+def home(engine):
+    """The engine's batchers, for a test that sends an operation as it goes over the wire."""
+    return internals(engine).store().homes.whole_namespace()

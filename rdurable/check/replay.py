@@ -6,17 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from ..client.core import Client, internals
 from ..client.engine import Engine
-from ..client.listing import scan_runs
 from ..client.views import error_info
 from ..model import codec
 from ..model.errors import PayloadError, RunNotFoundError, StoreFormatError
 from ..model.records import ENDED, RunStatus
 from ..protocol.records import Record
+from ..protocol.replies import StoredRun, StoredStats
 from ..runtime.definitions import Workflow
 from ..runtime.replay import Difference, History, compare
-from ..store.journal import read_journal
-from ..store.pages import read_stats
 
 _PAGE = 50
 # Journals that are read together share a script, which must stay short.
@@ -54,15 +53,16 @@ async def check_live_runs(
 
     `on_progress(done, total)` is called as the check goes. Runs that would break come first.
     """
-    stats = await read_stats(engine._store().read)
+    client = internals(engine)
+    stats = await client.store().counting.stats()
     statuses = [status for status in RunStatus if status not in ENDED]
     total = sum(counts[status] for counts in stats["counts"].values() for status in statuses)
-    foreign = _foreign_workflows(engine, stats)
+    foreign = _foreign_workflows(client, stats)
     checked, skipped, problems = 0, 0, []
-    async for group in _groups(engine, statuses):
+    async for group in _groups(client, statuses):
         ours = [found for found in group if found["record"]["workflow"] not in foreign]
         skipped += len(group) - len(ours)
-        for found, differences in zip(ours, await _check_group(engine, ours), strict=True):
+        for found, differences in zip(ours, await _check_group(client, ours), strict=True):
             checked, skipped = checked + (differences is not None), skipped + (differences is None)
             problems += [_problem(found["record"], each) for each in differences or ()]
         if on_progress:
@@ -78,18 +78,18 @@ def _problem(record: Record, found: Difference) -> Problem:
     )
 
 
-def _foreign_workflows(engine: Engine, stats: dict[str, Any]) -> set[str]:
+def _foreign_workflows(client: Client, stats: StoredStats) -> set[str]:
     """What only the workers of other applications serve. With none of this one's up, there is no telling."""
-    ours = {name for name, _ in engine._workflows}
+    ours = {name for name, _ in client.workflows}
     fleets = [{name for name, _ in info["serves"]} for info, *_ in stats["workers"].values()]
     replaced = {name for served in fleets if served & ours for name in served}
     return {name for served in fleets for name in served} - replaced if replaced else set()
 
 
-async def _groups(engine: Engine, statuses: list[RunStatus]) -> AsyncIterator[list[dict[str, Any]]]:
+async def _groups(client: Client, statuses: list[RunStatus]) -> AsyncIterator[list[StoredRun]]:
     """The live runs, newest first. Paging goes by creation, so a change of status hides none."""
-    async for page in scan_runs(engine._store().read, {"statuses": statuses}, _PAGE, payloads=True):
-        group: list[dict[str, Any]] = []
+    async for page in client.store().listing.scan({"statuses": statuses}, _PAGE, payloads=True):
+        group: list[StoredRun] = []
         entries = size = 0
         for found in page:
             group.append(found)
@@ -99,41 +99,41 @@ async def _groups(engine: Engine, statuses: list[RunStatus]) -> AsyncIterator[li
                 group, entries, size = [], 0, 0
 
 
-async def _check_group(engine: Engine, group: list[dict[str, Any]]) -> list[list[Difference] | None]:
+async def _check_group(client: Client, group: list[StoredRun]) -> list[list[Difference] | None]:
     # One thread at a time, so that workflow code never runs beside itself, as on a worker.
     turn = asyncio.Lock()
-    return await asyncio.gather(*[_check(engine, found, turn) for found in group])
+    return await asyncio.gather(*[_check(client, found, turn) for found in group])
 
 
-async def _check(engine: Engine, found: dict[str, Any], turn: asyncio.Lock) -> list[Difference] | None:
+async def _check(client: Client, found: StoredRun, turn: asyncio.Lock) -> list[Difference] | None:
     """Gives None for a run that has ended."""
-    batcher, differences = engine._store().read, []
+    runs, differences = client.store().runs, []
     with suppress(RunNotFoundError):
         for _ in range(_READS):
             record = found["record"]
             if "ended" in record:
                 return None
-            workflow = _serving(engine, record)
+            workflow = _serving(client, record)
             if workflow is None:
-                return [_unserved(engine, found)]
-            entries = await read_journal(batcher, record["id"], record["generation"])
+                return [_unserved(client, found)]
+            entries = await runs.journal(record["id"], record["generation"])
             history = History(record, found["input"] or "null", entries)
             async with turn:
-                differences = await asyncio.to_thread(compare, workflow, history, engine._settings)
-            differences += await _entity_state(engine, workflow, record)
+                differences = await asyncio.to_thread(compare, workflow, history, client.settings)
+            differences += await _entity_state(client, workflow, record)
             if record.get("paused") == "code-error" and not any(d.severity == "breaks" for d in differences):
                 differences.append(_awaiting_a_fix(found))
             if not differences:
                 return []
             # A journal that is newer than the record holds entries which this replay could not reach.
-            found = await batcher.call("info", record["id"])
+            found = await runs.info(record["id"])
             if _place(found["record"]) == _place(record):
                 return differences
         return [each for each in differences if each.severity == "breaks" and _is_lasting(each)]
     return None
 
 
-def _awaiting_a_fix(found: dict[str, Any]) -> Difference:
+def _awaiting_a_fix(found: StoredRun) -> Difference:
     message = f"it is paused by {error_info(found['error'])}. This code replays all that it did before that."
     return _Note("warning", message, "If this code mends the error, resume the run after the deploy.")
 
@@ -147,18 +147,18 @@ def _place(record: Record) -> list[Any]:
     return [record.get(field) for field in ("generation", "seq", "seen", "entries", "ended")]
 
 
-def _serving(engine: Engine, record: Record) -> Workflow[Any, Any] | None:
+def _serving(client: Client, record: Record) -> Workflow[Any, Any] | None:
     """A generation that has not begun takes the highest version."""
     if record["version"]:
-        return engine._workflows.get((record["workflow"], record["version"]))
-    known = engine._known(record["workflow"])
+        return client.workflows.get((record["workflow"], record["version"]))
+    known = client.resolve(record["workflow"])
     return known if isinstance(known, Workflow) else None
 
 
-def _unserved(engine: Engine, found: dict[str, Any]) -> Difference:
+def _unserved(client: Client, found: StoredRun) -> Difference:
     record = found["record"]
     name, version = record["workflow"], record["version"]
-    if versions := sorted(each for known, each in engine._workflows if known == name):
+    if versions := sorted(each for known, each in client.workflows if known == name):
         return Difference(
             "breaks",
             f"it is on {name} v{version}, and this code has only {', '.join(f'v{v}' for v in versions)}, "
@@ -175,11 +175,11 @@ def _unserved(engine: Engine, found: dict[str, Any]) -> Difference:
     )
 
 
-async def _entity_state(engine: Engine, workflow: Workflow[Any, Any], record: Record) -> list[Difference]:
+async def _entity_state(client: Client, workflow: Workflow[Any, Any], record: Record) -> list[Difference]:
     """An entity reads its state inside a step, so a replay alone would miss one that no longer fits."""
     if workflow.entity is None:
         return []
-    state, _ = await engine._store().read.call("value", record["id"], "state")
+    state = await client.store().runs.peek_value(record["id"], "state")
     try:
         if state:
             codec.decode(state, workflow.entity)

@@ -1,6 +1,5 @@
 """Finds the workflows that APP names."""
 
-import copy
 import inspect
 import os
 import sys
@@ -8,10 +7,9 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from ..client.engine import Engine
-from ..model.settings import load_settings
+from ..client.core import internals
+from ..client.engine import Engine, engine_like
 from ..runtime.definitions import Workflow
-from ..store.connect import check_url
 from .base import blame
 
 
@@ -26,7 +24,7 @@ def load(app: str, url: str | None = None, namespace: str | None = None) -> Engi
     if name and name not in engines.values() and not isinstance(members.get(name), Engine):
         hint = " or ".join(f"{source}:{key}" for key in engines.values()) or f"just {source}"
         raise ValueError(f"{source} has no Engine named {name!r}. Pass {hint}.")
-    serving = [members[name]] if name else [engine for engine in engines if engine._workflows]
+    serving = [members[name]] if name else [engine for engine in engines if internals(engine).workflows]
     if len(serving) > 1:
         raise ValueError(f"{source} has several engines. Name one, as in {source}:{engines[serving[0]]}.")
     found = [
@@ -36,7 +34,7 @@ def load(app: str, url: str | None = None, namespace: str | None = None) -> Engi
         or (issubclass(type(value), type) and "__rdurable_workflow__" in vars(value))
     ]
     engine = variant(serving[0], url, namespace) if serving else Engine(url, found, namespace=namespace)
-    if not engine._workflows:
+    if not internals(engine).workflows:
         fix = (
             "Pass them to it: Engine(workflows=[...])"
             if name
@@ -48,13 +46,7 @@ def load(app: str, url: str | None = None, namespace: str | None = None) -> Engi
 
 def variant(engine: Engine, url: str | None = None, namespace: str | None = None) -> Engine:
     """The same workflows, lifespan and other settings, on connections of its own."""
-    given = {key: value for key, value in {"url": url, "namespace": namespace}.items() if value is not None}
-    checked = load_settings(**given)  # model_copy validates nothing
-    made = copy.copy(engine)
-    made._settings = engine._settings.model_copy(update={key: getattr(checked, key) for key in given})
-    made._stores = {}
-    check_url(made._settings.url)
-    return made
+    return engine_like(engine, internals(engine).moved(url, namespace))
 
 
 def _import(source: str) -> ModuleType:
@@ -84,5 +76,5 @@ def _import(source: str) -> ModuleType:
 
 def sources(engine: Engine) -> list[Path]:
     """The files that define the engine's workflows and entities."""
-    code = [each.entity or inspect.unwrap(each.fn) for each in engine._workflows.values()]
+    code = [each.entity or inspect.unwrap(each.fn) for each in internals(engine).workflows.values()]
     return sorted({Path(file) for file in map(inspect.getsourcefile, code) if file})

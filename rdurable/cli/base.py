@@ -141,9 +141,11 @@ async def _connected(fn: Callable[..., Any], target: Target, **given: Any) -> No
 
 
 def _explain_delay(engine: "Engine") -> None:
-    store = engine._store()
-    if any(batcher._link.problem for batcher in (store.read, store.steer, store.admit)):
-        note(f"Redis is not answering. Trying for up to {format_duration(engine._settings.request_timeout)}.")
+    from ..client.core import internals
+
+    client = internals(engine)
+    if client.store().has_failed():
+        note(f"Redis is not answering. Trying for up to {format_duration(client.settings.request_timeout)}.")
 
 
 @contextmanager
@@ -185,7 +187,7 @@ def run_program(program: Callable[[], object]) -> None:
         sys.exit(0)
     except SystemExit as leaving:
         if sum(not thread.daemon for thread in threading.enumerate()) > 1:
-            atexit._run_exitfuncs()
+            atexit._run_exitfuncs()  # noqa: SLF001  (os._exit skips them, and there is no public call)
             with suppress(OSError):
                 sys.stdout.flush()
             os._exit(leaving.code if isinstance(leaving.code, int) else 1)

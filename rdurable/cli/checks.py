@@ -94,13 +94,15 @@ def _print_findings(findings: list["Finding"], files: int) -> None:
 
 async def _replay(engine: "Engine") -> "ReplayReport":
     from ..check.replay import check_live_runs
+    from ..client.core import internals
     from ..model.settings import redact
 
     async with engine:
         with progress("Replaying") as advance:
             report = await check_live_runs(engine, advance)
     if not (report.checked or report.skipped):  # a wrong address would otherwise pass as a safe deploy
-        place = f"{redact(engine._settings.url)}, namespace {engine._settings.namespace}"
+        settings = internals(engine).settings
+        place = f"{redact(settings.url)}, namespace {settings.namespace}"
         note(f"No run is live at {place}. If some should be, check --url and --namespace.")
     return report
 

@@ -31,8 +31,11 @@ def _offer(ctx: Context, names: Callable[["Engine"], Awaitable[list[str]]]) -> l
 
 
 def run_ids(ctx: Context) -> list[str]:
+    from ..client.core import internals
+    from ..client.listing import list_runs
+
     async def names(engine: "Engine") -> list[str]:
-        return [run.id for run in await engine._list_runs(limit=200, payloads=False)]
+        return [run.id for run in await list_runs(internals(engine), {}, 200, payloads=False)]
 
     return _offer(ctx, names)
 

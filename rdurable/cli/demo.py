@@ -12,7 +12,8 @@ from typer import Option
 from ..model.errors import RDurableError
 from .base import command
 from .output import draw, say, text
-from .work import PANEL, WorkerOptions
+from .work import PANEL
+from .worker_options import WorkerOptions
 
 _PATIENCE = 120  # seconds
 

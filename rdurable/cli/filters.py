@@ -43,9 +43,10 @@ class Filters:
         return self != Filters()
 
     def statuses(self) -> set[RunStatus]:
-        from ..client.control import _status
+        from ..client.arguments import parse_status
 
-        given = {_status(each) for value in self.status or () for each in value.split(",")} or set(RunStatus)
+        named = {parse_status(each) for value in self.status or () for each in value.split(",")}
+        given = named or set(RunStatus)
         return given & {RunStatus.PAUSED} if self.paused_by else given
 
     async def page(
@@ -58,22 +59,17 @@ class Filters:
         payloads: bool = False,
     ) -> RunPage:
         """The next `limit` runs that match and have a status `among` these, newest first."""
+        from ..client.arguments import run_filter
+        from ..client.core import internals
+        from ..client.listing import list_runs
+
         since, before = read_moment(self.since, "--since"), read_moment(self.before, "--before")
         if cursor is None and before is not None:
             cursor = f"{before}000"  # a cursor is a time of creation, in microseconds
         runs: list[RunInfo] = []
         while (statuses := self.statuses() & set(among)) and len(runs) < limit:
-            page = await engine._list_runs(
-                statuses,
-                self.workflow,
-                self.version,
-                self.tag,
-                self.parent,
-                since,
-                limit - len(runs),
-                cursor,
-                payloads=payloads,
-            )
+            wanted = run_filter(statuses, self.workflow, self.version, self.tag, self.parent, since)
+            page = await list_runs(internals(engine), wanted, limit - len(runs), cursor, payloads=payloads)
             runs += [
                 run
                 for run in page

@@ -12,6 +12,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from ..client.core import internals
 from ..client.engine import Engine
 from ..model.errors import RDurableError
 from ..model.settings import redact
@@ -19,7 +20,7 @@ from ..runtime.updates import PREFIX
 from ..worker.worker import Worker
 from . import apps, logs
 from .base import blame, reporting, run_program
-from .work import WorkerOptions
+from .worker_options import WorkerOptions
 
 log = logging.getLogger("rdurable.cli")
 
@@ -60,7 +61,7 @@ def until_stopped(
 
 def prepare(app: str, options: WorkerOptions) -> list[tuple[Engine, Worker]]:
     engine = apps.load(app, options.url)
-    names = dict.fromkeys(options.namespace or [engine._settings.namespace])
+    names = dict.fromkeys(options.namespace or [internals(engine).settings.namespace])
     return [
         (
             each,
@@ -98,7 +99,8 @@ def work(app: str, options: WorkerOptions) -> None:
 
 async def _serve(engine: Engine, worker: Worker) -> None:
     names = ", ".join(sorted({name for name, _ in worker.setup.workflows if not name.startswith(PREFIX)}))
-    url, namespace = redact(engine._settings.url), engine._settings.namespace
+    settings = internals(engine).settings
+    url, namespace = redact(settings.url), settings.namespace
     slow = announce_wait(engine)
     try:
         async with worker:
@@ -115,7 +117,7 @@ async def _serve(engine: Engine, worker: Worker) -> None:
 
 def announce_wait(engine: Engine) -> asyncio.TimerHandle:
     """Unless cancelled, break the silence of a start that takes long."""
-    url = redact(engine._settings.url)
+    url = redact(internals(engine).settings.url)
     return asyncio.get_running_loop().call_later(2, log.info, "Still starting. Is Redis running at %s?", url)
 
 

@@ -51,6 +51,8 @@ async def runs(
     json: Json = False,
 ) -> None:
     """List runs, newest first."""
+    from ..client.core import internals
+
     page = await filters.page(engine, limit, cursor, payloads=json)
     if json:
         return print_json(page)
@@ -60,7 +62,7 @@ async def runs(
         (run.id, run.workflow, status(run.status), relative(run.created_at), clip(detail, room))
         for run, detail in zip(page, details, strict=True)
     ]
-    empty = "No run matches." if filters else f"Namespace {engine._settings.namespace} has no runs."
+    empty = "No run matches." if filters else f"Namespace {internals(engine).settings.namespace} has no runs."
     listing(["RUN!", "WORKFLOW", "STATUS!", "CREATED!", "DETAIL"], rows, empty)
     if page.cursor:
         note(f"For older runs, add --cursor {page.cursor}")
@@ -142,8 +144,10 @@ async def result(
 
 
 async def print_result(engine: "Engine", run: str, timeout: str | None = None) -> None:
+    from ..client import admin
+
     handle = engine.handle(run)
-    if (await engine._outline(run)).status not in ENDED:
+    if (await admin.outline(engine, run)).status not in ENDED:
         note(f"Waiting for run {run}. It goes on if you press Ctrl-C.")
     print_json(await handle.result(timeout))
 

@@ -116,11 +116,15 @@ def _answer(wait: Wait, run: str) -> tuple[str, str] | None:
 
 async def family(engine: "Engine", root: RunInfo) -> Tree:
     """The run's descendants, level by level until the tree is too long to read."""
+    from ..client.arguments import run_filter
+    from ..client.core import internals
+    from ..client.listing import list_runs
+
     tree = Tree(text(root.id, "bold"), guide_style="dim")
     branches = [(root.id, tree)]
     for run_id, branch in branches:
         room = max(0, min(_CHILDREN_EACH, _CHILDREN_IN_ALL - len(branches)))
-        page = await engine._list_runs(parent=run_id, limit=room + 1, payloads=False)
+        page = await list_runs(internals(engine), run_filter(parent=run_id), room + 1, payloads=False)
         for child in reversed(page.runs[:room]):
             label = (text(child.id), text(child.workflow, "dim"), text(state(child), colour(child.status)))
             branches.append((child.id, branch.add(Text("  ").join(label))))

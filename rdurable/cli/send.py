@@ -24,7 +24,9 @@ Note = Annotated[str | None, Option(metavar="TEXT", help="Why.")]
 
 
 def _read(engine: "Engine", value: str | None) -> Any:
-    return read_json(value, engine._settings.max_payload_bytes)
+    from ..client.core import internals
+
+    return read_json(value, internals(engine).settings.max_payload_bytes)
 
 
 @command(PANEL, """start checkout '{"id": "42"}' --id order-42 --wait""", "start report @in.json --delay 2h")

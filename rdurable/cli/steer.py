@@ -185,7 +185,9 @@ class Action:
         return f"{self.verb} applies to a run that is {', '.join(rest)}{' or ' * bool(rest)}{last}."
 
     async def _rehearse(self, engine: "Engine", run: str) -> None:
-        if (status := (await engine._outline(run)).status) not in self.among:
+        from ..client import admin
+
+        if (status := (await admin.outline(engine, run)).status) not in self.among:
             raise errors.RunStateError(f'run "{run}" is {status}, and {self._applies()}')
 
     def _confirm(self, number: int) -> None:

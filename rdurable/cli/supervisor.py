@@ -18,7 +18,7 @@ from ..client.engine import Engine
 from .base import short_path
 from .output import to_json
 from .process import announce_wait
-from .work import WorkerOptions
+from .worker_options import WorkerOptions
 
 log = logging.getLogger("rdurable.cli")
 

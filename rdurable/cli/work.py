@@ -4,15 +4,15 @@ import asyncio
 import logging
 import os
 import sys
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from ..model.durations import to_ms
 from ..model.errors import RDurableError
-from .base import SHARED, App, Target, Url, command, need
+from .base import App, Target, command, need
+from .worker_options import WorkerOptions
 
 if TYPE_CHECKING:
     from ..client.engine import Engine
@@ -23,40 +23,6 @@ _WEB = ("fastapi", "jinja2", "prometheus_client", "python_multipart", "uvicorn")
 Port = Annotated[int, Option("--port", min=1, max=65535, metavar="PORT", help="The dashboard's port.")]
 
 
-@dataclass(frozen=True)
-class WorkerOptions:
-    concurrency: Annotated[int, Option(min=1, metavar="N", help="Runs, and steps, at once.")] = 1000
-    threads: Annotated[
-        int | None, Option(min=1, metavar="N", help="Threads for steps that are not async. Default: 64.")
-    ] = None
-    queue: Annotated[list[str] | None, Option(metavar="NAME", help="Serve only this queue. May repeat.")] = (
-        None
-    )
-    interval: Annotated[str, Option(metavar="DURATION", help="Longest gap between timer checks.")] = "1s"
-    drain_timeout: Annotated[str, Option(metavar="DURATION", help="Time for steps to end at a stop.")] = "30s"
-    log_format: Annotated[Literal["text", "json"], Option(metavar="FORMAT", help="text or json.")] = "text"
-    log_level: Annotated[
-        Literal["debug", "info", "warning", "error"],
-        Option(metavar="LEVEL", case_sensitive=False, help="debug, info, warning or error."),
-    ] = "info"
-    metrics_port: Annotated[
-        int | None,
-        Option(
-            min=1, max=65535, metavar="PORT", help="Serve Prometheus metrics, from here up: a port a process."
-        ),
-    ] = None
-    metrics_host: Annotated[str, Option(metavar="HOST", help="Where metrics are served.")] = "127.0.0.1"
-    url: Url = None
-    namespace: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME",
-            help="May repeat. Default: $RDURABLE_NAMESPACE, else 'default'.",
-            rich_help_panel=SHARED,
-        ),
-    ] = None
-
-
 @command(PANEL, "dev app.py")
 def dev(app: App, target: Target, port: Port = 8000) -> None:
     """Develop with Redis, a reloading worker and the dashboard.
@@ -64,14 +30,16 @@ def dev(app: App, target: Target, port: Port = 8000) -> None:
     If nothing listens at a local URL, Redis is started there, with its data in .rdurable/.
     """
     need("dev", "dev", "watchfiles", *_WEB)
+    from ..client.core import internals
     from . import apps, logs, process, supervisor
 
     logs.configure("text")
     # Bytecode is matched to its source by the second, so it could hide a quick edit.
     sys.dont_write_bytecode = True
     engine = apps.load(app, target.url, target.namespace)
+    settings = internals(engine).settings
     env = {"RDURABLE_PUBLIC_URL": f"http://127.0.0.1:{port}", **os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
-    options = WorkerOptions(url=target.url, namespace=[engine._settings.namespace], drain_timeout="2s")
+    options = WorkerOptions(url=target.url, namespace=[settings.namespace], drain_timeout="2s")
     workers = supervisor.Supervisor(app, options)
     here = Path.cwd()
     folders = {here} | {file.parent for file in apps.sources(engine) if not file.is_relative_to(here)}
@@ -82,7 +50,7 @@ def dev(app: App, target: Target, port: Port = 8000) -> None:
             group.create_task(_web(engine, "127.0.0.1", port, None))
             group.create_task(workers.reload(folders, env))
 
-    with supervisor.redis_unless_listening(engine._settings.url, Path(".rdurable")):
+    with supervisor.redis_unless_listening(settings.url, Path(".rdurable")):
         process.until_stopped(develop(), workers.kill)
 
 
@@ -138,7 +106,7 @@ def serve(
     process.until_stopped(serving())
 
 
-async def _web(engine: "Engine", host: str, port: int, token: str | None) -> None:
+async def _web(engine: "Engine", host: str, port: int, secret: str | None) -> None:
     from ..web.server import serve
     from .process import log
 
@@ -147,7 +115,7 @@ async def _web(engine: "Engine", host: str, port: int, token: str | None) -> Non
     # The server binds before it first yields, so this is said only of an address that it has.
     told = asyncio.get_running_loop().call_soon(log.info, "The dashboard is at http://%s", address)
     try:
-        await serve(engine, host, port, token)
+        await serve(engine, host, port, secret)
     except OSError as error:
         cause = str(error.strerror).partition(" (")[0]
         raise RDurableError(f"cannot listen on {address}: {cause}. Choose another with --port.") from None

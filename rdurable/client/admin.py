@@ -3,13 +3,15 @@
 import asyncio
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
 from ..model import codec, errors, minted
 from ..model.bounds import MAX_ID, check_text
 from ..model.durations import Duration, to_datetime, to_ms
-from ..model.records import Approval, RunStatus
-from ..store.pages import read_started, read_workflows
+from ..model.records import Approval, RunInfo, RunStatus
+from ..store.admin import BufferKind
+from . import answers, views
+from .arguments import check_id
+from .core import internals
 from .engine import Engine
 
 
@@ -52,11 +54,16 @@ class ApprovalLink:
 
 
 async def now(engine: Engine) -> datetime:
-    return to_datetime(await engine._store().read.call("now"))
+    return to_datetime(await internals(engine).store().admin.now())
+
+
+async def outline(engine: Engine, run_id: str) -> RunInfo:
+    """The run as it stands, with None for its input and output."""
+    return views.run_info(await internals(engine).store().runs.outline(check_id(run_id)))
 
 
 async def workflows(engine: Engine) -> list[WorkflowInfo]:
-    found = await read_workflows(engine._store().read)
+    found = await internals(engine).store().admin.workflows()
     return [
         WorkflowInfo(
             name, definition["version"], definition["queue"], definition.get("on_event", []), workers
@@ -67,7 +74,7 @@ async def workflows(engine: Engine) -> list[WorkflowInfo]:
 
 async def forget_workflow(engine: Engine, name: str) -> None:
     """Drop the triggers and the schedule of a workflow that no worker serves any more."""
-    await engine._store().steer.call("forget_workflow", check_text(name, "a workflow's name", MAX_ID))
+    await internals(engine).store().admin.forget_workflow(check_text(name, "a workflow's name", MAX_ID))
 
 
 async def signal_buffers(engine: Engine, limit: int = 1000) -> list[Buffer]:
@@ -78,17 +85,11 @@ async def event_buffers(engine: Engine, limit: int = 1000) -> list[Buffer]:
     return await _buffers(engine, "events", limit)
 
 
-async def _buffers(engine: Engine, kind: str, limit: int) -> list[Buffer]:
+async def _buffers(engine: Engine, kind: BufferKind, limit: int) -> list[Buffer]:
     """Up to `limit` buffers, whichever are found first, sorted by the age of their oldest item."""
-    found: dict[str, Buffer] = {}
-    cursor = "0"
-    while True:
-        cursor, page = await engine._store().read.call("buffers", kind, cursor)
-        found |= {
-            name: Buffer(name, count, to_datetime(int(stamp) // 1000)) for name, count, stamp in page if stamp
-        }
-        if cursor == "0" or len(found) >= limit:
-            return sorted(found.values(), key=lambda buffer: (buffer.oldest_at, buffer.name))[:limit]
+    found = await internals(engine).store().admin.buffers(kind, limit)
+    buffers = [Buffer(each.name, each.length, to_datetime(each.oldest_ms)) for each in found]
+    return sorted(buffers, key=lambda buffer: (buffer.oldest_at, buffer.name))[:limit]
 
 
 async def drop_signals(engine: Engine, token: str, older_than: Duration | None = None) -> int:
@@ -99,40 +100,30 @@ async def drop_events(engine: Engine, event: str, older_than: Duration | None = 
     return await _drop(engine, "events", check_text(event, "an event's name", MAX_ID), older_than)
 
 
-async def _drop(engine: Engine, kind: str, name: str, older_than: Duration | None) -> int:
-    store, total = engine._store(), 0
-    before = await store.read.call("now") - to_ms(older_than or 0, "older_than")
-    while dropped := await store.steer.call("drop_buffered", kind, name, before):
-        total += dropped
-    return total
+async def _drop(engine: Engine, kind: BufferKind, name: str, older_than: Duration | None) -> int:
+    return (
+        await internals(engine).store().admin.drop_buffered(kind, name, to_ms(older_than or 0, "older_than"))
+    )
 
 
 async def approvals(engine: Engine, limit: int = 100) -> list[PendingApproval]:
     """The approvals that have waited longest."""
-    found: list[Any] = []
-    after = "0"
-    while after and len(found) < limit:
-        page, after = await engine._store().read.call("pending_approvals", after, limit - len(found))
-        found += page
     pending = []
-    for run_id, workflow, entry, wait_id in found:
-        since, wake_at = (
-            to_datetime(entry["started"]),
-            to_datetime(int(entry["wake"])) if "wake" in entry else None,
-        )
-        pending.append(
-            PendingApproval(run_id, workflow, entry["name"], _message(entry), since, wake_at, wait_id)
-        )
+    for run_id, workflow, entry, wait_id in await internals(engine).store().waits.open_approvals(limit):
+        message = _shown(entry.get("message") or entry.get("label"))
+        since = to_datetime(entry["started"])
+        wake_at = to_datetime(int(entry["wake"])) if "wake" in entry else None
+        pending.append(PendingApproval(run_id, workflow, entry["name"], message, since, wake_at, wait_id))
     return pending
 
 
-def _message(entry: dict[str, str]) -> str | None:
-    return minted.hide(entry.get("message") or entry.get("label", "")) or None
+def _shown(message: str | None) -> str | None:
+    return minted.hide(message) if message else None
 
 
 async def approval_link(engine: Engine, secret: str, shown: str | None = None) -> ApprovalLink:
     """What a link is for. `shown` is the id of the wait that a page of this link was drawn for."""
-    found = await engine._store().read.call("link", secret, shown or False)
+    found = await internals(engine).store().waits.link(secret, shown)
     ending, decision = found.get("ending", {}), None
     if "output" in found:
         decision = Approval(**codec.decode(found["output"]), at=to_datetime(ending["ended"]))
@@ -142,7 +133,7 @@ async def approval_link(engine: Engine, secret: str, shown: str | None = None) -
         found["run"],
         found["workflow"],
         found["name"],
-        _message(found),
+        _shown(found.get("message")),
         found.get("id"),
         ending.get("how"),
         decision,
@@ -155,29 +146,30 @@ async def decide_link(
     link = await approval_link(engine, secret, shown)
     if not link.wait_id:
         raise errors.RunStateError(f'the approval "{link.name}" that this link was sent for has closed.')
-    await engine._decide(link.run_id, link.wait_id, {"approved": approved, "by": by, "note": note})
+    decision = {"approved": approved, "by": by, "note": note}
+    await answers.decide(internals(engine), link.run_id, link.wait_id, decision)
 
 
 async def short_output(engine: Engine, run_id: str, most: int) -> str | int | None:
     """A run's output as JSON text, or its size if that is over `most` bytes."""
-    found: str | int = await engine._store().read.call("short_output", run_id, most)
-    return minted.hide(found) if isinstance(found, str) else found or None
+    found = await internals(engine).store().runs.short_output(run_id, most)
+    return minted.hide(found) if isinstance(found, str) else found
 
 
 async def check_webhook(engine: Engine, token: str) -> None:
     """Raise WaitNotFoundError unless this is a live webhook's token."""
-    await engine._store().read.call("check_webhook", token)
+    await internals(engine).store().waits.check_webhook(token)
 
 
 async def started(engine: Engine, width_ms: int, buckets: int) -> list[tuple[datetime, dict[RunStatus, int]]]:
     """The runs created in each of the latest buckets, by the status that they have now."""
-    batcher = engine._store().read
-    last = await batcher.call("now") // width_ms
+    store = internals(engine).store()
+    last = await store.admin.now() // width_ms
     starts = [(last - back) * width_ms for back in reversed(range(buckets))]
     found = []
     for at in range(0, buckets, 6):  # each costs seven counts per workflow, so a batch holds only a few
         found += await asyncio.gather(
-            *(read_started(batcher, start, width_ms) for start in starts[at : at + 6])
+            *(store.counting.started(start, width_ms) for start in starts[at : at + 6])
         )
     return [
         (to_datetime(start), {status: counts.get(status, 0) for status in RunStatus})

@@ -1,4 +1,4 @@
-"""`engine.sync`: the engine's own coroutines, run on a background loop while the caller blocks."""
+"""What `engine.sync` is made of: coroutines run on a background loop while the caller blocks."""
 
 import asyncio
 import atexit
@@ -12,26 +12,20 @@ from typing import (
     Concatenate,
     Generic,
     ParamSpec,
-    Self,
     TypeVar,
     TypeVarTuple,
-    Unpack,
     overload,
 )
 
 from ..model.durations import Duration
 from ..model.errors import OutsideStepError
-from ..model.forms import NO_INPUT
 from ..model.records import RunInfo
-from ..runtime.definitions import NeedsNoInput, Workflow
 from ..runtime.loop import PrivateLoop
-from .base import INHERITED
-from .engine import Engine, RunOptions, SignalOptions
+from .core import INHERITED
 from .handles import EntityHandle, RunHandle
 
 P = ParamSpec("P")
 R = TypeVar("R")
-In = TypeVar("In")
 Out = TypeVar("Out", covariant=True)
 State = TypeVar("State")
 Args = TypeVarTuple("Args")
@@ -52,7 +46,7 @@ class _Background:
         self._lock, self._loop = threading.Lock(), None
 
     def run(self, work: Coroutine[Any, Any, R]) -> R:
-        if isinstance(asyncio._get_running_loop(), PrivateLoop):
+        if isinstance(asyncio._get_running_loop(), PrivateLoop):  # noqa: SLF001  (gives None off a loop)
             work.close()
             raise OutsideStepError("a workflow body used engine.sync. Use ctx, or move the call into a step.")
         with self._lock:
@@ -78,17 +72,17 @@ class _Background:
             self.run(cancel_all())
 
 
-_background = _Background()
+background = _Background()
 
 
-def _blocking(
+def blocking(
     method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]],
 ) -> Callable[Concatenate[Any, P], R]:
     name = method.__name__
 
     @wraps(method)
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        result: R = _background.run(getattr(self._target, name)(*args, **kwargs))
+        result: R = background.run(getattr(self._target, name)(*args, **kwargs))
         return result
 
     return call
@@ -106,12 +100,12 @@ class BlockingRunHandle(Generic[Out]):
         return repr(self._target)
 
     def result(self, timeout: Duration | None = None) -> Out:
-        return _background.run(self._target.result(timeout))
+        return background.run(self._target.result(timeout))
 
-    info = _blocking(RunHandle.info)
-    journal = _blocking(RunHandle.journal)
-    logs = _blocking(RunHandle.logs)
-    export = _blocking(RunHandle.export)
+    info = blocking(RunHandle.info)
+    journal = blocking(RunHandle.journal)
+    logs = blocking(RunHandle.logs)
+    export = blocking(RunHandle.export)
 
     def watch(self) -> Iterator[RunInfo]:
         changes = self._target.watch()
@@ -119,7 +113,7 @@ class BlockingRunHandle(Generic[Out]):
         async def step() -> RunInfo | None:
             return await anext(changes, None)
 
-        while info := _background.run(step()):
+        while info := background.run(step()):
             yield info
 
 
@@ -141,91 +135,8 @@ class BlockingEntityHandle(Generic[State]):
         def send(self, method: Callable[[State, *Args], object] | str, /, *args: *Args) -> None: ...
         # fmt: on
     else:
-        call = _blocking(EntityHandle.call)
-        send = _blocking(EntityHandle.send)
+        call = blocking(EntityHandle.call)
+        send = blocking(EntityHandle.send)
 
     def state(self) -> State:
-        return _background.run(self._target.state())
-
-
-class BlockingEngine:
-    """An `Engine` that blocks, for Django, Flask and scripts."""
-
-    def __init__(self, target: Engine) -> None:
-        self._target = target
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    @overload
-    def start(
-        self, workflow: Workflow[In, R], input: In, **options: Unpack[RunOptions]
-    ) -> BlockingRunHandle[R]: ...
-    @overload
-    def start(
-        self, workflow: NeedsNoInput[R], input: None = ..., **options: Unpack[RunOptions]
-    ) -> BlockingRunHandle[R]: ...
-    @overload
-    def start(
-        self, workflow: str, input: Any = None, **options: Unpack[RunOptions]
-    ) -> BlockingRunHandle[Any]: ...
-    def start(
-        self, workflow: Any, input: Any = NO_INPUT, **options: Unpack[RunOptions]
-    ) -> BlockingRunHandle[Any]:
-        return BlockingRunHandle(_background.run(self._target.start(workflow, input, **options)))
-
-    @overload
-    def run(self, workflow: Workflow[In, R], input: In, **options: Unpack[RunOptions]) -> R: ...
-    @overload
-    def run(self, workflow: NeedsNoInput[R], input: None = ..., **options: Unpack[RunOptions]) -> R: ...
-    @overload
-    def run(self, workflow: str, input: Any = None, **options: Unpack[RunOptions]) -> Any: ...
-    def run(self, workflow: Any, input: Any = NO_INPUT, **options: Unpack[RunOptions]) -> Any:
-        return _background.run(self._target.run(workflow, input, **options))
-
-    @overload
-    def signal_with_start(
-        self, workflow: Workflow[In, R], input: In, *, token: str, **options: Unpack[SignalOptions]
-    ) -> BlockingRunHandle[R]: ...
-    @overload
-    def signal_with_start(
-        self, workflow: NeedsNoInput[R], input: None = ..., *, token: str, **options: Unpack[SignalOptions]
-    ) -> BlockingRunHandle[R]: ...
-    @overload
-    def signal_with_start(
-        self, workflow: str, input: Any = None, *, token: str, **options: Unpack[SignalOptions]
-    ) -> BlockingRunHandle[Any]: ...
-    def signal_with_start(
-        self, workflow: Any, input: Any = NO_INPUT, **options: Any
-    ) -> BlockingRunHandle[Any]:
-        return BlockingRunHandle(_background.run(self._target.signal_with_start(workflow, input, **options)))
-
-    @overload
-    def handle(self, run_id: str) -> BlockingRunHandle[Any]: ...
-    @overload
-    def handle(self, run_id: str, workflow: Workflow[Any, R]) -> BlockingRunHandle[R]: ...
-    def handle(self, run_id: str, workflow: Any = None) -> BlockingRunHandle[Any]:
-        return BlockingRunHandle(self._target.handle(run_id, workflow))
-
-    def entity(self, cls: type[State] | str, key: str) -> BlockingEntityHandle[State]:
-        return BlockingEntityHandle(self._target.entity(cls, key))
-
-    signal = _blocking(Engine.signal)
-    publish_event = _blocking(Engine.publish_event)
-    get_event = _blocking(Engine.get_event)
-    update = _blocking(Engine.update)
-    approve = _blocking(Engine.approve)
-    reject = _blocking(Engine.reject)
-    answer = _blocking(Engine.answer)
-    cancel = _blocking(Engine.cancel)
-    pause = _blocking(Engine.pause)
-    resume = _blocking(Engine.resume)
-    retry = _blocking(Engine.retry)
-    preview_retry = _blocking(Engine.preview_retry)
-    delete = _blocking(Engine.delete)
-    list_runs = _blocking(Engine.list_runs)
-    stats = _blocking(Engine.stats)
-    close = _blocking(Engine.close)
+        return background.run(self._target.state())

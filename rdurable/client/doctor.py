@@ -4,11 +4,11 @@ from ..model.minted import hide
 from ..store import abilities, health
 from ..store.health import Finding
 from ..store.script import prefix
-from .base import EngineBase
+from .core import internals
+from .engine import Engine
 
 __all__ = ["Finding", "audit", "examine"]
 
-_KEYS_PER_CALL = 100
 _EXAMPLES = 3
 
 # By the topics of lua/ops/audit*.lua: the fix for each kind of broken invariant...
@@ -39,12 +39,12 @@ _WARNINGS = {
 }
 
 
-async def examine(engine: EngineBase) -> list[Finding]:
+async def examine(engine: Engine) -> list[Finding]:
     """Every finding about the server and the namespace, the good ones included."""
-    findings = await health.inspect(engine._settings)
+    findings = await health.inspect(internals(engine).settings)
     if any(finding.severity == "broken" for finding in findings):
         return findings  # the script cannot run there
-    findings += await abilities.inspect(engine._settings)
+    findings += await abilities.inspect(internals(engine).settings)
     if any(finding.severity == "broken" and finding.topic == "commands" for finding in findings):
         return findings
     stored = await _walk(engine)
@@ -55,47 +55,39 @@ async def examine(engine: EngineBase) -> list[Finding]:
     return findings + stored + await _troubles(engine) + await _ingest(engine)
 
 
-async def _troubles(engine: EngineBase) -> list[Finding]:
+async def _troubles(engine: Engine) -> list[Finding]:
     """The live workers that keep losing their inbox or failing a batch, in their own words."""
     fix = "Its runs may stand still. See its log, and check the network and Redis's log."
     return [
         Finding("warning", "connections", hide(repr(f"Worker {worker} {trouble}")[1:-1]), fix)
-        for worker, trouble in await engine._store().read.call("troubles")
+        for worker, trouble in await internals(engine).store().admin.troubles()
     ]
 
 
-async def _ingest(engine: EngineBase) -> list[Finding]:
-    batcher, findings = engine._store().read, []
-    found = await batcher.call("ingest_status", _EXAMPLES)
+async def _ingest(engine: Engine) -> list[Finding]:
+    store, findings = internals(engine).store(), []
+    found = await store.counting.ingest_status(_EXAMPLES)
     if found["rejected"]:
-        key = prefix(engine._settings.namespace) + "ingest:rejected"
+        key = prefix(internals(engine).settings.namespace) + "ingest:rejected"
         latest = ", ".join(f"{each['entry']} {each['reason']!r}" for each in found["latest"])
         message = f"Ingest entries set aside: {found['rejected']:,}. The latest: {latest}."
         fix = f"Read them with XRANGE '{key}' - +, correct the sender, and DEL that key."
         findings.append(Finding("warning", "ingest", message, fix))
-    if found["waiting"] and await batcher.call("now") - found["oldest_at"] > 60_000:
+    if found["waiting"] and await store.admin.now() - found["oldest_at"] > 60_000:
         message = f"Ingest entries waiting: {found['waiting']:,}, the oldest for over a minute."
         findings.append(Finding("warning", "ingest", message, "Start a worker in this namespace."))
     return findings
 
 
-async def audit(engine: EngineBase) -> list[Finding]:
+async def audit(engine: Engine) -> list[Finding]:
     """The broken invariants. Costs Redis a scan of its keys and a read of the namespace, in short scripts."""
     return [finding for finding in await _walk(engine) if finding.severity == "broken"]
 
 
-async def _walk(engine: EngineBase) -> list[Finding]:
-    batcher = engine._store().read
+async def _walk(engine: Engine) -> list[Finding]:
     found: dict[tuple[str, str], dict[str, None]] = {}  # a scan may give a key twice
-    page = None
-    while page != "0":
-        page, names = await batcher.call("audit_keys", page or "0")
-        names, cursor = list(names), "0"
-        while names:
-            done, cursor, problems = await batcher.call("audit", names[:_KEYS_PER_CALL], cursor)
-            del names[:done]
-            for topic, message, key in problems:
-                found.setdefault((topic, message), {})[key] = None
+    async for topic, message, key in internals(engine).store().admin.audit():
+        found.setdefault((topic, message), {})[key] = None
     return [_finding(topic, message, list(keys)) for (topic, message), keys in sorted(found.items())]
 
 

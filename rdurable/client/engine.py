@@ -1,43 +1,56 @@
-"""`Engine`: starting runs, sending to them, and making workers."""
+"""The public client, `Engine`, and its blocking twin. Each names the other, so they share a file."""
 
-import secrets
 from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from ..model import codec
-from ..model.bounds import MAX_ID, check_text
-from ..model.durations import Duration, expiry_ms
-from ..model.forms import NO_INPUT
-from ..model.options import StartOptions
-from ..model.records import Delivery
-from ..protocol.records import StartSpec
-from ..runtime.definitions import NeedsNoInput, Workflow, encode_input, name_of, note_none, stored_expiry
-from ..runtime.starts import start_spec
-from ..worker.worker import Worker
-from .control import Control, check_id
-from .handles import EntityHandle, RunHandle, result_of
+from ..model.bounds import MAX_ID, MAX_NAME, check_text
+from ..model.durations import Duration, Moment
+from ..model.forms import NO_INPUT, NO_TYPE
+from ..model.records import Delivery, RunPage, Stats
+from ..model.settings import SettingOptions, load_settings, redact
+from ..runtime.definitions import NeedsNoInput, Workflow
+from ..runtime.entities import workflow_of
+from ..store.connect import Credentials, check_url
+from ..store.requests import SignalWithStart
+from ..worker.hooks import Hooks
+from ..worker.worker import Lifespan, Worker
+from . import answers, arguments, listing, views
+from .arguments import RunOptions, SignalOptions, check_id, check_step
+from .blocking import BlockingEntityHandle, BlockingRunHandle, background, blocking
+from .core import Client
+from .handles import EntityHandle, RunHandle
 
 if TYPE_CHECKING:
-    from .blocking import BlockingEngine
+    from ..model.forms import Absent, Form, T
 
 In = TypeVar("In")
 Out = TypeVar("Out")
 State = TypeVar("State")
 
 
-class RunOptions(StartOptions, total=False):
-    run_id: str | None
-
-
-class SignalOptions(RunOptions, total=False):
-    payload: Any
-    id: str | None
-    ttl: Duration | None
-
-
-class Engine(Control):
+class Engine:
     """A client of one namespace. It connects when first used; other keyword arguments are settings."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        workflows: Iterable[Workflow[Any, Any] | type[Any]] = (),
+        lifespan: Lifespan | None = None,
+        *,
+        credentials: Credentials | None = None,
+        **settings: Unpack[SettingOptions],
+    ) -> None:
+        loaded = load_settings(url=url, **settings)
+        check_url(loaded.url, credentials)
+        loaded.use_credentials(credentials)
+        served = map(workflow_of, [workflows] if isinstance(workflows, Workflow) else workflows)
+        self._internals = Client(loaded, served, lifespan, Hooks())
+
+    def __repr__(self) -> str:
+        settings = self._internals.settings
+        return f"<Engine {redact(settings.url)} namespace={settings.namespace!r}>"
 
     async def __aenter__(self) -> Self:
         return self
@@ -47,13 +60,11 @@ class Engine(Control):
 
     async def close(self) -> None:
         """Close this event loop's connections. The engine connects again if it is used again."""
-        await self._disconnect()
+        await self._internals.disconnect()
 
     @cached_property
     def sync(self) -> "BlockingEngine":
         """The same operations, blocking. Safe across threads and forks."""
-        from .blocking import BlockingEngine
-
         return BlockingEngine(self)
 
     def worker(
@@ -66,34 +77,18 @@ class Engine(Control):
         drain_timeout: Duration = "30s",
     ) -> Worker:
         """Make a worker for this engine's workflows, or for those of them on `queues`."""
+        client = self._internals
         return Worker(
-            self._settings,
-            self._workflows.values(),
-            self._lifespan,
-            self._hooks,
+            client.settings,
+            client.workflows.values(),
+            client.lifespan,
+            client.hooks,
             concurrency=concurrency,
             threads=threads,
             queues=queues,
             interval=interval,
             drain_timeout=drain_timeout,
         )
-
-    def _prepare(
-        self,
-        workflow: Workflow[Any, Any] | str,
-        input: Any,
-        run_id: str | None = None,
-        **options: Unpack[StartOptions],
-    ) -> tuple[StartSpec, str, Any]:
-        """Give a start's record, its input as JSON and the type of its result."""
-        workflow = self._known(workflow)
-        name = name_of(workflow)
-        run_id = f"{name}-{secrets.token_hex(10)}" if run_id is None else check_text(run_id, "run_id", MAX_ID)
-        text = encode_input(workflow, input, self._settings.max_payload_bytes)
-        spec = start_spec(run_id, name, **options)
-        note_none(spec, workflow, input)
-        self._hooks.starting(spec)
-        return spec, text, getattr(workflow, "output_type", None)
 
     @overload
     async def start(
@@ -111,8 +106,8 @@ class Engine(Control):
         self, workflow: Any, input: Any = NO_INPUT, **options: Unpack[RunOptions]
     ) -> RunHandle[Any]:
         """Start a run. If `run_id` exists, nothing starts and the handle's `created` is false."""
-        spec, text, type = self._prepare(workflow, input, **options)
-        return RunHandle(self, spec["id"], type, await self._store().admit.call("start", spec, text))
+        start, type = arguments.start(self._internals, workflow, input, **options)
+        return RunHandle(self, start.key, type, await self._internals.store().sending.start(start))
 
     @overload
     async def run(self, workflow: Workflow[In, Out], input: In, **options: Unpack[RunOptions]) -> Out: ...
@@ -124,8 +119,8 @@ class Engine(Control):
     async def run(self, workflow: str, input: Any = None, **options: Unpack[RunOptions]) -> Any: ...
     async def run(self, workflow: Any, input: Any = NO_INPUT, **options: Unpack[RunOptions]) -> Any:
         """Start a run and wait for its result."""
-        spec, text, type = self._prepare(workflow, input, **options)
-        return result_of(await self._start_and_wait(("start", spec, text), spec, None), type)
+        start, type = arguments.start(self._internals, workflow, input, **options)
+        return views.result_of(await self._internals.store().sending.run(start), type)
 
     @overload
     def handle(self, run_id: str) -> RunHandle[Any]: ...
@@ -135,21 +130,12 @@ class Engine(Control):
         """Refer to a run. With `workflow` its result is read as the annotated type, else as plain JSON."""
         return RunHandle(self, check_id(run_id), workflow and workflow.output_type)
 
-    def _signal(self, token: str, payload: Any, id: str | None, ttl: Duration | None) -> tuple[Any, ...]:
-        token = check_text(token, "a token", MAX_ID)
-        life = False if ttl is None else stored_expiry(expiry_ms(ttl, "ttl"))
-        return (
-            token,
-            self._encode(payload, "a signal's payload"),
-            id is not None and check_text(id, "id", MAX_ID),
-            life,
-        )
-
     async def signal(
         self, token: str, payload: Any = None, id: str | None = None, ttl: Duration | None = None
     ) -> Delivery:
         """Send to the token's longest waiter, or else buffer. A repeated `id` sends nothing."""
-        return Delivery(*await self._store().admit.call("signal", *self._signal(token, payload, id, ttl)))
+        signal = arguments.signal(self._internals, token, payload, id, ttl)
+        return await self._internals.store().sending.signal(signal)
 
     @overload
     async def signal_with_start(
@@ -175,32 +161,192 @@ class Engine(Control):
         **options: Unpack[RunOptions],
     ) -> RunHandle[Any]:
         """Start the run unless it exists, and send a signal, in one atomic step."""
-        spec, text, type = self._prepare(workflow, input, **options)
-        created = await self._store().admit.call(
-            "signal_with_start", spec, text, *self._signal(token, payload, id, ttl)
-        )
-        return RunHandle(self, spec["id"], type, created)
+        start, type = arguments.start(self._internals, workflow, input, **options)
+        signal = arguments.signal(self._internals, token, payload, id, ttl)
+        created = await self._internals.store().sending.start(SignalWithStart(start, signal))
+        return RunHandle(self, start.key, type, created)
 
     async def publish_event(
         self, event: str, payload: Any = None, id: str | None = None, buffer: bool = True
     ) -> int:
         """Wake every matching wait and start every triggered workflow. Gives how many that was."""
-        event, text = (
-            check_text(event, "an event's name", MAX_ID),
-            self._encode(payload, "an event's payload"),
-        )
-        op = (
-            "publish",
-            event,
-            text,
-            codec.fields(text),
-            id is not None and check_text(id, "id", MAX_ID),
-            bool(buffer),
-        )
-        while (reached := await self._store().admit.call(*op)) is False:
-            pass  # an earlier publish is still fanning out, and each try does a part of that
-        return int(reached)
+        request = arguments.event(self._internals, event, payload, id, buffer)
+        return await self._internals.store().sending.publish(request)
 
     def entity(self, cls: type[State] | str, key: str) -> EntityHandle[State]:
         """Refer to an entity, by its class or the class's name."""
         return EntityHandle(self, cls, key)
+
+    async def get_event(
+        self,
+        run_id: str,
+        key: str,
+        wait: Duration | None = None,
+        default: "Absent" = None,  # type: ignore[assignment]
+        type: "Form[T]" = NO_TYPE,
+    ) -> "T | Absent":
+        """Read what the run published with `ctx.set_event`, waiting up to `wait` for it to be set."""
+        runs, run_id, key = self._internals.store().runs, check_id(run_id), check_text(key, "a key", MAX_NAME)
+        if limit := arguments.seconds(wait, "wait"):
+            text = await runs.wait_for_value(run_id, key, limit)
+        else:
+            text = await runs.value(run_id, key)
+        return codec.decode(text, type) if text else default
+
+    async def update(self, run_id: str, update: str, value: Any = None) -> None:
+        """Have a worker validate a value for the run's `ctx.on_update`. Raises UpdateRejectedError."""
+        run_id, update = check_id(run_id), check_text(update, "an update's name", MAX_NAME)
+        await answers.update(self._internals, run_id, update, value)
+
+    async def approve(self, run_id: str, name: str, by: str | None = None, note: str | None = None) -> None:
+        """Approve an open `ctx.wait_for_approval`. `name` is its name, or its `Wait.id`."""
+        await answers.decide(self._internals, run_id, name, {"approved": True, "by": by, "note": note})
+
+    async def reject(self, run_id: str, name: str, by: str | None = None, note: str | None = None) -> None:
+        """Reject an open `ctx.wait_for_approval`. `name` is its name, or its `Wait.id`."""
+        await answers.decide(self._internals, run_id, name, {"approved": False, "by": by, "note": note})
+
+    async def answer(self, run_id: str, payload: Any = None, wait: str | None = None) -> None:
+        """End one open wait by hand. `wait` is its `id`, its name or its `answer_with`."""
+        await answers.answer(self._internals, check_id(run_id), payload, wait)
+
+    async def cancel(self, run_id: str, reason: str | None = None, force: bool = False) -> None:
+        """Cancel a run, which may clean up first. `force` ends it at once and runs none of its code."""
+        reason = check_text(reason, "reason", 8 * MAX_ID) if reason else ""
+        await self._internals.store().control.cancel(check_id(run_id), reason, bool(force))
+
+    async def pause(self, run_id: str) -> None:
+        """Have a run start nothing new. Attempts in flight finish, and what arrives is kept."""
+        await self._internals.store().control.pause(check_id(run_id))
+
+    async def resume(self, run_id: str) -> None:
+        """Lift a pause. After a `budget-pause` the run has no wall budget any more."""
+        await self._internals.store().control.resume(check_id(run_id))
+
+    async def retry(self, run_id: str, from_step: str | None = None) -> None:
+        """Reopen a failed or cancelled run, keeping the results from before the failure or `from_step`."""
+        await self._internals.store().control.retry(check_id(run_id), check_step(from_step))
+
+    async def preview_retry(self, run_id: str, from_step: str | None = None) -> list[str]:
+        """Name the completed steps that `retry` would run again, oldest first. Changes nothing."""
+        return await self._internals.store().control.preview_retry(check_id(run_id), check_step(from_step))
+
+    async def delete(self, run_id: str) -> None:
+        """Remove an ended run."""
+        await self._internals.store().control.delete(check_id(run_id))
+
+    async def list_runs(
+        self,
+        status: str | Iterable[str] | None = None,
+        workflow: Workflow[Any, Any] | str | None = None,
+        version: int | None = None,
+        tag: str | Iterable[str] | None = None,
+        parent: str | None = None,
+        since: Moment | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> RunPage:
+        """A page of the runs that match every filter and tag, newest first. `since` is a time of creation.
+
+        Costs Redis one range read per workflow and status, or one in all with `tag` or `parent`.
+        """
+        wanted = arguments.run_filter(status, workflow, version, tag, parent, since)
+        return await listing.list_runs(self._internals, wanted, limit, cursor, payloads=True)
+
+    async def stats(self) -> Stats:
+        """Counts of runs, queues, timers, buffers and workers. Costs Redis seven counts per workflow."""
+        return views.stats(await self._internals.store().counting.stats())
+
+
+def engine_like(model: Engine, client: Client) -> Engine:
+    """An engine on `client`, with the class and attributes of `model`, so that a subclass's overrides hold.
+
+    A subclass's constructor may take anything, so it is not called.
+    """
+    engine = object.__new__(type(model))
+    vars(engine).update(vars(model), _internals=client)
+    vars(engine).pop("sync", None)  # cached, and bound to `model`
+    return engine
+
+
+class BlockingEngine:
+    """An `Engine` that blocks, for Django, Flask and scripts."""
+
+    def __init__(self, target: Engine) -> None:
+        self._target = target
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @overload
+    def start(
+        self, workflow: Workflow[In, Out], input: In, **options: Unpack[RunOptions]
+    ) -> BlockingRunHandle[Out]: ...
+    @overload
+    def start(
+        self, workflow: NeedsNoInput[Out], input: None = ..., **options: Unpack[RunOptions]
+    ) -> BlockingRunHandle[Out]: ...
+    @overload
+    def start(
+        self, workflow: str, input: Any = None, **options: Unpack[RunOptions]
+    ) -> BlockingRunHandle[Any]: ...
+    def start(
+        self, workflow: Any, input: Any = NO_INPUT, **options: Unpack[RunOptions]
+    ) -> BlockingRunHandle[Any]:
+        return BlockingRunHandle(background.run(self._target.start(workflow, input, **options)))
+
+    @overload
+    def run(self, workflow: Workflow[In, Out], input: In, **options: Unpack[RunOptions]) -> Out: ...
+    @overload
+    def run(self, workflow: NeedsNoInput[Out], input: None = ..., **options: Unpack[RunOptions]) -> Out: ...
+    @overload
+    def run(self, workflow: str, input: Any = None, **options: Unpack[RunOptions]) -> Any: ...
+    def run(self, workflow: Any, input: Any = NO_INPUT, **options: Unpack[RunOptions]) -> Any:
+        return background.run(self._target.run(workflow, input, **options))
+
+    @overload
+    def signal_with_start(
+        self, workflow: Workflow[In, Out], input: In, *, token: str, **options: Unpack[SignalOptions]
+    ) -> BlockingRunHandle[Out]: ...
+    @overload
+    def signal_with_start(
+        self, workflow: NeedsNoInput[Out], input: None = ..., *, token: str, **options: Unpack[SignalOptions]
+    ) -> BlockingRunHandle[Out]: ...
+    @overload
+    def signal_with_start(
+        self, workflow: str, input: Any = None, *, token: str, **options: Unpack[SignalOptions]
+    ) -> BlockingRunHandle[Any]: ...
+    def signal_with_start(
+        self, workflow: Any, input: Any = NO_INPUT, **options: Any
+    ) -> BlockingRunHandle[Any]:
+        return BlockingRunHandle(background.run(self._target.signal_with_start(workflow, input, **options)))
+
+    @overload
+    def handle(self, run_id: str) -> BlockingRunHandle[Any]: ...
+    @overload
+    def handle(self, run_id: str, workflow: Workflow[Any, Out]) -> BlockingRunHandle[Out]: ...
+    def handle(self, run_id: str, workflow: Any = None) -> BlockingRunHandle[Any]:
+        return BlockingRunHandle(self._target.handle(run_id, workflow))
+
+    def entity(self, cls: type[State] | str, key: str) -> BlockingEntityHandle[State]:
+        return BlockingEntityHandle(self._target.entity(cls, key))
+
+    signal = blocking(Engine.signal)
+    publish_event = blocking(Engine.publish_event)
+    get_event = blocking(Engine.get_event)
+    update = blocking(Engine.update)
+    approve = blocking(Engine.approve)
+    reject = blocking(Engine.reject)
+    answer = blocking(Engine.answer)
+    cancel = blocking(Engine.cancel)
+    pause = blocking(Engine.pause)
+    resume = blocking(Engine.resume)
+    retry = blocking(Engine.retry)
+    preview_retry = blocking(Engine.preview_retry)
+    delete = blocking(Engine.delete)
+    list_runs = blocking(Engine.list_runs)
+    stats = blocking(Engine.stats)
+    close = blocking(Engine.close)

@@ -1,26 +1,21 @@
 """Handles to one run and to one entity."""
 
-import secrets
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple, cast, overload
+from typing import Any, Generic, TypeVar, TypeVarTuple, cast, overload
 
 from pydantic_core import to_json
 
 from ..model import codec
-from ..model.durations import Duration, format_duration, to_datetime, to_ms
-from ..model.errors import RunCancelledError, RunFailedError, RunNotFoundError
+from ..model.durations import Duration, format_duration, to_datetime
+from ..model.errors import RunNotFoundError
 from ..model.minted import hide
 from ..model.records import ENDED, JournalEntry, LogLine, RunInfo
+from ..protocol.replies import StoredRun
 from ..runtime import values
 from ..runtime.entities import Address
-from ..store.journal import read_journal
-from ..store.pages import read_logs
-from ..store.refusals import WritesRefusedError
-from . import retries, views
-from .listing import with_input
-
-if TYPE_CHECKING:
-    from .engine import Engine
+from . import views
+from .arguments import seconds
+from .core import HasClient, internals
 
 Out = TypeVar("Out", covariant=True)
 State = TypeVar("State")
@@ -30,28 +25,13 @@ Args = TypeVarTuple("Args")
 EXPORT_FORMAT = 1
 
 
-def seconds(timeout: Duration | None, what: str) -> float | None:
-    return None if timeout is None else to_ms(timeout, what) / 1000
-
-
-def result_of(outcome: list[Any], type: Any) -> Any:
-    run_id, status, text = outcome
-    if status == "completed":
-        return codec.decode(text, type)
-    error = views.error_info(text)
-    assert error
-    if status == "cancelled":
-        raise RunCancelledError(run_id, error.message)
-    raise RunFailedError(run_id, error.error_type, error.message, error.traceback)
-
-
 class RunHandle(Generic[Out]):
     """One run. `created` is true only for the handle of the call that started it."""
 
-    def __init__(self, engine: "Engine", id: str, type: Any = None, created: bool = False) -> None:
+    def __init__(self, engine: HasClient, id: str, type: Any = None, created: bool = False) -> None:
         self.id = id
         self.created = created
-        self._engine = engine
+        self._client = internals(engine)
         self._type = type
 
     def __repr__(self) -> str:
@@ -59,77 +39,66 @@ class RunHandle(Generic[Out]):
 
     async def result(self, timeout: Duration | None = None) -> Out:
         """Wait for the end. Raises RunFailedError, RunCancelledError, RunNotFoundError or TimeoutError."""
-        store, limit = self._engine._store(), seconds(timeout, "timeout")
-
-        async def look() -> Any:
-            try:
-                return await store.steer.call("result", self.id, store.id)
-            except WritesRefusedError:
-                # To wait is to write, but a result that is there already can be read.
-                if ended := await store.confirmed.call("result", self.id, False):
-                    return ended
-                raise
-
+        limit = seconds(timeout, "timeout")
         try:
-            outcome = await store.until(self.id, look, limit, pushed=True)
+            outcome = await self._client.store().runs.outcome(self.id, limit)
         except TimeoutError:
             waited = format_duration(round((limit or 0) * 1000))
             raise TimeoutError(f"run {self.id} has not ended after {waited}. It goes on.") from None
-        result: Out = result_of(outcome, self._type)
+        result: Out = views.result_of(outcome, self._type)
         return result
 
     async def info(self) -> RunInfo:
-        batcher = self._engine._store().read
-        return views.run_info(await with_input(batcher, await batcher.call("info", self.id)))
+        return views.run_info(await self._client.store().runs.info(self.id))
 
     async def journal(self, generation: int | None = None) -> list[JournalEntry]:
         """The entries of the current generation, or of the one before it, oldest first."""
-        return views.journal_entries(await read_journal(self._engine._store().read, self.id, generation))
+        return views.journal_entries(await self._client.store().runs.journal(self.id, generation))
 
     async def logs(self) -> list[LogLine]:
         """The newest 1,000 lines of `ctx.log`, oldest first."""
-        lines = await read_logs(self._engine._store().read, self.id)
+        lines = await self._client.store().runs.logs(self.id)
         return [LogLine(to_datetime(at), level, message) for at, level, message in lines]
 
     async def export(self) -> dict[str, Any]:
         """The current generation's history as plain JSON, for `rdurable.testing.replay`."""
-        batcher = self._engine._store().read
-        found = await with_input(batcher, await batcher.call("info", self.id))
-        entries = await read_journal(batcher, self.id, found["record"]["generation"])
+        runs = self._client.store().runs
+        found = await runs.info(self.id)
+        entries = await runs.journal(self.id, found["record"]["generation"])
         private = ("token", "owner", "commits", "watchers")
         history = {
             "format": EXPORT_FORMAT,
             "run": {key: value for key, value in found["record"].items() if key not in private},
-            **{part: found[part] or None for part in ("input", "output", "error")},
+            "input": found["input"] or None,
+            "output": found["output"] or None,
+            "error": found["error"] or None,
             "journal": sorted(entries, key=lambda entry: (entry.get("n", float("inf")), entry["name"])),
         }
         if "superseded" in found["record"]:
-            history["superseded"] = await retries.superseded(self._engine._store(), self.id)
+            history["superseded"] = await runs.superseded(self.id)
         exported: dict[str, Any] = codec.decode(hide(to_json(history).decode()))
         return exported
 
     async def watch(self) -> AsyncGenerator[RunInfo, None]:
         """Give the run as it is, then as it changes, until it ends. Quick changes may be given as one."""
-        store, last = self._engine._store(), None
+        runs = self._client.store().runs
+        last: RunInfo | None = None
 
-        async def look() -> RunInfo | None:
-            info = views.run_info(
-                await with_input(store.read, await store.steer.call("info", self.id, store.id))
-            )
+        def if_changed(found: StoredRun) -> RunInfo | None:
+            info = views.run_info(found)
             return info if info != last else None
 
         while last is None or last.status not in ENDED:
-            last = await store.until(self.id, look)
-            assert last
+            last = await runs.watch(self.id, if_changed)
             yield last
 
 
 class EntityHandle(Generic[State]):
     """One entity. Its run starts with its first operation."""
 
-    def __init__(self, engine: "Engine", cls: type[State] | str, key: str) -> None:
-        self._engine = engine
-        self._address = Address(cls, key, engine._settings.max_payload_bytes)
+    def __init__(self, engine: HasClient, cls: type[State] | str, key: str) -> None:
+        self._client = internals(engine)
+        self._address = Address(cls, key, self._client.settings.max_payload_bytes)
 
     # fmt: off
     @overload
@@ -143,22 +112,9 @@ class EntityHandle(Generic[State]):
         self, method: Callable[..., Any] | str, /, *args: Any, timeout: Duration | None = None
     ) -> Any:
         """Apply an operation and give its result, or raise EntityError. It outlives a timeout."""
-        store, address = self._engine._store(), self._address
+        sending, address = self._client.store().sending, self._address
         _, request, type = address.request(method, args)
-        key, sent = secrets.token_hex(16), False
-
-        async def look() -> Any:
-            nonlocal sent
-            if sent:
-                return await store.steer.call("reply", key)
-            await store.admit.call(
-                "operate", address.id, address.workflow, request, {"client": store.id, "key": key}
-            )
-            sent = True
-
-        reply = await store.until(key, look, seconds(timeout, "timeout"))
-        # Not waited for: if this fails, the reply expires by itself.
-        store.steer.call("forget_reply", key).add_done_callback(lambda done: done.exception())
+        reply = await sending.call_entity(address.id, address.workflow, request, seconds(timeout, "timeout"))
         return values.of_reply(reply, type)
 
     # fmt: off
@@ -169,16 +125,16 @@ class EntityHandle(Generic[State]):
     # fmt: on
     async def send(self, method: Callable[..., Any] | str, /, *args: Any) -> None:  # type: ignore[misc]
         """Queue an operation without waiting for it."""
-        address = self._address
-        await self._engine._store().admit.call(
-            "operate", address.id, address.workflow, address.request(method, args)[1]
-        )
+        sending, address = self._client.store().sending, self._address
+        _, request, _ = address.request(method, args)
+        await sending.send_to_entity(address.id, address.workflow, request)
 
     async def state(self) -> State:
         """Read the state after the operations applied so far, without waking the entity."""
         cls: Any = self._address.cls
         try:
-            stored = await self._engine.get_event(self._address.id, "state", type=cls)
+            text = await self._client.store().runs.value(self._address.id, "state")
         except RunNotFoundError:
-            stored = None
+            text = None
+        stored = codec.decode(text, cls) if text else None
         return cast(State, cls() if cls and stored is None else stored)

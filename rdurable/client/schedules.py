@@ -7,7 +7,8 @@ from itertools import islice
 from ..model.cron import ticks, zone
 from ..model.durations import to_datetime
 from ..runtime.definitions import name_of
-from .base import EngineBase
+from .core import internals
+from .engine import Engine
 
 _SHOWN = 3
 
@@ -25,9 +26,9 @@ class ScheduleInfo:
     last_run: str | None
 
 
-async def schedules(engine: EngineBase) -> list[ScheduleInfo]:
+async def schedules(engine: Engine) -> list[ScheduleInfo]:
     """Every registered schedule, by workflow name. One read."""
-    now, stored = await engine._store().read.call("schedules")
+    now, stored = await internals(engine).store().schedules.all()
     found = []
     for workflow, state in sorted(stored.items()):
         rule, paused = state["rule"], "paused" in state
@@ -43,17 +44,16 @@ async def schedules(engine: EngineBase) -> list[ScheduleInfo]:
     return found
 
 
-async def pause_schedule(engine: EngineBase, workflow: str) -> None:
+async def pause_schedule(engine: Engine, workflow: str) -> None:
     """Start no more runs until resumed, whatever is deployed meanwhile."""
-    await engine._store().steer.call("pause_schedule", name_of(workflow), True)
+    await internals(engine).store().schedules.set_paused(name_of(workflow), True)
 
 
-async def resume_schedule(engine: EngineBase, workflow: str) -> None:
+async def resume_schedule(engine: Engine, workflow: str) -> None:
     """Go on from the next tick."""
-    await engine._store().steer.call("pause_schedule", name_of(workflow), False)
+    await internals(engine).store().schedules.set_paused(name_of(workflow), False)
 
 
-async def trigger_schedule(engine: EngineBase, workflow: str) -> str:
+async def trigger_schedule(engine: Engine, workflow: str) -> str:
     """Start a run now, even if paused, and give its id. RunStateError if it would overlap and may not."""
-    run_id: str = await engine._store().admit.call("trigger_schedule", name_of(workflow))
-    return run_id
+    return await internals(engine).store().schedules.trigger(name_of(workflow))

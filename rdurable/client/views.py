@@ -8,6 +8,7 @@ from typing import Any
 
 from ..model import codec
 from ..model.durations import to_datetime
+from ..model.errors import RunCancelledError, RunFailedError
 from ..model.minted import hide
 from ..model.records import (
     EntryStatus,
@@ -21,6 +22,7 @@ from ..model.records import (
     WorkerInfo,
 )
 from ..protocol.records import Entry, Record
+from ..protocol.replies import Outcome, StoredRun, StoredStats
 from ..protocol.waits import QUEUED_STEP, wait_kind
 from ..runtime.updates import PREFIX
 
@@ -40,6 +42,17 @@ def error_info(text: Any) -> ErrorInfo | None:
         return None
     error = error.get("error", error)  # a child's comes wrapped
     return ErrorInfo(error["type"], error["message"], error.get("traceback", ""), error.get("details"))
+
+
+def result_of(outcome: Outcome, type: Any) -> Any:
+    run_id, status, text = outcome
+    if status == "completed":
+        return codec.decode(text, type)
+    error = error_info(text)
+    assert error
+    if status == "cancelled":
+        raise RunCancelledError(run_id, error.message)
+    raise RunFailedError(run_id, error.error_type, error.message, error.traceback)
 
 
 def journal_entries(entries: list[Entry]) -> list[JournalEntry]:
@@ -62,7 +75,7 @@ def journal_entries(entries: list[Entry]) -> list[JournalEntry]:
     ]
 
 
-def open_waits(found: dict[str, Any]) -> list[Entry]:
+def open_waits(found: StoredRun) -> list[Entry]:
     """The entries that a run is waiting on, oldest first. A step that is running or about to is not one."""
     entries = [entry for entry in found["open"] if entry["status"] != "RUNNING" and "due" not in entry]
     return sorted(entries, key=lambda entry: (entry["started"], entry["name"]))
@@ -95,7 +108,7 @@ def _wait(record: Record, entry: Entry) -> Wait:
     )
 
 
-def run_info(found: dict[str, Any]) -> RunInfo:
+def run_info(found: StoredRun) -> RunInfo:
     record, status = found["record"], RunStatus(found["status"])
     entries, error = open_waits(found), error_info(found["error"])
     waits = [_wait(record, entry) for entry in entries]
@@ -125,7 +138,7 @@ def run_info(found: dict[str, Any]) -> RunInfo:
     )
 
 
-def _summary(found: dict[str, Any], status: RunStatus, entries: list[Entry], error: ErrorInfo | None) -> str:
+def _summary(found: StoredRun, status: RunStatus, entries: list[Entry], error: ErrorInfo | None) -> str:
     record = found["record"]
     if status is RunStatus.PENDING:
         return f"pending: {_why_pending(record, found['served'])}"
@@ -185,7 +198,7 @@ def _phrase(entry: Entry) -> str:
     return phrase.format(name=entry["name"], about=entry.get("about"), wake=wake)
 
 
-def stats(found: dict[str, Any]) -> Stats:
+def stats(found: StoredStats) -> Stats:
     by_workflow = {
         name: {status: counts[status] for status in RunStatus}
         for name, counts in sorted(found["counts"].items())
@@ -195,11 +208,11 @@ def stats(found: dict[str, Any]) -> Stats:
         totals.update(counts)
     memory = dict(re.findall(r"^(used_memory|maxmemory):(\d+)", found["memory"], re.MULTILINE))
     workers = []
-    for id, (info, places, owned) in sorted(found["workers"].items()):
+    for id, (info, free_slots, owned) in sorted(found["workers"].items()):
         serves = sorted(
             f"{name} v{version}" for name, version in info["serves"] if not name.startswith(PREFIX)
         )
-        running = info["concurrency"] - places
+        running = info["concurrency"] - free_slots
         workers.append(WorkerInfo(id, serves, info["concurrency"], running, owned - running))
     return Stats(
         by_status={status: totals[status] for status in RunStatus},

@@ -98,8 +98,15 @@ class Settings(BaseSettings):
     max_crashes: _Positive = 5
     wait_for_replicas: _Count = 0
     public_url: str | None = None
-    # Engine's `credentials`. Private, since no environment variable can hold one; model_copy keeps it.
+    # Engine's `credentials`. It is no field, since no environment variable can hold one; model_copy keeps it.
     _credentials: Any = PrivateAttr(default=None)
+
+    @property
+    def credentials(self) -> Any:
+        return self._credentials
+
+    def use_credentials(self, provider: Any) -> None:
+        self._credentials = provider
 
     @field_validator("url")
     @classmethod

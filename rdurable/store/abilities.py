@@ -70,7 +70,7 @@ async def inspect(settings: Settings) -> list[Finding]:
     meta = prefix(settings.namespace) + "meta"
     try:
         async with asyncio.timeout(settings.request_timeout / 1000):
-            connection = await connect_async(settings.url, meta, patience(settings), settings._credentials)
+            connection = await connect_async(settings.url, meta, patience(settings), settings.credentials)
 
             async def command(*args: Any) -> Any:
                 await connection.send_command(*args)

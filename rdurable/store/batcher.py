@@ -61,6 +61,11 @@ class Batcher:
         self._idle: asyncio.Future[None] | None = None
         self._task: asyncio.Task[None] | None = None
 
+    @property
+    def problem(self) -> BaseException | None:
+        """Why the last try that failed did so."""
+        return self._link.problem
+
     def call(self, *op: Any) -> asyncio.Future[Any]:
         """Give a future of the operation's value. Write False, not None, for an absent argument."""
         call = _Call(to_json(op), self._timeout and time.monotonic() + self._timeout)

@@ -49,7 +49,7 @@ async def inspect(settings: Settings) -> list[Finding]:
 
 async def _facts(settings: Settings) -> Facts:
     key = prefix(settings.namespace)
-    connection = await connect_async(settings.url, key, patience(settings), settings._credentials)
+    connection = await connect_async(settings.url, key, patience(settings), settings.credentials)
     facts: Facts = {}
     try:
         with suppress(redis.ResponseError):

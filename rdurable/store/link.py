@@ -163,7 +163,7 @@ class BlockingLink:
         try:
             if self._connection is None:
                 self._connection = connect(
-                    self._settings.url, self._sender.meta, self._timeout, self._settings._credentials
+                    self._settings.url, self._sender.meta, self._timeout, self._settings.credentials
                 )
                 self._connection.send_command("SCRIPT", "LOAD", script(False).source)
                 self._connection.read_response()

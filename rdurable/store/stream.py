@@ -15,6 +15,10 @@ from .trouble import Trouble
 
 log = logging.getLogger("rdurable.store")
 
+_SILENT = "no answer in time, so Redis is stalled or the link is down or slow"
+# A second timeout comes only after connecting again, which a stalled Redis does not allow.
+_SLOW = "no answer in time, though Redis takes connections, so the link may be too slow for the next entry"
+
 
 class Stream:
     """Always reads from the head: an entry is deleted when it is applied, so there is no position to lose."""
@@ -36,7 +40,7 @@ class Stream:
             try:
                 if self._connection is None:
                     self._connection = await connect_async(
-                        self._settings.url, self._key, block, self._settings._credentials
+                        self._settings.url, self._key, block, self._settings.credentials
                     )
                 # A huge entry may be what took too long, and it must not block the stream for ever.
                 async with asyncio.timeout(block * (2 + timeouts)):
@@ -48,7 +52,7 @@ class Stream:
                 timeouts += isinstance(problem, TimeoutError)
                 # The batchers report a lost connection. A slow read or an ACL's refusal would go unseen.
                 if isinstance(problem, TimeoutError | redis.ResponseError):
-                    cause = str(problem) or "no answer in time, so the link is down or too slow for an entry"
+                    cause = str(problem) or (_SILENT if timeouts == 1 else _SLOW)
                     first_timeout = timeouts == 1 and isinstance(problem, TimeoutError)
                     if self._trouble.note(cause) or first_timeout:
                         log.warning("cannot read the stream %s: %s. Trying again.", self._key, cause)

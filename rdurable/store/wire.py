@@ -19,7 +19,7 @@ from .connect import connect_async
 
 def _transport_of(connection: Any) -> asyncio.Transport:
     try:
-        transport: asyncio.Transport = connection._writer.transport
+        transport: asyncio.Transport = connection._writer.transport  # noqa: SLF001  (redis-py has no getter)
     except AttributeError:
         raise RDurableError(
             f"rdurable cannot read from the connections of redis-py {redis.__version__}. "
@@ -48,7 +48,7 @@ class Wire(asyncio.Protocol):
         cls, settings: Settings, key: str, timeout: float, on_message: Callable[[bytes], None] | None = None
     ) -> "Wire":
         """Have redis-py find the primary and log in. `on_message` is given what is published."""
-        connection = await connect_async(settings.url, key, timeout, settings._credentials)
+        connection = await connect_async(settings.url, key, timeout, settings.credentials)
         try:
             return cls(connection, on_message)
         except RDurableError:

@@ -1,12 +1,14 @@
 """The gauges of whole namespaces, which are read from Redis at each scrape."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from prometheus_client.core import GaugeMetricFamily
 
 from ..client import views
+from ..protocol.replies import IngestStatus, StoredStats
 from ..runtime.updates import PREFIX
+
+Counts = tuple[StoredStats, IngestStatus]
 
 # Each has a `namespace` label before these.
 _GAUGES = {
@@ -21,7 +23,7 @@ _GAUGES = {
 }
 
 
-def gauges(namespaces: Mapping[str, list[Any] | None]) -> Iterator[GaugeMetricFamily]:
+def gauges(namespaces: Mapping[str, Counts | None]) -> Iterator[GaugeMetricFamily]:
     """Takes each namespace's stats and ingest status, or None where Redis gave none."""
     families = {
         name: GaugeMetricFamily(f"rdurable_{name}", text, labels=["namespace", *labels])
@@ -34,7 +36,7 @@ def gauges(namespaces: Mapping[str, list[Any] | None]) -> Iterator[GaugeMetricFa
     yield from families.values()
 
 
-def _samples(found: dict[str, Any], ingest: dict[str, Any]) -> Iterator[tuple[str, list[str], float]]:
+def _samples(found: StoredStats, ingest: IngestStatus) -> Iterator[tuple[str, list[str], float]]:
     stats = views.stats(found)
     # An empty queue is a zero, not a gap in the graph.
     queues = dict.fromkeys(stats.by_workflow, (0, 0))

@@ -4,8 +4,7 @@ import asyncio
 import heapq
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
-from typing import Any
+from contextlib import suppress
 from wsgiref.simple_server import WSGIServer
 
 try:
@@ -14,6 +13,7 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError('metrics need prometheus-client: pip install "rdurable[otel]"') from error
 
+from ..client.core import internals
 from ..client.engine import Engine
 from ..model.errors import RDurableError
 from ..model.settings import Settings
@@ -22,13 +22,12 @@ from ..protocol.records import Entry
 from ..protocol.waits import ANSWERED
 from ..runtime.calls import Output
 from ..runtime.steps import stem
-from ..store.link import BlockingLink
-from ..store.pages import add_stats_page, read_stats
+from ..store.stats import scrape
 from ..worker import hooks
 from ..worker.hooks import AttemptView, Hook, PassHook, PassStart
 from ..worker.setup import RUNNING
 from . import _outcomes
-from ._gauges import gauges
+from ._gauges import Counts, gauges
 
 __all__ = ["disable_metrics", "enable_metrics", "exposition", "serve_metrics"]
 
@@ -76,13 +75,10 @@ class _Collector(Hook):
         yield from gauges({namespace: _read(settings) for namespace, settings in served.items()})
 
 
-def _read(settings: Settings) -> list[Any] | None:
+def _read(settings: Settings) -> Counts | None:
     """Not through the worker's loop, which may be blocked, or be the one that is scraping."""
-    with suppress(RDurableError), closing(BlockingLink(settings, _PATIENCE, "")) as link:
-        _, stats = link.call("stats")
-        while stats["more"]:
-            add_stats_page(stats, link.call("stats", *stats["more"])[1])
-        return [stats, link.call("ingest_status", 1)[1]]
+    with suppress(RDurableError):
+        return scrape(settings, _PATIENCE)
     return None
 
 
@@ -169,11 +165,11 @@ async def exposition(engine: Engine) -> bytes:
     replies = None
     with suppress(RDurableError, TimeoutError):
         async with asyncio.timeout(_PATIENCE):
-            batcher = engine._store().read
-            replies = [await read_stats(batcher), await batcher.call("ingest_status", 1)]
+            counting = internals(engine).store().counting
+            replies = await counting.stats(), await counting.ingest_status(1)
 
     class Scraped:
         def collect(self) -> Iterator[Metric]:
-            return gauges({engine._settings.namespace: replies})
+            return gauges({internals(engine).settings.namespace: replies})
 
     return generate_latest(Scraped())

@@ -5,8 +5,7 @@ import time
 from collections.abc import Callable
 
 from ..model.settings import Settings
-from ..store.batcher import Batcher
-from ..store.link import Link
+from ..store.clock import ClockStore
 from ..worker.worker import Worker
 
 _STUCK_AFTER = 30  # seconds
@@ -19,8 +18,7 @@ class Clock:
     def __init__(self, settings: Settings, worker: Worker, waited: Callable[[], list[str]]) -> None:
         self._worker = worker
         self._waited = waited
-        # A move must have a script to itself: runs that a batch wakes count as busy only after it.
-        self._batcher = Batcher(Link(settings, admits=False, writes=True), settings.request_timeout / 1000)
+        self._store = ClockStore(settings)
         self._turn = asyncio.Lock()
         self._skipper: asyncio.Task[None] | None = None
         self._offset = 0
@@ -28,20 +26,20 @@ class Clock:
 
     async def _move(self, limit: int | None, skip: bool) -> str:
         async with self._turn:
-            # A run of a workflow that Redis has yet to hear of takes no place, and so passes for idle.
+            # A run of a workflow that Redis has yet to hear of takes no slot, and so passes for idle.
             joined = self.joined
-            if await self._travel(False, False) == "busy" or self.met != joined:
+            if await self._travel(None, None) == "busy" or self.met != joined:
                 return "busy"
             if not skip and (limit or 0) <= self._offset:
                 return "idle"
-            return await self._travel(limit or False, skip and self._waited())
+            return await self._travel(limit, self._waited() if skip else None)
 
-    async def _travel(self, limit: int | bool, waited: list[str] | bool) -> str:
+    async def _travel(self, limit: int | None, waited: list[str] | None) -> str:
         worker = self._worker
         assert worker.session
-        travel = "travel", worker.session.id, worker.setup.concurrency, limit, waited
-        state, self._offset = await self._batcher.call(*travel)
-        return str(state)
+        move = await self._store.travel(worker.session.id, worker.setup.concurrency, limit, waited)
+        self._offset = move.offset
+        return move.state
 
     async def settle(self, limit: int | None = None) -> None:
         """Return once the worker is idle, having moved the offset up to `limit`."""
@@ -84,4 +82,4 @@ class Clock:
             await asyncio.wait([skipper])
             if not skipper.cancelled():
                 skipper.result()
-        await self._batcher.close()
+        await self._store.close()

@@ -4,13 +4,13 @@ import asyncio
 import contextvars
 import secrets
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from unittest.mock import Mock
 
-from ..client.blocking import BlockingEngine, _blocking
-from ..client.engine import Engine
+from ..client.blocking import blocking
+from ..client.engine import BlockingEngine, Engine
 from ..client.handles import EntityHandle
 from ..model.durations import Duration, to_ms
 from ..model.errors import ReplayMismatchError
@@ -60,8 +60,8 @@ class Kit(Engine):
         super().__init__(url, namespace=f"test-{secrets.token_hex(8)}", retention="forever")
         self._mocks = Mocks()
         self._worker = self.worker(drain_timeout=0)
-        self._hooks.own.append(_StandIns(self._meet, self._mocks))
-        self._clock = Clock(self._settings, self._worker, self._waited)
+        self._internals.hooks.own.append(_StandIns(self._meet, self._mocks))
+        self._clock = Clock(self._internals.settings, self._worker, self._internals.awaited)
         self._replays = False
         self._redefined: set[str] = set()
         self._loop: asyncio.AbstractEventLoop
@@ -96,8 +96,8 @@ class Kit(Engine):
     async def register(self, *workflows: Workflow[Any, Any] | type[Any]) -> None:
         """Serve workflows that a schedule, an event or a name starts. A known one's code is replaced."""
         for workflow in map(workflow_of, workflows):
-            if self._workflows.get((workflow.name, workflow.version), workflow) is not workflow:
-                del self._workflows[workflow.name, workflow.version]
+            if self._internals.workflows.get((workflow.name, workflow.version), workflow) is not workflow:
+                del self._internals.workflows[workflow.name, workflow.version]
                 self._redefined.add(workflow.name)
             self._meet(workflow)
         # From another loop the worker's may be blocked, by a call to `sync` that led here.
@@ -111,7 +111,7 @@ class Kit(Engine):
         parking = False
         for run in self._worker.session.runs.values() if self._redefined else ():
             code = run.current_pass and run.current_pass.workflow
-            if code and self._workflows.get((code.name, code.version), code) is not code:
+            if code and self._internals.workflows.get((code.name, code.version), code) is not code:
                 if run.attempts:
                     run.hand_back()
                 else:
@@ -121,8 +121,8 @@ class Kit(Engine):
 
     def _meet(self, workflow: Workflow[Any, Any]) -> None:
         """Serve a workflow unless one of its name and version is known. Workflow code calls this too."""
-        if (workflow.name, workflow.version) not in self._workflows:
-            self._workflows[workflow.name, workflow.version] = workflow
+        if (workflow.name, workflow.version) not in self._internals.workflows:
+            self._internals.workflows[workflow.name, workflow.version] = workflow
             self._worker.setup.add(workflow)
             self._clock.met += 1
             self._loop.call_soon_threadsafe(self._join_soon, context=contextvars.Context())
@@ -144,9 +144,6 @@ class Kit(Engine):
         for run in self._worker.session.runs.values():
             run.park()
 
-    def _waited(self) -> list[str]:
-        return [key for store in list(self._stores.values()) for key in list(store._waiting)]
-
     async def _at_home(self, work: Coroutine[Any, Any, None]) -> None:
         if asyncio.get_running_loop() is self._loop:
             await work
@@ -163,7 +160,7 @@ class Kit(Engine):
 
     def skip_time(self) -> None:
         """From now on jump over sleeps and backoffs, and to any timer while the test awaits a result."""
-        if asyncio._get_running_loop() is self._loop:
+        if asyncio._get_running_loop() is self._loop:  # noqa: SLF001  (gives None off a loop)
             self._clock.skip()
         else:
             self._loop.call_soon_threadsafe(self._clock.skip)
@@ -193,10 +190,10 @@ class Kit(Engine):
     async def _check_histories(self) -> None:
         """A run survives most nondeterminism by doing work again, so only a comparison shows it."""
         for info in await self.list_runs(limit=10**9):
-            workflow = self._workflows.get((info.workflow, info.version or 0))
+            workflow = self._internals.workflows.get((info.workflow, info.version or 0))
             if workflow and workflow.name not in self._redefined:
                 exported = await self.handle(info.id).export()
-                for difference in histories.differences(workflow, exported, self._settings):
+                for difference in histories.differences(workflow, exported, self._internals.settings):
                     run = f"run {info.id} takes another path on replay, though its code is unchanged"
                     raise ReplayMismatchError(
                         f"{run}: {difference.message}\nLook for clocks, randomness, sets or shared state in "
@@ -209,7 +206,11 @@ class Kit(Engine):
         return BlockingKit(self)
 
 
+def running_kit(url: str) -> AbstractAsyncContextManager[Kit]:
+    return Kit(url)._running()  # noqa: SLF001  (every public name of a Kit is offered to users' tests)
+
+
 class BlockingKit(BlockingEngine):
-    register = _blocking(Kit.register)
-    settle = _blocking(Kit.settle)
-    advance = _blocking(Kit.advance)
+    register = blocking(Kit.register)
+    settle = blocking(Kit.settle)
+    advance = blocking(Kit.advance)

@@ -65,9 +65,9 @@ def _on_a_loop() -> Any:
     """A new function each time, since a fixture's options are kept on it."""
 
     async def serve(_durable_redis: str) -> AsyncIterator[Kit]:
-        from .kit import Kit
+        from .kit import running_kit
 
-        async with Kit(_durable_redis)._running() as kit:
+        async with running_kit(_durable_redis) as kit:
             yield kit
 
     return serve
@@ -78,12 +78,12 @@ _durable_on_anyio = pytest.fixture(_on_a_loop())
 
 @pytest.fixture
 def _durable_in_background(_durable_redis: str) -> Iterator[Kit]:
-    from ..client.blocking import _background
-    from .kit import Kit
+    from ..client.blocking import background
+    from .kit import running_kit
 
     stack = AsyncExitStack()
-    yield _background.run(stack.enter_async_context(Kit(_durable_redis)._running()))
-    _background.run(stack.aclose())
+    yield background.run(stack.enter_async_context(running_kit(_durable_redis)))
+    background.run(stack.aclose())
 
 
 def pytest_configure(config: pytest.Config) -> None:

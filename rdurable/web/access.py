@@ -45,22 +45,25 @@ def hide_in_log(record: logging.LogRecord) -> bool:
 
 
 class Access:
-    """The token, and the browser sessions made from it. A session is its expiry, signed with the token."""
+    """The server's secret, which users pass as `token`, and the browser sessions made from it.
 
-    def __init__(self, token: str | None, public_url: str | None) -> None:
-        if token is not None and not token.strip():
+    A session is its expiry, signed with the secret.
+    """
+
+    def __init__(self, secret: str | None, public_url: str | None) -> None:
+        if secret is not None and not secret.strip():
             raise ValueError(
                 "the token is empty. Use a long random one, such as `openssl rand -hex 16` prints."
             )
-        self._token = b"" if token is None else token.strip().encode()
+        self._secret = b"" if secret is None else secret.strip().encode()
         self._public_host = urlsplit(public_url).hostname if public_url else None
-        self.has_token = token is not None
+        self.has_secret = secret is not None
 
-    def is_token(self, given: bytes) -> bool:
-        return self.has_token and hmac.compare_digest(given.strip(), self._token)
+    def is_secret(self, given: bytes) -> bool:
+        return self.has_secret and hmac.compare_digest(given.strip(), self._secret)
 
     def session(self, expires: str) -> str:
-        return f"{expires}.{hmac.digest(self._token, f'session {expires}'.encode(), 'sha256').hex()}"
+        return f"{expires}.{hmac.digest(self._secret, f'session {expires}'.encode(), 'sha256').hex()}"
 
     def _signed_in(self, request: Request) -> bool:
         cookie = request.cookies.get(COOKIE, "")
@@ -73,13 +76,13 @@ class Access:
     def refusal(self, request: Request) -> Response | None:
         path, headers = route_path(request), request.headers
         scheme, _, given = headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and self.is_token(given.encode("latin-1")):
+        if scheme.lower() == "bearer" and self.is_secret(given.encode("latin-1")):
             return None
         if request.method not in ("GET", "HEAD") and not _is_webhook(path) and _cross_site(request):
             return problem(request, 403, "this request came from another site's page, so it was refused.")
         if is_open(request):
             return None
-        if not self.has_token:
+        if not self.has_secret:
             # A page that rebinds its own name to this address is same-origin, but its Host tells.
             host = re.sub(r":\d+$", "", headers.get("host", "")).strip("[]").lower()
             if is_loopback(host) or host == self._public_host:

@@ -1,4 +1,4 @@
-"""The JSON routes behind the token."""
+"""The JSON routes that need the server's secret."""
 
 from dataclasses import dataclass, fields
 from typing import Annotated, Any

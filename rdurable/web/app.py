@@ -11,6 +11,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from ..client.core import internals
 from ..client.engine import Engine
 from ..model import errors, minted
 from . import api, pages, public
@@ -48,7 +49,7 @@ def create_app(engine: Engine, token: str | EllipsisType | None = ...) -> FastAP
             "create_app needs token=, the secret that callers must show. "
             "If your own app checks who they are, pass token=None."
         )
-    return build(engine, Access(token, engine._settings.public_url))
+    return build(engine, Access(token, internals(engine).settings.public_url))
 
 
 def build(engine: Engine, access: Access) -> FastAPI:
@@ -68,7 +69,9 @@ def build(engine: Engine, access: Access) -> FastAPI:
     for router in (api.router, public.router, pages.router):
         app.include_router(router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    app.add_middleware(Guard, access=access, max_body=engine._settings.max_payload_bytes + _ENVELOPE)
+    app.add_middleware(
+        Guard, access=access, max_body=internals(engine).settings.max_payload_bytes + _ENVELOPE
+    )
     for kind in (*_STATUSES, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, _explain)
     logging.getLogger("uvicorn.access").addFilter(hide_in_log)

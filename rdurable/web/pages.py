@@ -10,12 +10,14 @@ from fastapi import APIRouter, Form, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from ..client import admin, schedules, views
+from ..client.arguments import run_filter
+from ..client.core import internals
 from ..client.engine import Engine
+from ..client.listing import list_runs
 from ..model import codec, errors
 from ..model.durations import to_ms
 from ..model.records import ENDED, RunPage, Wait
 from ..protocol.waits import TIMED
-from ..store.journal import read_journal
 from . import charts
 from .access import COOKIE, SESSION_SECONDS
 from .render import TheEngine, link, page
@@ -62,9 +64,9 @@ async def runs(
     now, stats = await asyncio.gather(admin.now(engine), engine.stats())
     tags = list(dict.fromkeys(each.strip() for each in tag or () if each.strip()))
     given = {"status": status, "workflow": workflow, "tag": tags, "parent": parent, "cursor": cursor}
-    query: dict[str, Any] = {key: value for key, value in given.items() if value}
     since = now - timedelta(milliseconds=to_ms(within, "within")) if within else None
-    found = await engine._list_runs(**query, since=since, payloads=False)
+    wanted = run_filter(status or None, workflow or None, None, tags or None, parent or None, since)
+    found = await list_runs(internals(engine), wanted, cursor=cursor or None, payloads=False)
     return page(request, "runs", now=now, stats=stats, found=found, query={**given, "within": within})
 
 
@@ -85,7 +87,7 @@ async def run(
             raise
         return RedirectResponse(link(request, "run", id=id.strip()), 303)  # pasted with a space
     stored, logs, tree, now = await asyncio.gather(
-        read_journal(engine._store().read, id, generation or info.generation),
+        internals(engine).store().runs.journal(id, generation or info.generation),
         engine.handle(id).logs(),
         _tree(engine, id),
         admin.now(engine),
@@ -127,10 +129,10 @@ def _answerable(wait: Wait, now: datetime) -> bool:
 async def _tree(engine: Engine, root: str) -> dict[str, RunPage]:
     """The newest children of each run, level by level, for a bounded number of runs."""
     tree: dict[str, RunPage] = {}
-    level = [root]
+    client, level = internals(engine), [root]
     while level := level[: _TREE_READS - len(tree)]:
         found = await asyncio.gather(
-            *(engine._list_runs(parent=id, limit=_CHILDREN_PER_RUN, payloads=False) for id in level)
+            *(list_runs(client, run_filter(parent=id), _CHILDREN_PER_RUN, payloads=False) for id in level)
         )
         tree.update(zip(level, found, strict=True))
         level = [child.id for children in found for child in children if child.id not in tree]
@@ -152,7 +154,7 @@ async def act(
     force: Annotated[bool, Form()] = False,
 ) -> Response:
     # A wait is named by its id. A step has only its name, which a later generation may use too.
-    if generation is not None and generation != (await engine._outline(id)).generation:
+    if generation is not None and generation != (await admin.outline(engine, id)).generation:
         raise errors.RunStateError(f'run "{id}" has continued as new since this page was drawn. Reload it.')
     match action:
         case "answer":
@@ -206,7 +208,7 @@ async def metrics(engine: TheEngine) -> Response:
 
 @router.get("/login")
 async def login_form(request: Request) -> Response:
-    if not request.app.state.access.has_token:
+    if not request.app.state.access.has_secret:
         return RedirectResponse(link(request, ""), 303)
     return page(request, "login", wrong=False)
 
@@ -214,7 +216,7 @@ async def login_form(request: Request) -> Response:
 @router.post("/login")
 async def login(request: Request, token: Text = "", next: str = "") -> Response:
     access = request.app.state.access
-    if not access.is_token(token.encode()):
+    if not access.is_secret(token.encode()):
         return page(request, "login", 401, wrong=True)
     response = RedirectResponse(link(request, next if re.fullmatch(r"[a-z]*(\?.*)?", next) else ""), 303)
     response.set_cookie(

@@ -1,4 +1,4 @@
-"""The routes that need no token: webhooks and approval links, which are secrets themselves, and probes."""
+"""The routes that are open to all: webhooks and approval links, which are secrets themselves, and probes."""
 
 import asyncio
 from base64 import b64encode

@@ -13,6 +13,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from pydantic import BaseModel, ByteSize
 from pydantic_core import to_json
 
+from ..client.core import internals
 from ..client.engine import Engine
 from ..model.durations import format_duration
 from ..model.errors import RDurableError
@@ -65,8 +66,8 @@ def page(request: Request, template: str, code: int = 200, /, **values: Any) -> 
     html = _TEMPLATES.get_template(f"{template}.html").render(
         link=lambda path, /, **query: link(request, path, **query),
         here=route_path(request)[1:],
-        namespace=request.app.state.engine._settings.namespace,
-        has_token=request.app.state.access.has_token,
+        namespace=internals(request.app.state.engine).settings.namespace,
+        has_secret=request.app.state.access.has_secret,
         **values,
     )
     return HTMLResponse(hide(html), code)

@@ -73,7 +73,7 @@ def _in_child() -> None:
                 signal.signal(number, default)
         # Older Pythons have a child of a pool's thread join that very thread as it exits, and so fail.
         # They have no public way to forget it.
-        concurrent.futures.thread._threads_queues.clear()  # type: ignore[attr-defined]
+        concurrent.futures.thread._threads_queues.clear()  # type: ignore[attr-defined]  # noqa: SLF001
     _unblock()
 
 

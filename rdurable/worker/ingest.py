@@ -1,4 +1,4 @@
-"""Turns entries of the ingest stream into the operations that `Engine` would have sent."""
+"""Turns entries of the ingest stream into the requests that `Engine` would have sent."""
 
 import asyncio
 import json
@@ -19,8 +19,8 @@ from ..model.settings import Settings
 from ..protocol.records import StartSpec
 from ..runtime.definitions import name_of, note_none, stored_expiry
 from ..runtime.starts import start_spec
-from ..store.batcher import MAX_BYTES, MAX_OPS, Batcher
-from ..store.link import Link
+from ..store.ingest import IngestStore, Rejection
+from ..store.requests import Publish, Request, Signal, SignalWithStart, Start
 from ..store.stream import Stream
 from ..store.trouble import Trouble
 
@@ -42,16 +42,14 @@ _STAND_BACK = 0.25  # seconds
 
 async def ingest(settings: Settings, trouble: Trouble) -> None:
     """Apply entries until cancelled. Whatever holds them up is noted in `trouble`."""
-    link = Link(settings, admits=False, writes=True)  # a full Redis has admitted them already
-    link.trouble = trouble
-    batcher, stream, until = Batcher(link, None), Stream(settings, trouble), None
+    store, stream, until = IngestStore(settings, trouble), Stream(settings, trouble), None
     async with AsyncExitStack() as stack:
-        stack.push_async_callback(batcher.close)
+        stack.push_async_callback(store.close)
         stack.push_async_callback(stream.close)
         while True:
             entries, applied = await stream.read(until), 0
             try:
-                applied, until = await _apply(batcher, entries, settings.max_payload_bytes)
+                applied, until = await _apply(store, entries, settings.max_payload_bytes)
                 trouble.clear()
             except StoreFormatError:
                 raise
@@ -65,31 +63,33 @@ async def ingest(settings: Settings, trouble: Trouble) -> None:
 
 
 async def _apply(
-    batcher: Batcher, entries: list[tuple[bytes, list[bytes]]], max_bytes: int
+    store: IngestStore, entries: list[tuple[bytes, list[bytes]]], max_bytes: int
 ) -> tuple[int, str | None]:
     """Give how many of the entries this worker was first to apply, and the id up to which to read next."""
-    # Looking ahead loads the next entry, which a script that handles a large one has no time for.
-    small = sum(len(part) for _, parts in entries for part in parts) <= MAX_BYTES
-    ahead = [MAX_OPS, MAX_BYTES] if small else False
-    left, total = [], 0
-    for id, parts in entries:
-        try:
-            op = _operation(_read(parts, max_bytes), max_bytes)
-        except Exception as error:  # whatever is wrong with one entry, the next must not wait
-            op = _rejection(describe(error)["message"], parts)
-        left.append((id.decode(), op))
+    size = sum(len(part) for _, parts in entries for part in parts)
+    left = [(id.decode(), _action(parts, max_bytes)) for id, parts in entries]
+    total, read_until = 0, None
     while left:
-        done, applied, refusal, *until = await batcher.call("ingest", left, ahead)
-        for entry, op in left[done - applied : done]:
-            if op[0] == "reject":
-                log.warning("ingest entry %s is set aside: %s", entry, op[1])
+        done, applied, refusal, read_until = await store.apply(left, size)
+        for entry_id, action in left[done - applied : done]:
+            if isinstance(action, Rejection):
+                log.warning("ingest entry %s is set aside: %s", entry_id, action.reason)
         total += applied
         del left[:done]
         if refusal:
-            if left[0][1][0] == "reject":
-                raise RDurableError(f"cannot set ingest entry {left[0][0]} aside: {refusal}")
-            left[0] = left[0][0], _rejection(refusal, entries[-len(left)][1])
-    return total, until[0] or None
+            entry_id, action = left[0]
+            if isinstance(action, Rejection):
+                raise RDurableError(f"cannot set ingest entry {entry_id} aside: {refusal}")
+            _, parts = entries[-len(left)]
+            left[0] = entry_id, _rejection(refusal, parts)
+    return total, read_until
+
+
+def _action(parts: list[bytes], max_bytes: int) -> Request | Rejection:
+    try:
+        return _request(_read(parts, max_bytes), max_bytes)
+    except Exception as error:  # whatever is wrong with one entry, the next must not wait
+        return _rejection(describe(error)["message"], parts)
 
 
 def _read(parts: list[bytes], max_bytes: int) -> dict[str, Any]:
@@ -113,26 +113,28 @@ def _read(parts: list[bytes], max_bytes: int) -> dict[str, Any]:
     return fields
 
 
-def _operation(fields: dict[str, Any], max_bytes: int) -> list[Any]:
+def _request(fields: dict[str, Any], max_bytes: int) -> Request:
     verbs = tuple(verb for verb in ("start", "signal", "publish") if verb in fields)
     if verbs not in _FIELDS:
         raise ValueError("an entry needs a field named signal, publish or start, or both start and signal.")
     if unknown := [name for name in fields if name not in _FIELDS[verbs]]:
         raise ValueError(f"unknown field {unknown[0]!r}. This entry takes: {', '.join(_FIELDS[verbs])}.")
     payload = codec.encode(fields.get("payload"), "the payload", max_bytes)
-    id = "id" in fields and check_text(fields["id"], "id", MAX_ID)
+    id = check_text(fields["id"], "id", MAX_ID) if "id" in fields else None
     if "publish" in verbs:
         if not isinstance(buffer := fields.get("buffer", True), bool):
             raise ValueError("buffer must be true or false.")
         event = check_text(fields["publish"], "an event's name", MAX_ID)
-        return ["publish", event, payload, codec.fields(payload), id, buffer]
-    op: list[Any] = ["signal_with_start" if len(verbs) == 2 else verbs[0]]
-    if "start" in verbs:
-        op += [_spec(fields), codec.encode(fields.get("input"), "the input", max_bytes)]
-    if "signal" in verbs:
-        life = "ttl" in fields and stored_expiry(expiry_ms(fields["ttl"], "ttl"))
-        op += [check_text(fields["signal"], "a token", MAX_ID), payload, id, life]
-    return op
+        return Publish(event, payload, codec.fields(payload), id, buffer)
+    if "start" not in verbs:
+        return _signal(fields, payload, id)
+    start = Start(_spec(fields), codec.encode(fields.get("input"), "the input", max_bytes))
+    return SignalWithStart(start, _signal(fields, payload, id)) if "signal" in verbs else start
+
+
+def _signal(fields: dict[str, Any], payload: str, id: str | None) -> Signal:
+    life = stored_expiry(expiry_ms(fields["ttl"], "ttl")) if "ttl" in fields else None
+    return Signal(check_text(fields["signal"], "a token", MAX_ID), payload, id, life)
 
 
 def _spec(fields: dict[str, Any]) -> StartSpec:
@@ -148,10 +150,10 @@ def _spec(fields: dict[str, Any]) -> StartSpec:
     return spec
 
 
-def _rejection(reason: str, parts: list[bytes]) -> list[Any]:
+def _rejection(reason: str, parts: list[bytes]) -> Rejection:
     texts = [
         hide(part[: 4 * _KEPT_BYTES].decode(errors="backslashreplace"))[:_KEPT_BYTES]
         + ("..." if len(part) > _KEPT_BYTES else "")
         for part in parts[: 2 * _KEPT_FIELDS]
     ]
-    return ["reject", hide(reason), to_json(dict(zip(texts[::2], texts[1::2], strict=True))).decode()]
+    return Rejection(hide(reason), to_json(dict(zip(texts[::2], texts[1::2], strict=True))).decode())

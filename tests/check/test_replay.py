@@ -10,6 +10,7 @@ from pydantic import BaseModel
 import rdurable
 from rdurable.check import replay
 from rdurable.check.replay import check_live_runs
+from rdurable.store import runs
 from rdurable.store.script import prefix
 from tests.faults import every_state
 from tests.support import eventually, reaches, statuses
@@ -86,7 +87,7 @@ async def test_runs_that_move_during_the_check_raise_no_false_alarm(serve, monke
     engine = await serve(loops)
     run = await engine.start(loops)
     await reaches(run, "suspended")
-    read = replay.read_journal
+    read = runs.read_journal
 
     async def read_late(*args):
         for _ in range(turns.pop() if turns else 0):
@@ -94,7 +95,7 @@ async def test_runs_that_move_during_the_check_raise_no_false_alarm(serve, monke
             await reaches(run, "completed" if ending else "suspended")
         return await read(*args)
 
-    monkeypatch.setattr(replay, "read_journal", read_late)
+    monkeypatch.setattr(runs, "read_journal", read_late)
     # A step further; two generations further, which drops the journal being read; and to the end.
     for count, ending in [(1, False), (4, False), (1, False), (0, False)]:  # noqa: B007
         turns = [count]

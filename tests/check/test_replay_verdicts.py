@@ -9,6 +9,7 @@ import pytest
 
 import rdurable
 from rdurable.check.replay import check_live_runs
+from tests.support import internals
 
 # The run waits at "packed" when the edit is made.
 SOURCE = """\
@@ -161,7 +162,9 @@ async def test_the_verdict_is_what_the_deploy_does(durable, load, edit):
 
     assert old in SOURCE
     edited = load(SOURCE.replace(old, new), did)
-    async with rdurable.Engine(durable._settings.url, [edited], namespace=durable._settings.namespace) as app:
+    async with rdurable.Engine(
+        internals(durable).settings.url, [edited], namespace=internals(durable).settings.namespace
+    ) as app:
         report = await check_live_runs(app)
     assert (report.checked, did) == (1, [])
     assert {(each.run_id, each.severity) for each in report.problems} == (

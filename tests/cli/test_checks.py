@@ -4,7 +4,7 @@ import redis
 import rdurable
 from rdurable.cli import apps
 from rdurable.store.script import prefix
-from tests.support import reaches
+from tests.support import internals, reaches
 
 FLOW = """
 import time
@@ -117,9 +117,9 @@ second = rdurable.Engine(workflows=[b])
 def test_an_engine_keeps_its_settings_unless_flags_replace_them(write):
     write("two.py", ENGINES)
     own, moved = apps.load("two:first"), apps.load("two.py:first", namespace="other")
-    assert list(own._workflows) == list(moved._workflows) == [("a", 1)]
-    assert (own._settings.namespace, moved._settings.namespace) == ("own", "other")
-    assert moved._settings.lease == 7000
+    assert list(internals(own).workflows) == list(internals(moved).workflows) == [("a", 1)]
+    assert (internals(own).settings.namespace, internals(moved).settings.namespace) == ("own", "other")
+    assert internals(moved).settings.lease == 7000
 
 
 async def test_a_wrong_app_is_explained(cli, write):

@@ -7,10 +7,9 @@ import pytest
 import rdurable
 from rdurable.client import admin
 from rdurable.client.listing import list_runs
-from rdurable.store.pages import read_logs
 from rdurable.store.wire import Wire
 from rdurable.telemetry.metrics import exposition
-from tests.support import reaches
+from tests.support import home, internals, reaches
 
 MIB = 2**20
 
@@ -41,7 +40,7 @@ async def echo(ctx, value):
 
 
 async def listed(engine, limit=1000, cursor=None, payloads=True, **wanted):
-    return await list_runs(engine._store(), wanted, limit, cursor, payloads=payloads)
+    return await list_runs(internals(engine), wanted, limit, cursor, payloads=payloads)
 
 
 async def test_large_runs_are_listed_whole_in_pieces_or_without_their_values(serve, replies):
@@ -116,7 +115,7 @@ async def test_logs_are_paged_and_keep_their_place_while_old_lines_go(serve, rep
             await ctx.wait_for_signal("go")
 
     engine = await serve(chatty)
-    run, batcher = await engine.start(chatty), engine._store().read
+    run, batcher = await engine.start(chatty), home(engine).read
     await reaches(run, "suspended")
     call = batcher.call
 
@@ -130,7 +129,9 @@ async def test_logs_are_paged_and_keep_their_place_while_old_lines_go(serve, rep
 
     replies.clear()
     monkeypatch.setattr(batcher, "call", log_more_after_a_page)
-    assert [int(line[2][:4]) for line in await read_logs(batcher, run.id)] == list(range(900))
+    assert [int(line[2][:4]) for line in await internals(engine).store().runs.logs(run.id)] == list(
+        range(900)
+    )
     assert [int(line.message[:4]) for line in await run.logs()] == list(range(200, 1200))
     assert max(replies) < 1.2 * MIB
 

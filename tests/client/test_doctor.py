@@ -11,7 +11,7 @@ from rdurable.store import health
 from rdurable.store.script import prefix
 from tests.faults.every_state import AGES, WORKFLOWS, Counter, echo, populate
 from tests.servers import AclServer, Server
-from tests.support import eventually
+from tests.support import eventually, internals
 
 
 @pytest.fixture
@@ -194,7 +194,7 @@ async def test_a_sound_server_gives_only_good_findings():
         async with rdurable.Engine(server.url, [echo]) as engine, engine.worker():
             await engine.run(echo, 1)
             findings = await examine(engine)
-            assert await health.warnings(engine._settings) == []
+            assert await health.warnings(internals(engine).settings) == []
     assert problems(findings) == []
     topics = "version eviction persistence replication memory commands buffers workers code audit"
     assert [finding.topic for finding in findings] == topics.split()

@@ -7,7 +7,7 @@ import redis
 
 import rdurable
 from rdurable.store.script import prefix
-from tests.support import eventually, reaches
+from tests.support import eventually, internals, reaches
 
 
 @rdurable.workflow
@@ -103,16 +103,16 @@ async def cancellation(run):
 
 def skip(engine, duration):
     """Move the namespace's clock on, and have its workers look at the timers."""
-    start = prefix(engine._settings.namespace)
-    with redis.Redis.from_url(engine._settings.url) as client:
+    start = prefix(internals(engine).settings.namespace)
+    with redis.Redis.from_url(internals(engine).settings.url) as client:
         client.hincrby(start + "meta", "offset", rdurable.parse_duration(duration))
         client.spublish(start + "clock", 0)
 
 
 def stored(engine):
     """The namespace's keys as {key: number of items}, apart from the replies kept for resent batches."""
-    start = prefix(engine._settings.namespace)
-    with redis.Redis.from_url(engine._settings.url, decode_responses=True) as client:
+    start = prefix(internals(engine).settings.namespace)
+    with redis.Redis.from_url(internals(engine).settings.url, decode_responses=True) as client:
         sizes = {"hash": client.hlen, "list": client.llen, "set": client.scard, "zset": client.zcard}
         return {
             key.removeprefix(start): sizes.get(client.type(key), client.exists)(key)

@@ -8,13 +8,12 @@ import pytest
 import redis
 
 import rdurable
-from rdurable.client import retries
 from rdurable.store.script import prefix
 from rdurable.testing import replay
 from tests.compose.kit import Gate, Service, cancellation, failure, same, skip, stored, suspended
 from tests.compose.released_flows import mixed
 from tests.released import released_client, released_worker
-from tests.support import eventually, reaches
+from tests.support import eventually, home, internals, reaches
 
 
 async def retried(serve, flow, service, from_step=None):
@@ -24,7 +23,7 @@ async def retried(serve, flow, service, from_step=None):
     await failure(run)
     completed = {entry.name for entry in await run.journal() if entry.status == "COMPLETED"}
     before = await run.export()
-    foreseen = await retries.preview(engine._store(), "r", from_step)
+    foreseen = await engine.preview_retry("r", from_step)
     assert await run.export() == before
     service.down.clear()
     service.keys.clear()
@@ -35,8 +34,8 @@ async def retried(serve, flow, service, from_step=None):
 
 
 def stamped_format(engine):
-    with redis.Redis.from_url(engine._settings.url) as client:
-        return int(client.hget(prefix(engine._settings.namespace) + "meta", "format"))
+    with redis.Redis.from_url(internals(engine).settings.url) as client:
+        return int(client.hget(prefix(internals(engine).settings.namespace) + "meta", "format"))
 
 
 async def until(condition, ctx):
@@ -301,7 +300,7 @@ async def test_an_approval_of_what_was_undone_is_asked_for_again(serve):
     await reaches(run, "suspended", "approval")
     await engine.approve("r", "ok")
     await failure(run)
-    assert await retries.preview(engine._store(), "r", None) == ["quote", "ok:notify", "withdraw"]
+    assert await engine.preview_retry("r", None) == ["quote", "ok:notify", "withdraw"]
     await engine.retry("r")
     await reaches(run, "suspended", "approval")
     await eventually(lambda: "r~1.1:ok:notify" in service.keys)
@@ -388,8 +387,8 @@ async def test_what_a_retry_supersedes_stays_in_the_history(serve):
     engine = await serve(flow)
     run = await engine.start(flow, run_id="r")
     await failure(run)
-    await engine._store().steer.call("retry", "r", "charge-0", "0")
-    assert 1 <= len(await retries.superseded(engine._store(), "r")) <= 3  # one script's worth
+    await home(engine).steer.call("retry", "r", "charge-0", "0")
+    assert 1 <= len(await internals(engine).store().runs.superseded("r")) <= 3  # one script's worth
     await engine.retry("r")
     await failure(run)
     service.down.clear()
@@ -463,7 +462,7 @@ async def test_a_failed_run_names_its_root_cause_and_step(serve, how):
 @pytest.mark.parametrize("keep_warm", ["60s"])
 async def test_retries_cross_between_this_release_and_the_last(connect):
     engine = connect(mixed)
-    key = [engine._settings.url, f"counts:{engine._settings.namespace}"]
+    key = [internals(engine).settings.url, f"counts:{internals(engine).settings.namespace}"]
 
     async def charges():
         await failure(run)
@@ -475,7 +474,7 @@ async def test_retries_cross_between_this_release_and_the_last(connect):
     async with released_worker(engine, "tests.compose.released_flows"):
         await released_client(engine, "await engine.retry('r')")
         assert await charges() == 2  # as that release always did
-        assert await retries.preview(engine._store(), "r", None) == ["charge"]  # the old plan is void
+        assert await engine.preview_retry("r", None) == ["charge"]  # the old plan is void
     async with engine.worker():
         await engine.retry("r")
         assert await charges() == 3

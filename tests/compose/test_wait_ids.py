@@ -8,7 +8,7 @@ import rdurable
 from rdurable.client import admin
 from tests.compose.kit import broken, failure, skip, suspended
 from tests.released import released_worker
-from tests.support import eventually, reaches
+from tests.support import eventually, home, reaches
 
 
 @pytest.fixture
@@ -227,5 +227,5 @@ async def test_pending_approvals_with_long_messages_are_listed_in_pieces(serve):
 
     engine = await serve(flow)
     await suspended(engine, flow)
-    assert len((await engine._store().read.call("pending_approvals", "0", 50))[0]) < 50
+    assert len((await home(engine).read.call("pending_approvals", "0", 50))[0]) < 50
     assert [each.name for each in await admin.approvals(engine, 45)] == [str(n) for n in range(45)]

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 import rdurable
 from rdurable.store.connect import connect
 from rdurable.store.script import prefix
-from tests.support import eventually, reaches
+from tests.support import eventually, internals, reaches
 
 AGES = "400d"
 attempts = []
@@ -163,8 +163,8 @@ async def populate(engine):
 
 def advance(engine, duration):
     """Move the namespace's clock on."""
-    meta = prefix(engine._settings.namespace) + "meta"
-    connection = connect(engine._settings.url, meta, 30)
+    meta = prefix(internals(engine).settings.namespace) + "meta"
+    connection = connect(internals(engine).settings.url, meta, 30)
     try:
         connection.send_command("HINCRBY", meta, "offset", rdurable.parse_duration(duration))
         connection.read_response()
@@ -179,7 +179,7 @@ async def finish(engine):
         assert {id: await engine.handle(id).result("30s") for id in expected} == expected
 
     attempts[:] = ["released", "fixed"]
-    url, namespace = engine._settings.url, engine._settings.namespace
+    url, namespace = internals(engine).settings.url, internals(engine).settings.namespace
     async with rdurable.Engine(url, [unreleased], namespace=namespace) as later, later.worker():
         await ended(completed={"big": 2**64, "empty": []}, ready="ready", running="done", queued="done")
     assert [run.id for run in await engine.list_runs(tag="kept")] == ["completed"]

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import rdurable
-from tests.support import eventually, reaches
+from tests.support import eventually, internals, reaches
 
 FORKER = """
 import asyncio, os, sys, rdurable
@@ -78,7 +78,7 @@ async def test_a_thousand_cancelled_waits_leave_nothing_behind(serve, server, ef
         assert all(wait.cancelled() for wait in waits)
     await eventually(lambda: connections() <= baseline + 1)  # the lease's may have come since
     assert len(asyncio.all_tasks()) <= tasks
-    assert not engine._store()._waiting
+    assert not internals(engine).awaited()
     await engine.signal("r", 1)
     assert await run.result() == 1
 

@@ -9,7 +9,7 @@ from rdurable.store.script import prefix
 from tests.faults.every_state import Counter
 from tests.faults.flows import both_ways, sized
 from tests.servers import QUICK_REPLICATION, Server, until
-from tests.support import eventually, reaches, statuses
+from tests.support import eventually, home, reaches, statuses
 
 
 @pytest.fixture
@@ -83,7 +83,7 @@ async def test_a_result_that_arrives_while_the_client_is_cut_off_is_found(serve,
 
 
 async def is_watched(engine, run_id):
-    return "watchers" in (await engine._store().read.call("info", run_id))["record"]
+    return "watchers" in (await home(engine).read.call("info", run_id))["record"]
 
 
 @both_ways

@@ -11,7 +11,7 @@ from rdurable.store import wire
 from rdurable.store.script import prefix
 from tests.proxy import Proxy
 from tests.servers import QUICK_REPLICATION, Cluster, Server, until
-from tests.support import eventually, reaches
+from tests.support import eventually, home, reaches
 
 
 def demand_a_replica(server):
@@ -98,7 +98,7 @@ async def test_a_takeover_follows_the_lease_after_the_clock_has_run_fast(serve, 
 
 
 async def troubles(engine):
-    return " ".join(sentence for _, sentence in await engine._store().read.call("troubles"))
+    return " ".join(sentence for _, sentence in await home(engine).read.call("troubles"))
 
 
 async def test_a_worker_that_keeps_losing_its_inbox_says_so(serve, server, effects, caplog):

@@ -22,7 +22,7 @@ from tests.servers import (
     UnixServer,
     until,
 )
-from tests.support import eventually
+from tests.support import eventually, internals
 
 pytestmark = pytest.mark.timeout(180)
 
@@ -178,7 +178,7 @@ async def named(ctx, text: str):
 async def test_namespaces_spread_over_a_cluster_and_any_text_works_in_them(connect, server, resources):
     engines = [connect(namespace=name) for name in ("a", "b", "c", "a}:{b", "{a}", "* 🙂")]
     command = [sys.executable, "-m", "rdurable", "worker", __name__, "--url", server.url]
-    command += [f"--namespace={engine._settings.namespace}" for engine in engines]
+    command += [f"--namespace={internals(engine).settings.namespace}" for engine in engines]
     worker = await asyncio.create_subprocess_exec(*command, cwd=Path(__file__).parents[2])
     resources.push_async_callback(worker.wait)
     resources.callback(worker.kill)

@@ -12,7 +12,7 @@ import pytest
 import rdurable
 from rdurable.store.script import prefix
 from tests.processes import note, notes, worker_process
-from tests.support import eventually
+from tests.support import eventually, home
 
 
 async def block_the_loop(path):
@@ -59,7 +59,7 @@ async def healthy(ctx):
 async def test_a_step_that_blocks_the_loop_for_three_leases_runs_once(serve, resources, tmp_path, caplog):
     engine, path = await serve(blocking, lease="1s"), str(tmp_path / "notes")
     rival = await resources.enter_async_context(worker_process(engine, __name__, lease="1s"))
-    await engine._store().steer.call("retire", await worker_id(engine, rival.pid))  # it only reaps
+    await home(engine).steer.call("retire", await worker_id(engine, rival.pid))  # it only reaps
     run = await engine.start(blocking, path)
     await run.result()
     assert notes(path) == [str(os.getpid())]

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 import rdurable
-from tests.support import eventually, reaches
+from tests.support import eventually, internals, reaches
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Trial:
         await self.waiting("the end")
         await self.engine.signal(f"the end of {self.run.id}")
         await self.run.result()
-        assert len(self.passes) >= (1 if self.engine._settings.keep_warm else 2)
+        assert len(self.passes) >= (1 if internals(self.engine).settings.keep_warm else 2)
         assert all(_likeness(each) == _likeness(self.passes[0]) for each in self.passes)
         return self.passes[-1]
 

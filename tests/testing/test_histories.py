@@ -8,6 +8,7 @@ import pytest
 
 import rdurable
 from rdurable.testing import replay
+from tests.support import internals
 
 ran = []
 
@@ -112,7 +113,9 @@ async def test_a_break_raises_with_its_cause_and_a_survivable_change_warns(durab
 
 async def test_a_run_that_failed_on_its_input_replays_the_same(durable):
     await durable.register(double)
-    async with rdurable.Engine(durable._settings.url, namespace=durable._settings.namespace) as sender:
+    async with rdurable.Engine(
+        internals(durable).settings.url, namespace=internals(durable).settings.namespace
+    ) as sender:
         await sender.start("double", "four", run_id="r")
     await durable.settle()
     history = await durable.handle("r").export()

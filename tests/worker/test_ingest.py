@@ -10,7 +10,7 @@ import rdurable
 from rdurable.client.doctor import examine
 from rdurable.store.script import prefix
 from tests.servers import AclServer
-from tests.support import eventually, reaches
+from tests.support import eventually, home, reaches
 
 
 @rdurable.workflow
@@ -49,7 +49,7 @@ def add(client, key):
 
 
 async def status(engine):
-    return await engine._store().read.call("ingest_status", 5)
+    return await home(engine).read.call("ingest_status", 5)
 
 
 async def drained(engine):
@@ -119,7 +119,7 @@ async def test_only_the_head_is_applied_and_only_once(connect, add):
     first, second = [
         [(await add("signal", token)).decode(), ["signal", token, "null", False, False]] for token in "ab"
     ]
-    call = engine._store().admit.call
+    call = home(engine).admit.call
     assert await call("ingest", [second]) == [1, 0, False]
     assert await call("ingest", [first]) == [1, 1, False]
     assert await call("ingest", [first, second]) == [2, 1, False]
@@ -197,7 +197,7 @@ async def test_a_malformed_entry_is_set_aside_with_its_reason_and_blocks_nothing
         await add("signal", "item", "payload", number)
     assert (await drained(engine))["rejected"] == len(MALFORMED)
     assert await engine.run(collect, len(MALFORMED)) == list(range(len(MALFORMED)))
-    found = (await engine._store().read.call("ingest_status", 100))["latest"][::-1]
+    found = (await home(engine).read.call("ingest_status", 100))["latest"][::-1]
     for rejection, id, (_, reason) in zip(found, ids, MALFORMED, strict=True):
         assert rejection["entry"] == id
         assert reason in rejection["reason"]

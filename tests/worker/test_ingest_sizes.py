@@ -13,7 +13,7 @@ from rdurable.store.stream import Stream
 from rdurable.store.trouble import Trouble
 from tests.proxy import Proxy
 from tests.servers import Server
-from tests.support import eventually
+from tests.support import eventually, home, internals
 
 MIB = 2**20
 
@@ -73,7 +73,7 @@ async def test_far_over_maxmemory_entries_wait_and_the_worker_says_why(serve, se
     server.call("SETRANGE", "ballast", 270 * MIB, "x")
     server.call("CONFIG SET", "maxmemory", "5mb")
     engine = await serve(measure, lease="1s")
-    ((_, trouble),) = await eventually(lambda: engine._store().read.call("troubles"))
+    ((_, trouble),) = await eventually(lambda: home(engine).read.call("troubles"))
     assert "ingest" in trouble and "Raise maxmemory" in trouble
     assert "ingest stream is held up" in caplog.text
     assert "Raise maxmemory" in caplog.text
@@ -102,10 +102,13 @@ async def test_a_read_that_times_out_is_tried_smaller_and_logged(connect, server
     add_starts(server, key, [1] * 3)
     (first, _), _, (last, _) = server.call("XRANGE", key, "-", "+")
     with Proxy(server.url) as proxy:
-        stream = Stream(connect(url=proxy.url, request_timeout="100ms")._settings, Trouble("failing"))
+        stream = Stream(
+            internals(connect(url=proxy.url, request_timeout="100ms")).settings, Trouble("failing")
+        )
         assert len(await stream.read(last)) == 3
         with proxy.stalled():
             reading = asyncio.create_task(stream.read(last))
             await eventually(lambda: "no answer in time" in caplog.text)
         assert [id.decode() for id, _ in await reading] == [first]
+        assert "Redis is stalled" in caplog.text and "entry" not in caplog.text
         await stream.close()

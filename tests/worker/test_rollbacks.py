@@ -7,7 +7,7 @@ import rdurable
 from rdurable.client.schedules import schedules
 from rdurable.store.script import prefix
 from tests.released import released_worker
-from tests.support import eventually
+from tests.support import eventually, internals
 
 
 def job(version=1, **options):
@@ -63,8 +63,8 @@ async def test_a_worker_of_the_last_release_holds_its_definition_until_it_is_dea
     async with released_worker(engine, __name__):
         await serve(old, lease="1s")
         assert await in_force(engine) == ["new"]
-    leases = prefix(engine._settings.namespace) + "leases"
-    with redis.Redis.from_url(engine._settings.url) as client:
+    leases = prefix(internals(engine).settings.namespace) + "leases"
+    with redis.Redis.from_url(internals(engine).settings.url) as client:
         client.zadd(leases, {client.zrange(leases, -1, -1)[0]: 0})  # its lease is the longest
 
     async def rolled_back():

@@ -12,7 +12,7 @@ from rdurable.client.schedules import pause_schedule, resume_schedule, schedules
 from rdurable.model.cron import ticks
 from rdurable.store.script import prefix
 from rdurable.worker import session
-from tests.support import eventually, reaches
+from tests.support import eventually, home, reaches
 
 NEW_YORK = "America/New_York"
 
@@ -176,7 +176,7 @@ async def test_missed_ticks_run_in_turn_and_build_no_backlog(clock, serve):
     (first,) = await eventually(clock.runs)
     await reaches(engine.handle(first.id), "suspended")
     await clock.set("2040-06-01 14:30")
-    await engine._store().steer.call("tick")
+    await home(engine).steer.call("tick")
     assert len(await clock.runs()) == 1
     await engine.signal("go")
     await clock.next_tick_is("2040-06-01 15:00")
@@ -189,7 +189,7 @@ async def test_ticks_are_held_back_while_no_worker_has_the_workflow(clock, conne
     async with connect(flow).worker():
         await clock.next_tick_is("2040-06-01 12:00")
     await clock.set("2040-06-01 12:30")
-    await clock.engine._store().steer.call("tick")
+    await home(clock.engine).steer.call("tick")
     assert await clock.runs() == []
     await serve(flow)
     await clock.next_tick_is("2040-06-01 13:00")
@@ -217,7 +217,7 @@ async def test_a_late_plan_repeats_no_tick_and_restores_no_old_rule(clock, serve
     await clock.set("2040-06-01 12:00")
     await clock.next_tick_is("2040-06-01 13:00")
     assert await clock.fired() == at("12:00")
-    call = engine._store().steer.call
+    call = home(engine).steer.call
     await call("plan", "job", cron.spec, [[ms("2040-06-01 12:00"), "again"]])
     await call("plan", "job", Cron("30 * * * *").spec, [[ms("2040-06-01 12:30"), "other"]])
     await call("tick")

@@ -1,0 +1,34 @@
+"""Cancels, pauses, retries and deletes one run."""
+
+from .homes import Topic
+
+
+class Control(Topic):
+    async def cancel(self, run_id: str, reason: str, force: bool) -> None:
+        await self._homes.home(run_id).steer.call("cancel", run_id, reason, force)
+
+    async def pause(self, run_id: str) -> None:
+        await self._homes.home(run_id).steer.call("pause", run_id)
+
+    async def resume(self, run_id: str) -> None:
+        await self._homes.home(run_id).steer.call("resume", run_id)
+
+    async def retry(self, run_id: str, from_step: str | None) -> None:
+        batcher, cursor = self._homes.home(run_id).steer, "0"
+        while cursor := await batcher.call("retry", run_id, from_step or False, cursor):
+            pass
+
+    async def preview_retry(self, run_id: str, from_step: str | None) -> list[str]:
+        """Name the completed steps, children and messages that `retry` would repeat, oldest first."""
+        batcher, cursor = self._homes.home(run_id).read, "0"
+        numbers: dict[str, int] = {}
+        while True:
+            cursor, page = await batcher.call("preview_retry", run_id, from_step or False, cursor)
+            numbers.update(page)
+            if cursor == "0":
+                return sorted(numbers, key=numbers.__getitem__)
+
+    async def delete(self, run_id: str) -> None:
+        batcher = self._homes.home(run_id).steer
+        while not await batcher.call("delete", run_id):
+            pass  # a large run takes several scripts

@@ -1,0 +1,41 @@
+"""Applies the entries of the ingest stream, of which the whole namespace has one."""
+
+from typing import Any, NamedTuple
+
+from ..model.settings import Settings
+from ..protocol.replies import Ingested
+from .batcher import MAX_BYTES, MAX_OPS, Batcher
+from .link import Link
+from .requests import Request
+from .trouble import Trouble
+
+
+class Rejection(NamedTuple):
+    """Sets an entry aside. `fields` is what is kept of it, as JSON."""
+
+    reason: str
+    fields: str
+
+
+class IngestStore:
+    """It waits out any outage, and notes in `trouble` what holds it up."""
+
+    def __init__(self, settings: Settings, trouble: Trouble) -> None:
+        link = Link(settings, admits=False, writes=True)  # a full Redis has admitted the entries already
+        link.trouble = trouble
+        self._batcher = Batcher(link, None)
+
+    async def apply(self, entries: list[tuple[str, Request | Rejection]], size: int) -> Ingested:
+        """Apply and delete entries, in order, as far as one script goes. `size` is their bytes."""
+        # Looking ahead loads the next entry, which a script that handles a large one has no time for.
+        look_ahead = [MAX_OPS, MAX_BYTES] if size <= MAX_BYTES else False
+        sent = [(entry_id, _encode(action)) for entry_id, action in entries]
+        done, applied, refusal, *until = await self._batcher.call("ingest", sent, look_ahead)
+        return Ingested(done, applied, refusal or None, until[0] if until and until[0] else None)
+
+    async def close(self) -> None:
+        await self._batcher.close()
+
+
+def _encode(action: Request | Rejection) -> list[Any]:
+    return ["reject", *action] if isinstance(action, Rejection) else [*action.operation()]

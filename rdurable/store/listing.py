@@ -1,0 +1,88 @@
+"""Lists runs in pieces that each keep Redis for a moment, however large the values or many the workflows."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple, TypedDict
+
+from ..model.errors import RunNotFoundError
+from ..protocol.replies import StoredRun
+from .batcher import Batcher
+from .homes import Topic
+from .runs import with_input
+
+_WORKFLOWS_AT_ONCE = 50  # each has seven indexes, which one script merges
+
+
+class RunFilter(TypedDict, total=False):
+    statuses: Sequence[str]
+    workflow: str
+    version: int
+    tags: list[str]  # a run must have them all
+    parent: str
+    since: str  # epoch milliseconds
+
+
+class Listed(NamedTuple):
+    runs: list[StoredRun]
+    cursor: str | None  # the stamp to go on from, if there may be more
+
+
+class Listing(Topic):
+    """Runs of the whole namespace, newest first. Without `payloads`, inputs and outputs stay in Redis."""
+
+    async def page(self, wanted: RunFilter, limit: int, cursor: str | None, *, payloads: bool) -> Listed:
+        """Up to `limit` runs older than `cursor`."""
+        runs: list[StoredRun] = []
+        while True:
+            piece, cursor = await self._piece(wanted, limit - len(runs), cursor, payloads)
+            runs += piece
+            if cursor is None or len(runs) == limit:
+                return Listed(runs, cursor)
+
+    async def scan(self, wanted: RunFilter, count: int, *, payloads: bool) -> AsyncIterator[list[StoredRun]]:
+        """Every matching run, up to `count` at a time."""
+        cursor = None
+        while True:
+            piece, cursor = await self._piece(wanted, count, cursor, payloads)
+            yield piece
+            if cursor is None:
+                return
+
+    async def _piece(self, wanted: RunFilter, count: int, before: str | None, payloads: bool) -> Listed:
+        """The next matches, which may be none though more follow."""
+        home = self._homes.whole_namespace()
+        newest = f"({before}" if before else "+inf"
+        oldest = f"{wanted['since']}000" if "since" in wanted else "-inf"
+        floor = None
+        if wanted.get("tags") or "parent" in wanted:
+            workflows = None
+        elif "workflow" in wanted:
+            workflows = [wanted["workflow"]]
+        else:
+            workflows, floor = await _latest_workflows(home.read, wanted, [newest, oldest])
+            if not workflows:
+                return Listed([], None)
+        piece, cursor = await home.read.call(
+            "list_runs", wanted, workflows or False, [newest, floor or oldest], count, payloads
+        )
+        whole = []
+        for found in piece:
+            with suppress(RunNotFoundError):  # it was removed between the two reads
+                whole.append(await with_input(home, found))
+        return Listed(whole, cursor or floor)
+
+
+async def _latest_workflows(
+    batcher: Batcher, wanted: RunFilter, span: list[str]
+) -> tuple[list[str], str | None]:
+    """The workflows with the newest runs. If there are others, also the stamp that all their runs precede."""
+    stamps: dict[str, int] = {}
+    cursor = "0"
+    while True:
+        cursor, page = await batcher.call("newest_runs", wanted, span, cursor)
+        stamps.update((workflow, int(stamp)) for workflow, stamp in page.items())
+        if cursor == "0":
+            break
+    ranked = sorted(stamps, key=stamps.__getitem__, reverse=True)
+    chosen, others = ranked[:_WORKFLOWS_AT_ONCE], ranked[_WORKFLOWS_AT_ONCE:]
+    return chosen, str(stamps[others[0]] + 1) if others else None

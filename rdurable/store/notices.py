@@ -1,0 +1,98 @@
+"""Lets a client wait for a change without polling: Redis sends it a notice, and it looks again."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from ..model.errors import StoreUnavailableError
+from ..model.settings import Settings
+from .inbox import Inbox
+
+T = TypeVar("T")
+
+# A notice can be lost with no sign of it, so those who wait look again now and then.
+_LOOK_AGAIN = 30
+
+
+class Notices:
+    def __init__(self, settings: Settings) -> None:
+        self.address = secrets.token_hex(12)
+        self._inbox = Inbox(settings, [f"inbox:{self.address}"], self._on_message, self._wake_all)
+        self._waiting: dict[str, set[asyncio.Future[list[Any]]]] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._closed = False
+        # Redis sends a notice before its replicas have the write. Only a look waits for them.
+        self._trusts_notices = not settings.wait_for_replicas
+
+    def awaited(self) -> list[str]:
+        """The keys that someone is waiting on."""
+        return list(self._waiting)
+
+    async def until(
+        self,
+        key: str,
+        look: Callable[[], Awaitable[T | None]],
+        timeout: float | None = None,
+        *,
+        pushed: Callable[..., T] | None = None,
+    ) -> T:
+        """Give the first true value of `look`, which is called again at each notice about `key`.
+
+        `look` must ask Redis to send that notice to `self.address`. With `pushed`, a notice that carries
+        an outcome is turned into the value, which saves a look. Only the first look fails for an outage,
+        and only later ones time out.
+        """
+        await self._inbox.listening()
+        loop = asyncio.get_running_loop()
+        deadline = None if timeout is None else loop.time() + timeout
+        first = True
+        while True:
+            notice: asyncio.Future[list[Any]] = loop.create_future()
+            notices = self._waiting.setdefault(key, set())
+            notices.add(notice)
+            try:
+                if first and (found := await look()):
+                    return found
+                if self._timer is None:
+                    self._timer = loop.call_later(_LOOK_AGAIN, self._wake_all)
+                async with asyncio.timeout_at(deadline):
+                    if not first and (found := await look()):
+                        return found
+                    first = False
+                    message = await notice
+                if pushed and len(message) > 1 and self._trusts_notices:
+                    return pushed(*message)
+            except StoreUnavailableError:
+                if first or self._closed:
+                    raise
+                await asyncio.sleep(0.1)
+            finally:
+                notices.discard(notice)
+                if not notices:
+                    self._waiting.pop(key, None)
+
+    def _on_message(self, message: list[Any]) -> None:
+        for item in message[1]:
+            for notice in self._waiting.get(item[0], ()):
+                if not notice.done():
+                    notice.set_result(item)
+
+    def _wake_all(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+        self._on_message([0, [[key] for key in self._waiting]])
+
+    def stop(self) -> None:
+        self._inbox.stop()
+
+    async def close(self) -> None:
+        self._closed = True
+        for notices in self._waiting.values():
+            for notice in notices:
+                if not notice.done():
+                    notice.set_exception(StoreUnavailableError("the engine was closed during this wait."))
+                    notice.exception()  # its owner may be failing in a look instead, and never see it
+        self._wake_all()
+        await self._inbox.close()

@@ -1,0 +1,108 @@
+"""Reads one run. Each method raises RunNotFoundError if there is none."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ..protocol.records import Entry
+from ..protocol.replies import Outcome, StoredLogLine, StoredRun
+from .homes import Home, Topic
+from .journal import read_journal
+from .refusals import WritesRefusedError
+
+T = TypeVar("T")
+
+
+class Runs(Topic):
+    async def outline(self, run_id: str) -> StoredRun:
+        """The run without its input and output."""
+        found: StoredRun = await self._homes.home(run_id).read.call("outline", run_id)
+        return found
+
+    async def info(self, run_id: str) -> StoredRun:
+        home = self._homes.home(run_id)
+        return await with_input(home, await home.read.call("info", run_id))
+
+    async def watch(self, run_id: str, pick: Callable[[StoredRun], T | None]) -> T:
+        """Show `pick` the run now and after each change, until it gives something."""
+        home = self._homes.home(run_id)
+
+        async def look() -> T | None:
+            return pick(await with_input(home, await home.steer.call("info", run_id, home.notices.address)))
+
+        return await home.notices.until(run_id, look)
+
+    async def outcome(self, run_id: str, timeout: float | None) -> Outcome:
+        """Wait for the run's end, or raise TimeoutError."""
+        home = self._homes.home(run_id)
+
+        async def look() -> Outcome | None:
+            try:
+                return await ask_for_outcome(home, run_id)
+            except WritesRefusedError:
+                # Asking for a notice is a write, but a result that is there already can be read.
+                if ended := await home.confirmed.call("result", run_id, False):
+                    return Outcome(*ended)
+                raise
+
+        return await home.notices.until(run_id, look, timeout, pushed=Outcome)
+
+    async def short_output(self, run_id: str, most: int) -> str | int | None:
+        """The output as JSON, or its size if that is over `most` bytes."""
+        return await self._homes.home(run_id).read.call("short_output", run_id, most) or None
+
+    async def value(self, run_id: str, key: str) -> str | None:
+        """What the run has published under `key`, as JSON, once the replicas have it too."""
+        text, _ = await self._homes.home(run_id).confirmed.call("value", run_id, key)
+        return text or None
+
+    async def peek_value(self, run_id: str, key: str) -> str | None:
+        """Like `value`, but it neither waits for replicas nor writes."""
+        text, _ = await self._homes.home(run_id).read.call("value", run_id, key)
+        return text or None
+
+    async def wait_for_value(self, run_id: str, key: str, timeout: float) -> str | None:
+        """Gives None if the run ends, or the time is up, before the value is set."""
+        home = self._homes.home(run_id)
+
+        async def look() -> list[Any] | None:
+            text, ended = found = await home.steer.call("value", run_id, key, home.notices.address)
+            return found if text or ended else None
+
+        try:
+            text, _ = await home.notices.until(run_id, look, timeout)
+        except TimeoutError:
+            return None
+        return text or None
+
+    async def journal(self, run_id: str, generation: int | None) -> list[Entry]:
+        return await read_journal(self._homes.home(run_id).read, run_id, generation)
+
+    async def superseded(self, run_id: str) -> list[Entry]:
+        """For each retry, the entries that it discarded, in the order they ended, and then the ending."""
+        batcher = self._homes.home(run_id).read
+        found: list[Entry] = []
+        while page := await batcher.call("superseded", run_id, len(found)):
+            found += page
+        return sorted(found, key=lambda each: (each["superseded_by"], each.get("n", float("inf"))))
+
+    async def logs(self, run_id: str) -> list[StoredLogLine]:
+        """The lines that the run had when the read began, less any that newer ones have pushed out since."""
+        batcher = self._homes.home(run_id).read
+        lines, position, end = await batcher.call("log_page", run_id, 0, False)
+        while position < end:
+            page, position, end = await batcher.call("log_page", run_id, position, end)
+            lines += page
+        return [StoredLogLine(*line) for line in lines]
+
+
+async def ask_for_outcome(home: Home, run_id: str) -> Outcome | None:
+    """Give the outcome if the run has ended, and else have a notice sent when it does."""
+    ended = await home.steer.call("result", run_id, home.notices.address)
+    return Outcome(*ended) if ended else None
+
+
+async def with_input(home: Home, found: StoredRun) -> StoredRun:
+    """Fetch an input that was too large to come with the output. Raises RunNotFoundError."""
+    if found.get("input_apart"):
+        found["input"] = await home.read.call("input", found["record"]["id"], found["record"]["stamp"])
+    return found

@@ -1,0 +1,40 @@
+"""Finds open waits and answers them by hand."""
+
+from ..protocol.records import Entry
+from ..protocol.replies import OpenApproval, StoredLink
+from .homes import Topic
+
+
+class Waits(Topic):
+    async def has_entry(self, run_id: str, name: str) -> bool:
+        return bool(await self._homes.home(run_id).read.call("entry", run_id, name))
+
+    async def find_open(self, run_id: str, generation: int, wait: str) -> Entry:
+        """`wait` is a name or an id. Raises WaitNotFoundError."""
+        entry: Entry = await self._homes.home(run_id).read.call("open_wait", run_id, generation, wait)
+        return entry
+
+    async def answer(self, run_id: str, wait: str, payload: str) -> None:
+        await self._homes.home(run_id).steer.call("answer", run_id, False, wait, payload)
+
+    async def decide(self, run_id: str, wait: str, decision: str) -> None:
+        """Like `answer`, but any wait other than an approval is refused."""
+        await self._homes.home(run_id).steer.call("answer", run_id, False, wait, decision, "approval")
+
+    async def link(self, secret: str, shown: str | None) -> StoredLink:
+        """`shown` is the id of the wait that a page of this link was drawn for."""
+        found: StoredLink = await self._homes.home(secret).read.call("link", secret, shown or False)
+        return found
+
+    async def check_webhook(self, token: str) -> None:
+        """Raise WaitNotFoundError unless this is a live webhook's token."""
+        await self._homes.home(token).read.call("check_webhook", token)
+
+    async def open_approvals(self, limit: int) -> list[OpenApproval]:
+        """Those of the whole namespace that have waited longest."""
+        batcher, after = self._homes.whole_namespace().read, "0"
+        found: list[OpenApproval] = []
+        while after and len(found) < limit:
+            page, after = await batcher.call("pending_approvals", after, limit - len(found))
+            found += [OpenApproval(*each) for each in page]
+        return found
