@@ -15,7 +15,8 @@ local function crashed(run, on_trial)
         .. run.crashes
         .. ' times while executing run "'
         .. run.id
-        .. '" (max_crashes). Fix what kills them, then retry the run.',
+        .. '" (max_crashes). The likely cause is a step that holds the GIL for longer than the lease, '
+        .. 'or one that crashes its process. Give that step executor="process", then retry the run.',
     })
   )
 end

@@ -13,7 +13,7 @@ from .steps import Step
 class Call:
     """A journal entry that the code awaits. Its outcome goes to a future, or to a timer's callback."""
 
-    __slots__ = ("args", "begun", "entry", "kind", "name", "step", "target", "wake")
+    __slots__ = ("args", "begun", "entry", "kind", "name", "outlasts_wait", "step", "target", "wake")
 
     def __init__(
         self,
@@ -29,6 +29,7 @@ class Call:
         self.args = args
         self.step = step
         self.begun = False
+        self.outlasts_wait = False  # it goes on if the code stops waiting, which may wait for it again
         self.wake = 0  # roughly when a timer that this pass set is due
         self.target: asyncio.Future[Entry] | Callback
 

@@ -12,7 +12,8 @@ from ..model.forms import NO_DEFAULT
 from ..model.options import StartOptions
 from . import waits
 from .branches import Seen
-from .definitions import Workflow, encode_input, name_of, note_none
+from .calls import Call
+from .definitions import Startable, code_of, encode_input, name_of, note_none
 from .passes import Pass
 from .starts import start_spec
 
@@ -36,13 +37,13 @@ def _derived_id(run: Pass, name: str) -> str:
 def _start_args(
     run: Pass,
     name: str,
-    workflow: Workflow[Any, Any] | str,
+    workflow: Startable,
     input: Any,
     run_id: str | None,
     options: StartOptions,
 ) -> dict[str, Any]:
-    if isinstance(workflow, Workflow):
-        run.output.workflows.append(workflow)
+    if code := code_of(workflow):
+        run.output.workflows.append(code)
     run_id = _derived_id(run, name) if run_id is None else check_text(run_id, "run_id", MAX_ID)
     spec = start_spec(run_id, name_of(workflow), **options)
     note_none(spec, workflow, input)
@@ -52,30 +53,43 @@ def _start_args(
     }
 
 
-def _result_type(workflow: Workflow[Any, Any] | str, type: Any) -> Any:
-    return workflow.output_type if type is None and isinstance(workflow, Workflow) else type
+def _result_type(workflow: Startable, type: Any) -> Any:
+    return code.output_type if type is None and (code := code_of(workflow)) else type
 
 
-def child(
+def request(
     run: Pass,
     name: str,
-    workflow: Workflow[Any, Any] | str,
+    workflow: Startable,
     input: Any,
     group: dict[str, Any],
     /,
     *,
     run_id: str | None = None,
     timeout: Timeout | None = None,
-    default: Any = NO_DEFAULT,
-    type: Any = None,
     label: str | None = None,
     **options: Unpack[StartOptions],
-) -> Coroutine[Any, Any, Any]:
+) -> Call:
+    """Give the call that starts a child and waits for it."""
     args = _start_args(run, name, workflow, input, run_id, options)
     entry = {"about": args["run"]["id"], "own": True, **group, **waits.wait_fields(args, timeout, label)}
-    return waits.value(
-        run, waits.request(name, "child", args, **entry), _result_type(workflow, type), default
-    )
+    return waits.request(name, "child", args, **entry)
+
+
+def child(
+    run: Pass,
+    name: str,
+    workflow: Startable,
+    input: Any,
+    group: dict[str, Any],
+    /,
+    *,
+    default: Any = NO_DEFAULT,
+    type: Any = None,
+    **options: Any,
+) -> Coroutine[Any, Any, Any]:
+    call = request(run, name, workflow, input, group, **options)
+    return waits.value(run, call, _result_type(workflow, type), default)
 
 
 class ChildHandle(Generic[Out]):
@@ -104,7 +118,7 @@ class ChildHandle(Generic[Out]):
 def start(
     run: Pass,
     name: str,
-    workflow: Workflow[Any, Any] | str,
+    workflow: Startable,
     input: Any,
     run_id: str | None,
     detached: bool,

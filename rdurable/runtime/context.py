@@ -21,12 +21,12 @@ from ..protocol.commands import BeginCall
 from . import children, rollback, waits
 from .calls import Call
 from .children import ChildHandle
-from .definitions import NeedsNoInput, Workflow, encode_input, name_of
+from .definitions import BoundCall, NeedsNoInput, Workflow, encode_input, name_of
 from .entities import EntityRef
 from .logs import RunLog
-from .nesting import refuse_ctx_as_undo
 from .passes import Pass
 from .steps import Step, StepOptions, stem
+from .tasks import TakesFirst, Task
 from .waits import WaitOptions, Webhook
 
 if TYPE_CHECKING:
@@ -110,6 +110,8 @@ class Context:
         if args and isinstance(args[0], str):
             name, args = args[0], args[1:]
         fn: Any = args[0] if args else options.pop("fn", None)
+        if isinstance(fn, Task):
+            fn, options = fn.function, fn.step_options | options
         step = Step(self._run.settings, fn, args[1:], **options)
         return waits.perform(self._run, self._run.take_name(stem(step.fn), name), step)
 
@@ -283,6 +285,10 @@ class Context:
 
     # fmt: off
     @overload
+    def map(self, target: TakesFirst[In, R], inputs: Iterable[In], **options: Unpack[MapChildOptions]) -> Later[list[R]]: ...  # noqa: E501
+    @overload
+    def map(self, target: Workflow[Any, R], inputs: Iterable[BoundCall[R]], **options: Unpack[MapChildOptions]) -> Later[list[R]]: ...  # noqa: E501
+    @overload
     def map(self, target: Callable[[In], Awaitable[R]], inputs: Iterable[In], **options: Unpack[MapStepOptions]) -> Later[list[R]]: ...  # noqa: E501
     @overload
     def map(self, target: Callable[[In], R], inputs: Iterable[In], **options: Unpack[MapStepOptions]) -> Later[list[R]]: ...  # noqa: E501
@@ -320,6 +326,8 @@ class Context:
         def one(item_name: str, item: Any) -> Later[Any]:
             if not spawns:
                 return waits.perform(run, item_name, Step(run.settings, target, (item,), **options))
+            if isinstance(target, Task):
+                item = target.bind_item(item)
             return children.child(run, item_name, target, item, group, **options)
 
         return children.fan_out(run, name, one, items, concurrency, fail_fast)
@@ -339,25 +347,28 @@ class Context:
         finally:
             run.continuing = None
 
-    def on_rollback(
-        self,
-        fn: Callable[[*Args], object],
-        /,
-        *args: *Args,
-        step: str | None = None,
-        **options: Unpack[StepOptions],
-    ) -> None:
-        """Note an undo. `step` names the step that it undoes, if that is not the one that last completed."""
-        run = self._run
-        name = options.pop("name", None)
-        options.setdefault("retries", run.settings.max_retries)
-        undo = Step(run.settings, fn, args, **options)
-        name = run.take_name(f"undo:{stem(fn)}", name)
-        refuse_ctx_as_undo(run, fn, name)
-        run.retry.note_undo(name, undo, step)
+    # fmt: off
+    @overload
+    def on_rollback(self, fn: str, input: Any = None, /, *, step: str | None = None, **options: Unpack[ChildOptions]) -> None: ...  # noqa: E501
+    @overload
+    def on_rollback(self, fn: NeedsNoInput[Any], /, *, step: str | None = None, **options: Unpack[ChildOptions]) -> None: ...  # noqa: E501
+    @overload
+    def on_rollback(self, fn: Workflow[In, Any], input: In, /, *, step: str | None = None, **options: Unpack[ChildOptions]) -> None: ...  # noqa: E501
+    @overload
+    def on_rollback(self, fn: Callable[[*Args], object], /, *args: *Args, step: str | None = None, **options: Unpack[StepOptions]) -> None: ...  # noqa: E501
+    # fmt: on
+    def on_rollback(self, fn: Any, /, *args: Any, step: str | None = None, **options: Any) -> None:  # type: ignore[misc]
+        """Note an undo: a function, which is run as a step, or a bound call or a workflow, run as a child.
+
+        `step` names the step that it undoes, if that is not the one that last completed.
+        """
+        if isinstance(fn, BoundCall | Workflow | str):
+            rollback.note_child(self._run, fn, args, step, options)
+        else:
+            rollback.note_step(self._run, fn, args, step, options)
 
     async def rollback(self) -> None:
-        """Run the undos noted so far, latest first. If any fails, raise its StepError after the rest."""
+        """Run the undos noted so far, latest first. If any fails, raise its error after the rest."""
         self._run.check_caller()
         if failures := await rollback.run_undos(self._run):
             raise failures[0]

@@ -11,8 +11,10 @@ from typing import (
     Literal,
     NoReturn,
     Protocol,
+    TypeAlias,
     TypedDict,
     TypeVar,
+    overload,
 )
 
 from ..model import codec
@@ -142,6 +144,26 @@ class Workflow(Generic[In, Out]):
     def none_replaces_default(self) -> bool:
         return self._input_is_optional and bool(self.arguments(GIVEN_NONE))
 
+    def encode(self, value: Any, max_bytes: int) -> str:
+        """Give a run's input as JSON, having checked it against the annotation."""
+        if value is None and self.none_replaces_default:
+            return GIVEN_NONE
+        if value is None or value is NO_INPUT:
+            self.arguments("null")
+            return "null"
+        try:
+            return codec.encode(value, self.input_name, max_bytes, self.input_type, must_fit=True)
+        except PayloadError as misfit:
+            raise PayloadError(f"{self.input_name}: {misfit}") from None
+
+    @overload
+    def bind(self, input: In) -> "BoundCall[Out]": ...
+    @overload
+    def bind(self: "NeedsNoInput[Out]", input: None = ...) -> "BoundCall[Out]": ...
+    def bind(self: Any, input: Any = NO_INPUT) -> "BoundCall[Out]":
+        """Give the call with this input, to be started. Raises PayloadError if the input does not fit."""
+        return BoundCall(self, input)
+
     if TYPE_CHECKING:
 
         def _signature(self, input: In, /) -> Out: ...
@@ -158,8 +180,38 @@ class Workflow(Generic[In, Out]):
         return f"<Workflow {self.name} v{self.version}>"
 
 
+class BoundCall(Generic[Out]):
+    """A workflow or a task with its input, as it was when `bind` was called."""
+
+    __slots__ = ("_input", "_text", "workflow")
+
+    def __init__(self, workflow: Workflow[Any, Out], input: Any) -> None:
+        self.workflow = workflow
+        self._input = input
+        self._text = workflow.encode(input, sys.maxsize)  # only the engine that starts it knows the limit
+
+    @property
+    def output_type(self) -> Any:
+        return self.workflow.output_type
+
+    def encoded(self, max_bytes: int) -> str:
+        if 4 * len(self._text) <= max_bytes or len(self._text.encode()) <= max_bytes:
+            return self._text
+        return self.workflow.encode(self._input, max_bytes)  # which raises, unless it fits without its notes
+
+    if TYPE_CHECKING:
+
+        def _signature(self, input: None, /) -> Out: ...
+
+    def __repr__(self) -> str:
+        return f"<BoundCall of {self.workflow.name}>"
+
+
+Startable: TypeAlias = Workflow[Any, Any] | BoundCall[Any] | str
+
+
 class NeedsNoInput(Protocol[Result]):
-    """To a type checker, a workflow that takes no input, or takes None, or has a default."""
+    """To a type checker, a bound call, or a workflow that takes no input, takes None or has a default."""
 
     def _signature(self, input: None, /) -> Result: ...
 
@@ -186,32 +238,40 @@ def _parameters(fn: Callable[..., Any]) -> tuple[bool, bool]:
     return accepts(2), accepts(1)
 
 
-def name_of(workflow: "Workflow[Any, Any] | str") -> str:
-    if isinstance(workflow, Workflow):
-        return workflow.name
+def code_of(workflow: Startable) -> Workflow[Any, Any] | None:
+    """Give None for a workflow that is known only by name."""
+    if isinstance(workflow, BoundCall):
+        return workflow.workflow
+    return workflow if isinstance(workflow, Workflow) else None
+
+
+def name_of(workflow: Startable) -> str:
+    if code := code_of(workflow):
+        return code.name
     if callable(workflow):
         raise TypeError(
-            f"{getattr(workflow, '__name__', workflow)} is not a workflow. Mark it with @rdurable.workflow."
+            f"{getattr(workflow, '__name__', workflow)} is not a workflow. Mark it with @rdurable.workflow, "
+            "or with @rdurable.task if it takes no ctx."
         )
     return check_text(workflow, "a workflow's name", MAX_NAME)
 
 
-def encode_input(workflow: "Workflow[Any, Any] | str", value: Any, max_bytes: int) -> str:
+def encode_input(workflow: Startable, value: Any, max_bytes: int) -> str:
     """Give a run's input as JSON, having checked it against the workflow's annotation if there is code."""
-    if not isinstance(workflow, Workflow):
-        return codec.encode(None if value is NO_INPUT else value, f"the input of {workflow}", max_bytes, Any)
-    if value is None and workflow.none_replaces_default:
-        return GIVEN_NONE
-    if value is None or value is NO_INPUT:
-        workflow.arguments("null")
-        return "null"
-    try:
-        return codec.encode(value, workflow.input_name, max_bytes, workflow.input_type, must_fit=True)
-    except PayloadError as misfit:
-        raise PayloadError(f"{workflow.input_name}: {misfit}") from None
+    if isinstance(workflow, BoundCall):
+        if value is not NO_INPUT and value is not None:
+            raise TypeError(f"a bound call of {name_of(workflow)} already has its input. Give it no other.")
+        return workflow.encoded(max_bytes)
+    if isinstance(value, BoundCall):  # as in a map, or in continue_as_new
+        if name_of(value) != name_of(workflow):
+            raise TypeError(f"a call of {name_of(value)} cannot be the input of {name_of(workflow)}.")
+        return value.encoded(max_bytes)
+    if isinstance(workflow, Workflow):
+        return workflow.encode(value, max_bytes)
+    return codec.encode(None if value is NO_INPUT else value, f"the input of {workflow}", max_bytes, Any)
 
 
-def note_none(spec: StartSpec, workflow: "Workflow[Any, Any] | str", value: Any) -> None:
+def note_none(spec: StartSpec, workflow: Startable, value: Any) -> None:
     """Tell an input of None from no input, for a workflow whose code is not at hand.
 
     The mark goes in the record. In the input, it would make a worker of version 0.1.0 refuse a None that does

@@ -368,8 +368,14 @@ class Pass:
         if self.loop.closed or self.awaited.pop(call.name, None) is None:
             return
         self._unstarted.pop(call.name, None)
+        if call.step:
+            self.retry.left_a_step = True
         entry = self.journal.get(call.name)
-        if not call.begun or (entry and entry["status"] in FINAL and "origin" not in entry):
+        if (
+            call.outlasts_wait
+            or not call.begun
+            or (entry and entry["status"] in FINAL and "origin" not in entry)
+        ):
             return
         if call.step and self.replaying:
             return  # an earlier pass abandoned it, so an open entry is an undo that was taken up again

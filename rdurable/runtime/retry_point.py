@@ -3,8 +3,9 @@
 import asyncio
 from typing import NamedTuple
 
-from ..model.errors import StepError
+from ..model.errors import RDurableError
 from .branches import Seen, TrackingLoop
+from .calls import Call
 from .causes import Causes, Failure
 from .names import Names
 from .outcomes import Outcomes
@@ -13,7 +14,7 @@ from .steps import Step
 
 class Undo(NamedTuple):
     name: str
-    step: Step
+    action: Step | Call  # a call is that of a child run
     undoes: str | None
     noted_at: int  # the lowest number that a later outcome could have
 
@@ -24,14 +25,14 @@ class Undos:
     def __init__(self) -> None:
         self.pending: list[Undo] = []
         self.done: list[Undo] = []
-        self.failures: list[StepError] = []
+        self.failures: list[RDurableError] = []
         self.turn = asyncio.Lock()
         self.final = False  # the body has ended, so a cancellation has nothing left to interrupt
         self.earliest = 0  # the number of the earliest outcome that was rolled back
 
 
 class RetryPoint:
-    __slots__ = ("_loop", "_numbers", "_outcomes", "cancelled", "causes", "undos")
+    __slots__ = ("_loop", "_numbers", "_outcomes", "cancelled", "causes", "left_a_step", "undos")
 
     def __init__(self, loop: TrackingLoop, names: Names, outcomes: Outcomes) -> None:
         self._loop = loop
@@ -39,6 +40,7 @@ class RetryPoint:
         self._outcomes = outcomes
         self.causes = Causes()
         self.undos: Undos | None = None
+        self.left_a_step = False  # one timed out or was abandoned, so its body may still be running
         self.cancelled: Failure | None = None  # once the cancellation is delivered
 
     def completed(self, name: str) -> None:
@@ -54,11 +56,10 @@ class RetryPoint:
         """The running task has this exception in hand. Give the failures that led to it."""
         return self.causes.meet(self._loop.branch, error, self._outcomes.position)
 
-    def note_undo(self, name: str, step: Step, undoes: str | None) -> None:
-        step.after_commit, step.keeps_result = True, False
+    def note_undo(self, name: str, action: Step | Call, undoes: str | None) -> None:
         self.undos = self.undos or Undos()
         undoes = undoes or self._loop.branch.seen.step
-        self.undos.pending.append(Undo(name, step, undoes, self._outcomes.position + 1))
+        self.undos.pending.append(Undo(name, action, undoes, self._outcomes.position + 1))
 
     def cut_and_spare(self, failures: list[Failure]) -> tuple[int, str | None]:
         """The first release discards all from `cut` on, apart from the finished items of a failed map."""

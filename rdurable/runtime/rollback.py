@@ -1,14 +1,63 @@
-"""Runs the undos that a pass has noted."""
+"""Notes a pass's undos, and runs them."""
 
 import asyncio
+from collections.abc import Callable
+from copy import copy
+from typing import Any
 
-from ..model.errors import StepError
+from ..model.errors import RDurableError
+from ..model.forms import NO_INPUT
 from ..protocol.commands import Failing, Undoing
+from . import children
+from .definitions import Startable, name_of
+from .nesting import refuse_ctx_as_undo
 from .passes import Pass
-from .waits import perform
+from .retry_point import Undo
+from .steps import Step, stem
+from .waits import perform, value
 
 
-async def run_undos(run: Pass) -> list[StepError]:
+def note_step(
+    run: Pass, fn: Callable[..., Any], args: tuple[Any, ...], undoes: str | None, options: dict[str, Any]
+) -> None:
+    name = options.pop("name", None)
+    options.setdefault("retries", run.settings.max_retries)
+    step = Step(run.settings, fn, args, **options)
+    step.after_commit, step.keeps_result = True, False
+    name = run.take_name(f"undo:{stem(fn)}", name)
+    refuse_ctx_as_undo(run, fn, name)
+    run.retry.note_undo(name, step, undoes)
+
+
+def note_child(
+    run: Pass, workflow: Startable, args: tuple[Any, ...], undoes: str | None, options: dict[str, Any]
+) -> None:
+    if len(args) > 1:
+        raise TypeError(f"the undo {name_of(workflow)} takes one input. For a task's arguments, use bind.")
+    name = run.take_name(f"undo:{name_of(workflow)}", options.pop("name", None))
+    call = children.request(run, name, workflow, args[0] if args else NO_INPUT, {}, **options)
+    call.outlasts_wait = True  # a cancellation of this run must not cancel its undo
+    run.retry.note_undo(name, call, undoes)
+
+
+async def _run(run: Pass, undo: Undo) -> None:
+    if isinstance(undo.action, Step):
+        await perform(run, undo.name, undo.action)
+        return
+    # An undo must not overtake a thread that is still at the work to undo. Only a step waits for those.
+    numbers, name = run.names.numbers, f"{undo.name}:turn"
+    if run.retry.left_a_step and not numbers.get(name):
+        step = Step(run.settings, _nothing, ())
+        step.after_commit = True
+        await perform(run, name if name in numbers else run.reserve(name), step)
+    await value(run, copy(undo.action))  # a call is used up once it has begun
+
+
+async def _nothing() -> None:
+    pass
+
+
+async def run_undos(run: Pass) -> list[RDurableError]:
     """Run the undos, latest first, and give the errors of those that failed."""
     if not (undos := run.retry.undos):
         return []
@@ -22,8 +71,8 @@ async def run_undos(run: Pass) -> list[StepError]:
             if run.retry.cancelled and not run.has_settled(undo.name):
                 run.send(Undoing(undo.name, number))
             try:
-                await perform(run, undo.name, undo.step)
-            except StepError as error:
+                await _run(run, undo)
+            except RDurableError as error:
                 failures.append(error)
             else:
                 undos.done.append(undo)
@@ -35,7 +84,7 @@ async def run_undos(run: Pass) -> list[StepError]:
     return failures
 
 
-async def run_undos_at_end(run: Pass) -> list[StepError]:
+async def run_undos_at_end(run: Pass) -> list[RDurableError]:
     """Stop the body's other tasks, which may be at the very steps to undo, and then run the undos.
 
     Gives the errors of all the undos that failed in this pass.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from functools import partial
 from inspect import iscoroutinefunction
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from ..model import codec
 from ..model.bounds import MAX_ID, check_text
@@ -14,7 +14,8 @@ from ..model.errors import OutsideStepError
 from ..model.options import Limit, check_count, did_you_mean
 from ..model.records import StepInfo
 from ..model.settings import Settings
-from .definitions import Workflow
+from .definitions import BoundCall, Workflow, name_of
+from .importable import check_importable
 
 log = logging.getLogger("rdurable.workflow")
 
@@ -39,6 +40,7 @@ class StepOptions(TypedDict, total=False):
     timeout: Duration | None
     interruptible: bool
     at_most_once: bool
+    executor: Literal["process"] | None
     limit: Limit | None
     limit_key: str | None
 
@@ -54,6 +56,7 @@ class Step:
     timeout: int | None = None
     interruptible = False
     at_most_once = False
+    executor: Literal["process"] | None = None
     limit: Limit | None = None
     limit_key = ""
     after_commit = False  # wait until Redis has the run's earlier commands and its abandoned threads end
@@ -65,6 +68,8 @@ class Step:
                 f"{fn.name} is a workflow, not a step's function. Use ctx.child({fn.name}, input)."
             )
         if not callable(fn):
+            if isinstance(fn, BoundCall):
+                raise TypeError(f"a bound call runs as a child. Use ctx.child({name_of(fn)}.bind(...)).")
             if close := getattr(fn, "close", None):
                 close()
             raise TypeError(
@@ -73,13 +78,23 @@ class Step:
         self.fn, self.args = fn, args
         self.context = copy_context()  # the variables that the body has set; empty if it set none
         self.type = codec.return_type(fn)
+        if options:
+            self._configure(options)
+            self.retries = _capped(settings, fn, self.retries)
+            if self.executor:
+                check_importable(fn)
+
+    @classmethod
+    def check(cls, options: dict[str, Any]) -> None:
+        """Raise what a step with these options would."""
+        cls.__new__(cls)._configure(options)
+
+    def _configure(self, options: dict[str, Any]) -> None:
         for option, value in options.items():
             if option != "type" or value is not None:
                 setattr(self, option, _checked(option, value))
-        if options:
-            self.retries = _capped(settings, fn, self.retries)
-            if self.limit_key and not self.limit:
-                raise TypeError('limit_key needs a limit, like limit=Limit("api", concurrency=5).')
+        if self.limit_key and not self.limit:
+            raise TypeError('limit_key needs a limit, like limit=Limit("api", concurrency=5).')
 
 
 def _checked(option: str, value: Any) -> Any:
@@ -100,7 +115,9 @@ def _checked(option: str, value: Any) -> Any:
             raise TypeError("retry_if must be a plain function, like lambda e: isinstance(e, OSError).")
         case "limit" if not isinstance(value, Limit | None):
             raise TypeError('limit must be a Limit, like Limit("api", concurrency=5).')
-        case "jitter" | "retry_if" | "limit" | "type" | "interruptible" | "at_most_once":
+        case "executor" if value not in (None, "process"):
+            raise ValueError(f'executor must be "process" or None, not {value!r}.')
+        case "executor" | "jitter" | "retry_if" | "limit" | "type" | "interruptible" | "at_most_once":
             return value
     raise TypeError(
         f"unknown step option {option!r}.{did_you_mean(option, StepOptions.__annotations__)} "

@@ -135,6 +135,8 @@ async def perform(run: Pass, name: str, step: Step) -> Any:
                 errors.PayloadError(f'the recorded result of step "{name}" no longer fits its type: {misfit}')
             )
             return await run.never()
+    if step.timeout is not None:
+        run.retry.left_a_step = True
     cause = codec.decode(entry["error"])
     kind = _UnstorableResult if cause["type"] == "SerializationError" else errors.StepError
     error = kind(

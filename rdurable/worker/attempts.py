@@ -6,6 +6,8 @@ import logging
 import os
 import random
 import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -22,6 +24,8 @@ from ..runtime.logs import exc_info
 from ..runtime.steps import CURRENT, Step
 from . import forks
 from .exits import ON_EXIT
+from .process_messages import Job
+from .processes import RaisedInProcess
 from .services import Services
 
 log = logging.getLogger("rdurable.worker")
@@ -135,7 +139,7 @@ class Attempt:
                 await self._run.quiet()
             await services.step_slots.acquire()
             try:
-                result = await self._call()
+                result = await (self._call_in_process() if step.executor else self._call())
             except BaseException as exc:
                 # A step that cancels its own task has failed. A loop that shuts down cancels all tasks.
                 if self.stopped or (isinstance(exc, asyncio.CancelledError) and services.task.cancelling()):
@@ -171,7 +175,7 @@ class Attempt:
             self.thread = threads.run(partial(step.fn, *step.args))
         self._in_body, pid = True, os.getpid()
         try:
-            result = await self._body(threaded)
+            result = await self._timed(self._from_thread if threaded else partial(step.fn, *step.args))
         except BaseException as exc:
             forks.end_if_child(pid, exc)
             if self._exit is None:
@@ -185,13 +189,21 @@ class Attempt:
             raise self._exit
         return result
 
-    async def _body(self, threaded: bool) -> Any:
+    async def _call_in_process(self) -> Any:
+        step, processes = self.step, self._services.setup.processes
+        max_bytes = self._services.setup.settings.max_payload_bytes if step.keeps_result else None
+        async with processes.free, processes.lend() as process:
+            await process.load(Job(step.fn, step.args, replace(self._info(), deps=None), max_bytes))
+            await self._run.may_begin(self)
+            return await self._timed(process.call)
+
+    async def _timed(self, body: Callable[[], Awaitable[Any]]) -> Any:
         step = self.step
         if step.timeout is None:
-            return await (self._from_thread() if threaded else step.fn(*step.args))
+            return await body()
         try:
             async with asyncio.timeout(step.timeout / 1000) as limit:
-                return await (self._from_thread() if threaded else step.fn(*step.args))
+                return await body()
         except TimeoutError as exc:
             if limit.expired():
                 raise TimeoutError(f"the attempt took longer than {format_duration(step.timeout)}") from exc
@@ -222,7 +234,10 @@ class Attempt:
         return RecordAttempt(self.name, "COMPLETED", self.number, self._elapsed(), text)
 
     def failure(self, exc: BaseException, final: bool = False) -> RecordAttempt:
-        error = describe(exc)
+        if isinstance(exc, RaisedInProcess):
+            error, final, exc = exc.record, exc.is_final, exc.error
+        else:
+            error = describe(exc)
         delay = None if final else self._backoff(exc)
         log.log(
             logging.WARNING if delay is None else logging.INFO,

@@ -10,6 +10,7 @@ from ..model.settings import Settings
 from ..runtime.definitions import Workflow, stored_expiry
 from ..runtime.updates import PREFIX, validator_for
 from .hooks import Hooks
+from .processes import Processes
 
 
 @dataclass(eq=False)
@@ -21,6 +22,7 @@ class Setup:
     interval: float  # seconds between looks at the timers
     workflows: dict[tuple[str, int], Workflow[Any, Any]] = field(default_factory=dict)  # by name and version
     deps: Any = None  # what the lifespan gave
+    processes: Processes = field(init=False)  # made anew each time that the worker starts
 
     def add(self, workflow: Workflow[Any, Any]) -> None:
         for each in (workflow, validator_for(workflow)):

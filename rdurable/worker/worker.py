@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterable
@@ -13,9 +14,11 @@ from ..model.errors import StoreUnavailableError
 from ..model.options import check_count
 from ..model.settings import Settings
 from ..runtime.definitions import Workflow
+from ..runtime.importable import refuse_while_loading_main
 from ..store import health
 from . import exits, forks
 from .hooks import Hooks
+from .processes import Processes
 from .session import Session
 from .setup import RUNNING, Setup
 from .threads import Threads
@@ -40,6 +43,7 @@ class Worker:
         queues: Iterable[str] | None,
         interval: Duration,
         drain_timeout: Duration,
+        process_pool: int | None = None,
     ) -> None:
         check_count(concurrency, "concurrency", 1)
         thread_count = min(concurrency, 64) if threads is None else check_count(threads, "threads", 1)
@@ -50,6 +54,8 @@ class Worker:
         self.setup = Setup(settings, hooks, concurrency, thread_count, seconds)
         self.session: Session | None = None
         self._lifespan = lifespan
+        cores = os.cpu_count() or 1
+        self._process_count = cores if process_pool is None else check_count(process_pool, "process_pool", 1)
         self._drain_timeout = to_ms(drain_timeout, "drain_timeout") / 1000
         workflows = list(workflows)
         known = {workflow.queue for workflow in workflows}
@@ -65,6 +71,7 @@ class Worker:
         self._stopping = asyncio.Event()
 
     async def __aenter__(self) -> Self:
+        refuse_while_loading_main()
         if self._task:
             raise RuntimeError("this worker is already running. Make another with engine.worker().")
         started = asyncio.get_running_loop().create_future()
@@ -124,6 +131,8 @@ class Worker:
                 self.setup.deps = await stack.enter_async_context(self._lifespan())
             threads = Threads(self.setup.thread_count)
             stack.callback(threads.close)
+            processes = self.setup.processes = Processes(self._process_count)
+            stack.push_async_callback(processes.close)
             step_slots = asyncio.Semaphore(self.setup.concurrency)
             RUNNING.add(self.setup)
             stack.callback(RUNNING.discard, self.setup)

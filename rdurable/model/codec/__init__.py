@@ -15,6 +15,7 @@ from ..bounds import MAX_NESTING
 from ..errors import LimitExceededError, PayloadError, SerializationError, describe
 from . import defaults, losses, notes, padding
 from .annotations import Shape, shape_of, type_name
+from .annotations import named_parameter_type as named_parameter_type
 from .annotations import parameter_type as parameter_type
 from .annotations import return_type as return_type
 from .checks import INT_BOUND, SECRET_MASK, Survey, TooDeepError, TooLargeError, UnfitError

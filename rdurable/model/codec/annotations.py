@@ -126,6 +126,12 @@ def parameter_type(fn: Callable[..., Any], index: int) -> Any:
     return None
 
 
+def named_parameter_type(fn: Callable[..., Any], name: str) -> Any:
+    """Give the type of `fn`'s parameter of this name, or None likewise."""
+    target, _ = _unwrap(fn)
+    return _annotation(target, name) if isinstance(target, FunctionType) else None
+
+
 def _unwrap(fn: Any) -> tuple[Any, int]:
     """Find the function behind `fn`, and count the positional arguments that are already bound."""
     if isinstance(fn, MethodType):
