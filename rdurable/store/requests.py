@@ -23,15 +23,8 @@ class Signal(NamedTuple):
     id: str | None  # a repeated one sends nothing
     ttl: int | None  # as it is stored
 
-    @property
-    def key(self) -> str:
-        return self.token
-
-    def arguments(self) -> tuple[Any, ...]:
-        return self.token, self.payload, self.id or False, False if self.ttl is None else self.ttl
-
     def operation(self) -> tuple[Any, ...]:
-        return "signal", *self.arguments()
+        return "signal", self.token, self.payload, self.id or False, False if self.ttl is None else self.ttl
 
 
 class SignalWithStart(NamedTuple):
@@ -43,7 +36,7 @@ class SignalWithStart(NamedTuple):
         return self.start.key
 
     def operation(self) -> tuple[Any, ...]:
-        return "signal_with_start", self.start.spec, self.start.input, *self.signal.arguments()
+        return "signal_with_start", self.start.spec, self.start.input, *self.signal.operation()[1:]
 
 
 class Publish(NamedTuple):

@@ -23,7 +23,7 @@ class Sending(Topic):
         return await _start_and_wait(self._homes.home(start.key), start.operation(), start.key, None)
 
     async def signal(self, signal: Signal) -> Delivery:
-        return Delivery(*await self._homes.home(signal.key).admit.call(*signal.operation()))
+        return Delivery(*await self._homes.home(signal.token).admit.call(*signal.operation()))
 
     async def publish(self, event: Publish) -> int:
         """Gives how many waits and triggers it reached."""
