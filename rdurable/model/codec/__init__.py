@@ -13,7 +13,7 @@ from pydantic_core import ValidationError, from_json, to_json
 from .. import minted
 from ..bounds import MAX_NESTING
 from ..errors import LimitExceededError, PayloadError, SerializationError, describe
-from . import defaults, losses, notes, padding
+from . import choices, defaults, losses, notes, padding
 from .annotations import Shape, shape_of, type_name
 from .annotations import named_parameter_type as named_parameter_type
 from .annotations import parameter_type as parameter_type
@@ -228,7 +228,17 @@ def _checked(
             raise
         losses.warn(what, type, "", f"cannot be read back: {misfit}")
         return text
-    if (field := losses.difference(value, back, survey.zoned)) is not None:
+    field = None
+    if shape_of(type).has_unions and (field := choices.mistaken(value, back, type)) is not None:
+        chosen = choices.noted(value, back, noted, type)
+        try:
+            better, chosen = decode_stable(chosen, type, what, max_bytes)
+        except PayloadError:  # it has the class of one member, but fits only the other
+            field = None
+        else:
+            if len(chosen.encode()) <= max_bytes and choices.mistaken(value, better, type) is None:
+                back, stored, field = better, chosen, None
+    if field is not None or (field := losses.difference(value, back, survey.zoned)) is not None:
         losses.warn(what, type, field, losses.CHANGED)
     return stored
 

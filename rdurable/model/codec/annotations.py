@@ -23,11 +23,12 @@ class Shape(NamedTuple):
     makes_defaults: bool  # a default_factory may give another value on each read
     hides: bool  # some field is a secret, or is excluded
     has_functions: bool  # it has a validator or a serializer that is written in Python
+    has_unions: bool  # of more than one type and None
 
     @property
     def is_simple(self) -> bool:
         """Tell whether plain data that fits is sure to come back as it was."""
-        return not (self.makes_defaults or self.hides or self.has_functions)
+        return not (self.makes_defaults or self.hides or self.has_functions or self.has_unions)
 
 
 class _Same:
@@ -78,6 +79,7 @@ def _build_shape(key: Any) -> Shape | None:
         makes_defaults=any(node.get("default_factory", list) not in CONSTANT_FACTORIES for node in nodes),
         hides=any(node.get("serialization_exclude") for node in nodes) or holds_secret(annotation),
         has_functions=any(str(node.get("type")).startswith("function-") for node in nodes),
+        has_unions=any(node.get("type") == "union" for node in nodes),
     )
 
 

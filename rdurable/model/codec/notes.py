@@ -44,7 +44,7 @@ def take(value: Any, raw: Any, place: Place, by_alias: bool, model: Any = None) 
     if not is_record(cls):
         chosen = place.is_choice and cls in place.forms and cls not in (list, dict)
         if chosen or (place is UNKNOWN and isinstance(value, Enum)):
-            note["class"] = [_name(cls)]
+            note["class"] = [name_of(cls)]
     elif cls in place.forms or place is UNKNOWN:
         if place is UNKNOWN or place.is_choice or place.in_set:
             note["class"] = _lineage(cls)
@@ -124,22 +124,23 @@ def _replaced(raw: Any, changed: dict[Any, Any]) -> Any:
     return raw
 
 
-def _name(cls: type) -> str:
+def name_of(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
 
 
 @cached
 def _lineage(cls: type) -> list[str]:
-    return [_name(base) for base in cls.__mro__ if is_record(base) and base is not BaseModel]
+    return [name_of(base) for base in cls.__mro__ if is_record(base) and base is not BaseModel]
 
 
 def read(text: str, type: Any, what: str) -> Any:
     """Read text that may have notes as `type`."""
     text, note = padding.unpack(text)
     raw, reader = from_json(text), _Reader(type, what)
-    return reader.validate(
-        shape_of(type).adapter, raw, reader.prepare(raw, place_of(type), note, None), note, text
-    )
+    shape = shape_of(type)
+    value = reader.validate(shape.adapter, raw, reader.prepare(raw, place_of(type), note, None), note, text)
+    # A validator may have meant to change a part's class.
+    return reader.restore(value, raw, note) if reader.plain and not shape.has_functions else value
 
 
 class _Reader:
@@ -147,6 +148,7 @@ class _Reader:
 
     def __init__(self, type: Any, what: str) -> None:
         self._type, self._what = type, what
+        self.plain: dict[int, Any] = {}  # the parts built that look like JSON, by the id of their note
 
     def prepare(self, raw: Any, place: Place, note: Note, model: Any) -> Any:
         """Give `raw` itself if pydantic needs no help with it, and otherwise a copy with parts built."""
@@ -168,8 +170,21 @@ class _Reader:
                     changed[key] = part
             prepared = _replaced(raw, changed)
         if form is not None and (place.is_choice or place.in_set or form not in place.members):
-            return self.validate(_adapter(form, model), raw, prepared, note)
+            prepared = self.validate(_adapter(form, model), raw, prepared, note)
+            if type(prepared) in (dict, list, str):
+                self.plain[id(note)] = prepared
         return prepared
+
+    def restore(self, value: Any, raw: Any, note: Note) -> Any:
+        """Put back the plain parts that pydantic went on to read as other members of their unions."""
+        if id(note) in self.plain:
+            return self.plain[id(note)]
+        if type(value) in (dict, list) and type(value) is type(raw) and len(value) == len(raw):
+            inner = inner_notes(note, raw)
+            for own, key in zip(list(_keys(value)), _keys(raw), strict=True):
+                if key in inner:
+                    value[own] = self.restore(value[own], raw[key], inner[key])
+        return value
 
     def validate(
         self, adapter: TypeAdapter[Any], raw: Any, prepared: Any, note: Note, text: str | None = None
@@ -217,7 +232,7 @@ class _Reader:
 
 def _named(name: str, classes: list[type]) -> type | None:
     for cls in classes:
-        if _name(cls) == name:
+        if name_of(cls) == name:
             return cls
     # The class has moved, or one side ran its module as __main__.
     moved = {cls for cls in classes if cls.__qualname__ == name.partition(":")[2]}
