@@ -16,7 +16,8 @@ function journal.retry_scope(run, from_step)
   local scope, plan = { cut = run.cut, spare = run.spare }, run.plan
   -- The first release retries without removing the plan.
   if plan and plan.cut == run.cut and plan.retried == run.retried then
-    scope.plan = { claim = plan.claim, cut = plan.cut, retried = plan.retried, pinned = plan.pinned, from = plan.from }
+    scope.cut = plan.first or plan.cut
+    scope.plan = { claim = plan.claim, cut = scope.cut, retried = plan.retried, pinned = plan.pinned, from = plan.from }
   elseif run.cut then
     scope.cut = math.min(run.cut, journal.first_undone(run) or run.cut)
   end

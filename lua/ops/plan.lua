@@ -13,8 +13,9 @@ function commands.pins(run, name, pins)
 end
 
 -- `pinned` is the number of entries that hold pins. They count only once a retry has taken up the plan.
-function commands.plan(run, cut, pinned)
+function commands.plan(run, cut, pinned, first)
   run.plan = { claim = run.token, cut = cut, retried = run.retried, pinned = pinned > 0 and pinned or nil }
+  if first < cut then run.plan.first = first end
 end
 
 -- Comes before each undo of a cancelled run. If force follows, there is no plan, yet a retry discards the undos.

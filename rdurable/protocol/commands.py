@@ -100,10 +100,15 @@ class PinNames(NamedTuple):
 
 
 class RetryPlan(NamedTuple):
-    """Closes the verdicts and pins. `cut` is the first outcome that a retry may discard."""
+    """Closes the verdicts and pins. `cut` is the first outcome that a retry may discard.
+
+    If a failure before that is to run again, `first` is its number. The first release must not go by it,
+    since it would repeat all that followed.
+    """
 
     cut: int
     pin_entries: int
+    first: int
 
 
 class Finish(NamedTuple):

@@ -8,62 +8,25 @@ a lock teaches it nothing.
 import asyncio
 from asyncio import _get_running_loop
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache, wraps
 from hashlib import blake2b
-from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
+from .seen import NOTHING, Seen
+
 _LONGEST_PATH = 40
-
-
-class News:
-    """One failure, or two earlier pieces of news joined. A set for each call would grow too large."""
-
-    __slots__ = ("order", "sources")
-    _orders = count()
-
-    def __init__(self, *sources: "News") -> None:
-        self.sources = sources
-        self.order = next(self._orders)
-
-
-def _together(one: News | None, other: News | None) -> News | None:
-    if one is None or (other is not None and one in other.sources):
-        return other
-    if other is None or other is one or other in one.sources:
-        return one
-    return News(one, other)
-
-
-def all_within(news: Iterable[News]) -> set[News]:
-    """These, and all that they are made of."""
-    found, todo = set(), list(news)
-    while todo:
-        if (each := todo.pop()) not in found:
-            found.add(each)
-            todo += each.sources
-    return found
-
-
-class Seen(NamedTuple):
-    failures: News | None = None
-    step_number: int = 0
-    step: str | None = None  # the latest step, child, map or entity call that completed
-
-
-NOTHING = Seen()
 
 
 class Branch:
     """A task, less its result. Its path is the same in every pass, in whatever order the tasks run."""
 
-    __slots__ = ("_forks", "path", "scope", "seen")
+    __slots__ = ("_forks", "path", "scope", "seen", "start")
 
     def __init__(self, path: str, seen: Seen = NOTHING, scope: str = "") -> None:
         self.path = path
-        self.seen = seen
+        self.seen = self.start = seen
         self.scope = scope  # what its automatic names begin with
         self._forks = 0
 
@@ -72,16 +35,13 @@ class Branch:
         path = f"{self.path}.{self._forks}"
         if len(path) > _LONGEST_PATH:
             path = blake2b(path.encode(), digest_size=8).hexdigest()
-        return Branch(path, self.seen, self.scope)
+        return Branch(path, Seen((self.seen,)), self.scope)
 
     def learn(self, other: Seen) -> None:
         seen = self.seen
-        if other is NOTHING or other is seen:
+        if other is NOTHING or other is seen or other in seen.sources:
             return
-        later = other if other.step_number > seen.step_number else seen
-        if other.failures is not seen.failures:
-            later = later._replace(failures=_together(seen.failures, other.failures))
-        self.seen = later
+        self.seen = other if seen is NOTHING or seen in other.sources else Seen((seen, other))
 
 
 class TrackingLoop(asyncio.AbstractEventLoop):
@@ -89,7 +49,7 @@ class TrackingLoop(asyncio.AbstractEventLoop):
 
     def __init__(self) -> None:
         self.branch = Branch("")  # the one that is running
-        self.handed_over: set[News] = set()  # seen by tasks that made room for others, as at a lock
+        self.handed_over: set[Seen] = set()  # seen by tasks that made room for others, as at a lock
         self.items: WeakKeyDictionary[Any, dict[int, deque[Seen]]] | None = None  # by queue, then by id
         self.setters: WeakKeyDictionary[asyncio.Event, Seen] | None = None
         _watch_primitives()
@@ -105,13 +65,8 @@ def _silently(loop: TrackingLoop, method: Callable[..., Any], *args: Any) -> Any
         branch.seen = seen
 
 
-def _note_hand_over(loop: TrackingLoop) -> None:
-    if failures := loop.branch.seen.failures:
-        loop.handed_over.add(failures)
-
-
 def _release(loop: TrackingLoop, release: Callable[..., None], lock: Any) -> None:
-    _note_hand_over(loop)
+    loop.handed_over.add(loop.branch.seen)
     _silently(loop, release, lock)
 
 
@@ -125,7 +80,7 @@ def _put(loop: TrackingLoop, put: Callable[..., None], queue: asyncio.Queue[Any]
 def _get(loop: TrackingLoop, get: Callable[..., Any], queue: asyncio.Queue[Any]) -> Any:
     item = _silently(loop, get, queue)
     if queue.maxsize > 0:
-        _note_hand_over(loop)
+        loop.handed_over.add(loop.branch.seen)
     items = loop.items.get(queue, {}) if loop.items else {}
     if senders := items.get(id(item)):
         loop.branch.learn(senders.popleft())

@@ -8,24 +8,28 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from .branches import Branch, News, Seen
+from .branches import Branch
+from .handlers import comes_from_raise, cuts_short_clean_up
+from .seen import Seen
 
 
 class Failure(NamedTuple):
-    news: News
+    news: Seen  # whoever knows of it has seen this
     number: int  # of the first outcome that a retry must discard to get past it
     entries: tuple[str, ...]  # none if the code raised by itself
     spare: tuple[str, int] | None = None  # a map's prefix, and the number of its last outcome
+    defaulted: bool = False  # a timeout for which the code got a default, and no exception
+    deliberate: bool = False  # the code raised by itself, with a `raise` or an `assert`
 
 
 class Causes:
-    __slots__ = ("_raised", "after", "approvals", "failures", "outer", "parts", "unsuccessful")
+    __slots__ = ("_raised", "after", "failures", "in_handlers", "outer", "parts", "unsuccessful")
 
     def __init__(self) -> None:
         self.failures: list[Failure] = []
-        self.after: dict[str, News] = {}  # for each call made after a failure, the failures seen
-        self.approvals: dict[str, int] = {}  # for each, the number of the last step seen before it
-        self.unsuccessful: list[str] = []  # the entries delivered that had failed or timed out
+        self.after: dict[str, Seen] = {}  # for each call, what its task had seen
+        self.in_handlers: dict[str, list[Failure]] = {}  # the calls made while handling these failures
+        self.unsuccessful: dict[str, str] = {}  # the status of each entry delivered that had not completed
         self.parts: dict[str, str] = {}  # entries that go with another: a result with its child's start
         self.outer: BaseException | None = None  # what the worker's own caller is handling
         self._raised: dict[int, tuple[Callable[[], BaseException | None], Failure]] = {}
@@ -37,11 +41,13 @@ class Causes:
         number: int,
         entries: tuple[str, ...] = (),
         spare: tuple[str, int] | None = None,
+        defaulted: bool = False,
     ) -> Failure:
         """Note a failure that `branch` has just met."""
-        failure = Failure(News(), number, entries, spare)
+        deliberate = not entries and error is not None and comes_from_raise(error)
+        failure = Failure(Seen(), number, entries, spare, defaulted, deliberate)
         self.failures.append(failure)
-        branch.learn(Seen(failure.news))
+        branch.learn(failure.news)
         if error is not None:
             self._raised[id(error)] = _reference(error), failure
         return failure
@@ -55,19 +61,13 @@ class Causes:
         """`branch` has this exception in hand. One that no entry led to is a failure of its own."""
         failures = self.behind(error) or [self.add(branch, error, position + 1)]
         for failure in failures:
-            branch.learn(Seen(failure.news))
+            branch.learn(failure.news)
         return failures
 
     def handled(self) -> BaseException | None:
         """The exception that workflow code is handling."""
         error = sys.exception()
         return None if error is self.outer else error
-
-    def asked(self, branch: Branch, name: str, kind: str) -> None:
-        if branch.seen.failures:
-            self.after[name] = branch.seen.failures
-        if kind == "approval":
-            self.approvals[name] = branch.seen.step_number
 
     def close(self) -> None:
         self._raised.clear()
@@ -79,9 +79,16 @@ def _reference(error: BaseException) -> Callable[[], BaseException | None]:
 
 
 def _chain(error: BaseException | None, visited: set[int]) -> Iterator[BaseException]:
+    """An exception and those that led to it, but not one that the code was dealing with when it came."""
+    counts = True
     while error is not None and id(error) not in visited:
         visited.add(id(error))
-        yield error
-        for member in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
-            yield from _chain(member, visited)
-        error = error.__context__ if error.__cause__ is None else error.__cause__
+        if counts:
+            yield error
+            for member in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+                yield from _chain(member, visited)
+        if error.__cause__ is not None:
+            error = error.__cause__
+        else:
+            counts = error.__context__ is not None and cuts_short_clean_up(error, error.__context__)
+            error = error.__context__

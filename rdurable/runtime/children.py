@@ -11,10 +11,10 @@ from ..model.errors import ChildError, MapError, StepError
 from ..model.forms import NO_DEFAULT
 from ..model.options import StartOptions
 from . import waits
-from .branches import Seen
 from .calls import Call
 from .definitions import Startable, code_of, encode_input, name_of, note_none
 from .passes import Pass
+from .seen import Seen
 from .starts import start_spec
 
 Out = TypeVar("Out")
@@ -149,6 +149,7 @@ async def fan_out(
     results: list[Any] = [None] * len(inputs)
     failures: dict[int, Exception] = {}
     todo = iter(enumerate(inputs))
+    ends: list[Seen] = []
 
     async def work() -> None:
         branch = run.loop.branch
@@ -161,6 +162,7 @@ async def fan_out(
                 failures[index] = error
                 if fail_fast:
                     raise _Enough from None
+            ends.append(branch.seen)
 
     tasks = [run.loop.create_task(work()) for _ in range(min(concurrency or len(inputs), len(inputs)))]
     try:
@@ -174,7 +176,7 @@ async def fan_out(
         numbers = (run.names.numbers.get(f"{name}[{index}]") for index in range(len(inputs)))
         if first := min(filter(None, numbers), default=0):
             run.names.numbers[name] = first
-            run.loop.branch.seen = Seen(run.loop.branch.seen.failures, run.outcomes.position, name)
+            run.retry.completed(name, *ends)
     if failures:
         failed = MapError(dict(sorted(failures.items())), results)
         behind = [failure for error in failed.failures.values() for failure in run.retry.meet(error)]

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from datetime import datetime
 from functools import cached_property
 from itertools import islice
-from random import Random
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
 from ..model import codec
@@ -360,7 +359,7 @@ class Context:
     def on_rollback(self, fn: Any, /, *args: Any, step: str | None = None, **options: Any) -> None:  # type: ignore[misc]
         """Note an undo: a function, which is run as a step, or a bound call or a workflow, run as a child.
 
-        `step` names the step that it undoes, if that is not the one that last completed.
+        `step` names the step that it undoes, if that is not what it directly follows.
         """
         if isinstance(fn, BoundCall | Workflow | str):
             rollback.note_child(self._run, fn, args, step, options)
@@ -404,16 +403,12 @@ class Context:
     def random(self) -> float:
         """A number from 0 up to 1, the same on replay. It is no secret."""
         self._run.check_caller()
-        return self._random.random()
+        return self._run.retry.draws.fraction()
 
     def uuid4(self) -> uuid.UUID:
         """A random UUID, the same on replay. It is no secret."""
         self._run.check_caller()
-        return uuid.UUID(int=self._random.getrandbits(128), version=4)
-
-    @cached_property
-    def _random(self) -> Random:
-        return Random(f"{self._run.record['stamp']}|{self.generation}|{self.run_id}")
+        return uuid.UUID(int=self._run.retry.draws.bits(), version=4)
 
     def _encode(self, value: Any, what: str) -> str:
         return codec.encode(value, what, self._run.settings.max_payload_bytes, Any)

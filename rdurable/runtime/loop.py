@@ -17,8 +17,9 @@ from typing import Any, NoReturn, Protocol
 from weakref import WeakKeyDictionary
 
 from ..model.errors import LimitExceededError, OutsideStepError
-from .branches import NOTHING, Branch, Seen, TrackingLoop
+from .branches import Branch, TrackingLoop
 from .generators import Generators
+from .seen import NOTHING, Seen
 
 log = logging.getLogger("rdurable.workflow")
 

@@ -42,7 +42,7 @@ class Names:
         name = None
         if self.pins:
             call = self._calls[branch.path, stem] = self._calls.get((branch.path, stem), 0) + 1
-            name = self.pins.get(_origin(branch, stem, call))
+            name = self.pins.get(origin(branch, stem, call))
         while name is None:
             count = self._counts[stem] = self._counts.get(stem, 0) + 1
             if (name := f"{stem}#{count}") in self._pinned:
@@ -62,8 +62,8 @@ class Names:
         for name in names:
             branch = self.automatic[name]
             calls[branch.path] += 1
-            yield _origin(branch, stem, calls[branch.path]), name
+            yield origin(branch, stem, calls[branch.path]), name
 
 
-def _origin(branch: Branch, stem: str, call: int) -> str:
+def origin(branch: Branch, stem: str, call: int) -> str:
     return f"{branch.path}|{call}|{stem}"

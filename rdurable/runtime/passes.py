@@ -57,7 +57,7 @@ class Pass:
         self.awaited: dict[str, Call] = {}
         self.names = Names(record, self.journal)
         self.outcomes = Outcomes(record)
-        self.retry = RetryPoint(self.loop, self.names, self.outcomes)
+        self.retry = RetryPoint(record, self.loop, self.names, self.outcomes)
         self.continuing: str | None = None  # the next generation's input, while the code awaits that
         self.output = Output()  # what the next `advance` returns
         self.ending: Ending | None = None
@@ -186,7 +186,7 @@ class Pass:
         number = self.names.numbers[name] = entry["n"]
         self.outcomes.move_to(number, entry["ended"])
         if entry["status"] != "COMPLETED":
-            self.retry.causes.unsuccessful.append(name)
+            self.retry.causes.unsuccessful[name] = entry["status"]
         if isinstance(target, Callback):
             self._timer = name
             self.loop.schedule(target)
@@ -277,7 +277,7 @@ class Pass:
             return name
         self.names.take(name)
         if (handled := self.retry.causes.handled()) is not None:
-            self.retry.meet(handled)  # here too, since another task may await the call
+            self.retry.causes.in_handlers[name] = self.retry.meet(handled)  # another task may await the call
             if name not in self.journal:
                 self._note_clean_up()
         count = len(self.names.numbers)
@@ -342,7 +342,7 @@ class Pass:
         self.check_caller()
         if (handled := self.retry.causes.handled()) is not None:
             self.retry.meet(handled)
-        self.retry.causes.asked(self.loop.branch, call.name, call.kind)
+        self.retry.causes.after[call.name] = self.loop.branch.seen
         entry = self.journal.get(call.name)
         self.awaited[call.name] = call
         if entry is None or entry["status"] in VOID:

@@ -4,18 +4,23 @@ import asyncio
 from typing import NamedTuple
 
 from ..model.errors import RDurableError
-from .branches import Seen, TrackingLoop
+from ..protocol.records import Record
+from .branches import TrackingLoop
 from .calls import Call
 from .causes import Causes, Failure
+from .draws import Draws
 from .names import Names
 from .outcomes import Outcomes
+from .seen import Seen, last_steps
 from .steps import Step
 
 
 class Undo(NamedTuple):
     name: str
     action: Step | Call  # a call is that of a child run
-    undoes: str | None
+    named: str | None  # the step that it undoes, if the code said
+    follows: Seen
+    task_start: Seen
     noted_at: int  # the lowest number that a later outcome could have
 
 
@@ -23,6 +28,8 @@ class Undos:
     """The undos that a pass has noted. rollback.py runs them."""
 
     def __init__(self) -> None:
+        self.entries: set[str] = set()  # those of the undos, which are not steps to undo
+        self.named: set[str] = set()  # the steps that have an undo of their own
         self.pending: list[Undo] = []
         self.done: list[Undo] = []
         self.failures: list[RDurableError] = []
@@ -30,23 +37,36 @@ class Undos:
         self.final = False  # the body has ended, so a cancellation has nothing left to interrupt
         self.earliest = 0  # the number of the earliest outcome that was rolled back
 
+    def steps_of(self, undo: Undo) -> list[str]:
+        """The steps that an undo is taken to undo."""
+        if undo.named:
+            return [undo.named]
+        steps = last_steps(undo.follows)
+        return [step for step in steps if step not in self.named] or steps
+
 
 class RetryPoint:
-    __slots__ = ("_loop", "_numbers", "_outcomes", "cancelled", "causes", "left_a_step", "undos")
+    __slots__ = ("_loop", "_numbers", "_outcomes", "cancelled", "causes", "draws", "left_a_step", "undos")
 
-    def __init__(self, loop: TrackingLoop, names: Names, outcomes: Outcomes) -> None:
+    def __init__(self, record: Record, loop: TrackingLoop, names: Names, outcomes: Outcomes) -> None:
         self._loop = loop
         self._numbers = names.numbers
         self._outcomes = outcomes
         self.causes = Causes()
+        self.draws = Draws(record, loop, outcomes, names.pins)
         self.undos: Undos | None = None
         self.left_a_step = False  # one timed out or was abandoned, so its body may still be running
         self.cancelled: Failure | None = None  # once the cancellation is delivered
 
-    def completed(self, name: str) -> None:
-        """The running task knows that this step, child or entity call has completed."""
+    def completed(self, name: str, *items: Seen) -> None:
+        """The running task knows that this step, child, entity call or map has completed."""
         branch = self._loop.branch
-        branch.seen = Seen(branch.seen.failures, self._numbers.get(name, 0), name)
+        if not (self.undos and name in self.undos.entries):
+            branch.seen = Seen((branch.seen, *items), name)
+
+    def defaulted(self, name: str) -> None:
+        """The running task gets this wait's default, because it timed out."""
+        self.causes.add(self._loop.branch, None, self._numbers[name], (name,), defaulted=True)
 
     def blame(self, error: BaseException, *names: str) -> None:
         """Note that `error` is about to be raised for these entries, which a retry must then discard."""
@@ -56,10 +76,13 @@ class RetryPoint:
         """The running task has this exception in hand. Give the failures that led to it."""
         return self.causes.meet(self._loop.branch, error, self._outcomes.position)
 
-    def note_undo(self, name: str, action: Step | Call, undoes: str | None) -> None:
+    def note_undo(self, name: str, action: Step | Call, named: str | None) -> None:
         self.undos = self.undos or Undos()
-        undoes = undoes or self._loop.branch.seen.step
-        self.undos.pending.append(Undo(name, action, undoes, self._outcomes.position + 1))
+        self.undos.entries.add(name)
+        if named:
+            self.undos.named.add(named)
+        branch, noted_at = self._loop.branch, self._outcomes.position + 1
+        self.undos.pending.append(Undo(name, action, named, branch.seen, branch.start, noted_at))
 
     def cut_and_spare(self, failures: list[Failure]) -> tuple[int, str | None]:
         """The first release discards all from `cut` on, apart from the finished items of a failed map."""

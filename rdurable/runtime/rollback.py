@@ -12,7 +12,7 @@ from . import children
 from .definitions import Startable, name_of
 from .nesting import refuse_ctx_as_undo
 from .passes import Pass
-from .retry_point import Undo
+from .retry_point import Undo, Undos
 from .steps import Step, stem
 from .waits import perform, value
 
@@ -40,13 +40,14 @@ def note_child(
     run.retry.note_undo(name, call, undoes)
 
 
-async def _run(run: Pass, undo: Undo) -> None:
+async def _run(run: Pass, undos: Undos, undo: Undo) -> None:
     if isinstance(undo.action, Step):
         await perform(run, undo.name, undo.action)
         return
     # An undo must not overtake a thread that is still at the work to undo. Only a step waits for those.
     numbers, name = run.names.numbers, f"{undo.name}:turn"
     if run.retry.left_a_step and not numbers.get(name):
+        undos.entries.add(name)
         step = Step(run.settings, _nothing, ())
         step.after_commit = True
         await perform(run, name if name in numbers else run.reserve(name), step)
@@ -65,21 +66,19 @@ async def run_undos(run: Pass) -> list[RDurableError]:
     async with undos.turn:
         while undos.pending:
             undo = undos.pending[-1]
-            number = run.names.numbers.get(undo.undoes or "") or undo.noted_at
+            numbers = map(run.names.numbers.get, undos.steps_of(undo))
+            number = min(filter(None, numbers), default=undo.noted_at)
             undos.earliest = min(undos.earliest or number, number)
-            seen = run.loop.branch.seen
             if run.retry.cancelled and not run.has_settled(undo.name):
                 run.send(Undoing(undo.name, number))
             try:
-                await _run(run, undo)
+                await _run(run, undos, undo)
             except RDurableError as error:
                 failures.append(error)
             else:
                 undos.done.append(undo)
             # Only now, so that an undo which a cancellation interrupted is taken up again.
             undos.pending.remove(undo)
-            branch = run.loop.branch
-            branch.seen = seen._replace(failures=branch.seen.failures)  # an undo is not a step to undo
     undos.failures += failures
     return failures
 

@@ -69,6 +69,7 @@ def wait_fields(args: dict[str, Any], timeout: Timeout | None, label: str | None
 async def value(run: Pass, call: Call, type: Any = None, default: Any = NO_DEFAULT) -> Any:
     entry = await run.outcome(call)
     if entry["status"] == "TIMED_OUT" and default is not NO_DEFAULT:
+        run.retry.defaulted(call.name)
         return default
     if entry["status"] != "COMPLETED":
         error = _error(run, entry)

@@ -119,3 +119,8 @@ def stored(engine):
             for key in client.scan_iter(start + "*", count=1000)
             if not key.startswith(start + "sender:")
         }
+
+
+def stamped_format(engine):
+    with redis.Redis.from_url(internals(engine).settings.url) as client:
+        return int(client.hget(prefix(internals(engine).settings.namespace) + "meta", "format"))

@@ -5,12 +5,20 @@ import contextlib
 import json
 
 import pytest
-import redis
 
 import rdurable
-from rdurable.store.script import prefix
 from rdurable.testing import replay
-from tests.compose.kit import Gate, Service, cancellation, failure, same, skip, stored, suspended
+from tests.compose.kit import (
+    Gate,
+    Service,
+    cancellation,
+    failure,
+    same,
+    skip,
+    stamped_format,
+    stored,
+    suspended,
+)
 from tests.compose.released_flows import mixed
 from tests.released import released_client, released_worker
 from tests.support import eventually, home, internals, reaches
@@ -31,11 +39,6 @@ async def retried(serve, flow, service, from_step=None):
     result = await run.result("20s")
     assert {key.partition(":")[2] for key in service.keys} & completed <= set(foreseen)
     return sorted(service.keys), result
-
-
-def stamped_format(engine):
-    with redis.Redis.from_url(internals(engine).settings.url) as client:
-        return int(client.hget(prefix(internals(engine).settings.namespace) + "meta", "format"))
 
 
 async def until(condition, ctx):
@@ -187,7 +190,7 @@ async def test_branches_that_share_a_function_keep_their_own_results(serve, conn
         return who
 
     async def prepare(who):
-        if who == ("a" if service.down else "b"):  # the branches swap places in the retry
+        if who == "b":  # it is kept, so the branches swap places in the retry
             await asyncio.sleep(0.03)
 
     @rdurable.workflow
@@ -197,7 +200,8 @@ async def test_branches_that_share_a_function_keep_their_own_results(serve, conn
         async def branch(who):
             if how == "undo":
                 await ctx.step(f"prepare-{who}", prepare, who)
-                ctx.on_rollback(same, name=f"undo-{who}")
+                if who == "a":
+                    ctx.on_rollback(same)
                 noted = await ctx.step(note, who)
                 await ctx.step(f"work-{who}", service.call)
                 return noted
@@ -218,21 +222,21 @@ async def test_branches_that_share_a_function_keep_their_own_results(serve, conn
         return results
 
     assert (await retried(serve, flow, service))[1] == ["a", "b"]
-    assert (notes.count("a"), notes.count("b")) == (2 if how == "clean-up" else 1, 1)
+    assert (notes.count("a"), notes.count("b")) == (1 if how == "lock" else 2, 1)
     assert stamped_format(connect()) == 2
     replay(flow, await connect().handle("r").export())
 
 
-async def test_only_what_was_undone_runs_again(serve):
+async def test_what_came_before_the_undone_step_is_kept_even_if_its_undo_failed(serve):
     service = Service("ship", "unbook")
 
     @rdurable.workflow
     async def flow(ctx):
-        await ctx.step("reserve", service.call)
-        ctx.on_rollback(service.call, name="release")
         await ctx.step("charge", service.call)
         await ctx.step("book", service.call)
         ctx.on_rollback(service.call, name="unbook", retries=0)
+        await ctx.step("reserve", service.call)
+        ctx.on_rollback(service.call, name="release")
         await ctx.step("ship", service.call)
 
     assert (await retried(serve, flow, service))[0] == ["r:ship", "r~1.1:reserve"]

@@ -28,6 +28,10 @@ async def test_no_effect_is_repeated_lost_or_given_to_another_branch(serve, seed
 
     async def undo(what):
         effects[what] -= 1
+        number, index = map(int, what.split("."))
+        for later in range(index + 1, 3):  # what was built on it goes with it
+            if branches[number][later] != "undoable":
+                effects[f"{number}.{later}"] = 0
 
     @rdurable.workflow
     async def flow(ctx):
