@@ -10,6 +10,7 @@ from types import ModuleType
 from ..client.core import internals
 from ..client.engine import Engine, engine_like
 from ..runtime.definitions import Workflow
+from ..runtime.tasks import Task
 from .base import blame
 
 
@@ -38,7 +39,7 @@ def load(app: str, url: str | None = None, namespace: str | None = None) -> Engi
         fix = (
             "Pass them to it: Engine(workflows=[...])"
             if name
-            else "Define or import a @rdurable.workflow there"
+            else "Define or import a @rdurable.workflow or a @rdurable.task there"
         )
         raise ValueError(f"{app} has no workflows. {fix}.")
     return engine
@@ -76,5 +77,12 @@ def _import(source: str) -> ModuleType:
 
 def sources(engine: Engine) -> list[Path]:
     """The files that define the engine's workflows and entities."""
-    code = [each.entity or inspect.unwrap(each.fn) for each in internals(engine).workflows.values()]
-    return sorted({Path(file) for file in map(inspect.getsourcefile, code) if file})
+    code = [
+        each.entity or inspect.unwrap(each.function if isinstance(each, Task) else each.fn)
+        for each in internals(engine).workflows.values()
+    ]
+    # A task can be made from any callable, and only these have a file.
+    files = (
+        inspect.getsourcefile(each) for each in code if inspect.isclass(each) or hasattr(each, "__code__")
+    )
+    return sorted({Path(file) for file in files if file})

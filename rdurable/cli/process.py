@@ -71,6 +71,7 @@ def prepare(app: str, options: WorkerOptions) -> list[tuple[Engine, Worker]]:
                 options.queue,
                 interval=options.interval,
                 drain_timeout=options.drain_timeout,
+                process_pool=options.process_pool,
             ),
         )
         for each in [apps.variant(engine, namespace=name) for name in names]

@@ -14,6 +14,10 @@ class WorkerOptions:
     threads: Annotated[
         int | None, Option(min=1, metavar="N", help="Threads for steps that are not async. Default: 64.")
     ] = None
+    process_pool: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help='Processes for steps with executor="process". Default: one a core.'),
+    ] = None
     queue: Annotated[list[str] | None, Option(metavar="NAME", help="Serve only this queue. May repeat.")] = (
         None
     )

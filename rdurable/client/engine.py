@@ -75,6 +75,7 @@ class Engine:
         *,
         interval: Duration = "1s",
         drain_timeout: Duration = "30s",
+        process_pool: int | None = None,
     ) -> Worker:
         """Make a worker for this engine's workflows, or for those of them on `queues`."""
         client = self._internals
@@ -88,6 +89,7 @@ class Engine:
             queues=queues,
             interval=interval,
             drain_timeout=drain_timeout,
+            process_pool=process_pool,
         )
 
     @overload

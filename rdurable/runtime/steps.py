@@ -79,7 +79,7 @@ class Step:
         self.context = copy_context()  # the variables that the body has set; empty if it set none
         self.type = codec.return_type(fn)
         if options:
-            self._configure(options)
+            self.configure(options)
             self.retries = _capped(settings, fn, self.retries)
             if self.executor:
                 check_importable(fn)
@@ -87,9 +87,9 @@ class Step:
     @classmethod
     def check(cls, options: dict[str, Any]) -> None:
         """Raise what a step with these options would."""
-        cls.__new__(cls)._configure(options)
+        cls.__new__(cls).configure(options)
 
-    def _configure(self, options: dict[str, Any]) -> None:
+    def configure(self, options: dict[str, Any]) -> None:
         for option, value in options.items():
             if option != "type" or value is not None:
                 setattr(self, option, _checked(option, value))

@@ -15,7 +15,7 @@ from ..client.handles import EntityHandle
 from ..model.durations import Duration, to_ms
 from ..model.errors import ReplayMismatchError
 from ..runtime.calls import Output
-from ..runtime.definitions import Workflow
+from ..runtime.definitions import Workflow, code_of
 from ..runtime.entities import workflow_of
 from ..runtime.steps import Step
 from ..worker.hooks import Hook, PassHook, PassStart
@@ -29,8 +29,8 @@ State = TypeVar("State")
 def _registering(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     async def call(self: "Kit", workflow: Any, *args: Any, **options: Any) -> Any:
-        if isinstance(workflow, Workflow):
-            await self.register(workflow)
+        if code := code_of(workflow):
+            await self.register(code)
         return await method(self, workflow, *args, **options)
 
     return call

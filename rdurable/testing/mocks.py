@@ -9,6 +9,7 @@ from unittest.mock import Mock
 
 from ..runtime.definitions import Workflow
 from ..runtime.steps import Step, stem
+from ..runtime.tasks import Task
 
 
 class Mocks:
@@ -16,6 +17,8 @@ class Mocks:
         self._mocks: list[tuple[Callable[..., Any] | str, Mock]] = []
 
     def add(self, target: Callable[..., Any] | str, returns: Any, side_effect: Any) -> Mock:
+        if isinstance(target, Task):
+            target = target.function
         if isinstance(target, Workflow) or not (isinstance(target, str) or callable(target)):
             raise TypeError(f"mock_step needs a step's name or its function, not {target!r}.")
         name = target if isinstance(target, str) else stem(target)
@@ -34,6 +37,7 @@ class Mocks:
                 step = copy.copy(step)
                 body = partial(_on_the_loop, mock) if inspect.iscoroutinefunction(fn) else mock
                 step.fn, step.args = partial(body, **keywords), args
+                step.executor = None  # in another process, a mock's calls would be lost to the test
                 break
         return step
 

@@ -121,7 +121,7 @@ class StepProcess:
                     with suppress(ProcessLookupError, PermissionError):  # macOS, for a group of zombies
                         os.killpg(process.pid, signal.SIGKILL)  # with whatever the step started
                     self._status = await process.wait()
-        except OSError as error:  # no memory or descriptors are left
+        except Exception as error:  # it could not be started, as when no memory or descriptors are left
             self._streams.set_exception(error)
         finally:
             self.kill()

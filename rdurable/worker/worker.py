@@ -43,7 +43,7 @@ class Worker:
         queues: Iterable[str] | None,
         interval: Duration,
         drain_timeout: Duration,
-        process_pool: int | None = None,
+        process_pool: int | None,
     ) -> None:
         check_count(concurrency, "concurrency", 1)
         thread_count = min(concurrency, 64) if threads is None else check_count(threads, "threads", 1)

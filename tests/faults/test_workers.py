@@ -129,6 +129,7 @@ async def test_a_run_that_kills_its_workers_fails_alone_and_retry_resets_its_cou
     failure, *others = await supervised(run.result() for run in [bad, *runs])
     assert others == ["fine"] * 20
     assert "2 times" in failure.message and "max_crashes" in failure.message
+    assert "GIL" in failure.message and 'executor="process"' in failure.message
     assert notes(path).count("died") == 2
 
     await engine.retry(bad.id)
