@@ -14,6 +14,8 @@ local NAMES = {
   timers = 'timers',
   expiries = 'expiries',
   sender = 'sender:', -- <id>
+  collection = 'collection',
+  moved_blobs = 'moved_blobs',
   ingest = 'ingest',
   rejected = 'ingest:rejected',
 
@@ -38,6 +40,7 @@ local NAMES = {
   ready = 'ready:', -- <queue>
   backlog = 'backlog',
   inbox = 'inbox:', -- <id>
+  sealed_inbox = 'sealed:', -- <id>
   clock = 'clock',
 
   -- Signals

@@ -9,7 +9,7 @@ local REPEATABLE = { info = true, result = true, value = true, reply = true }
 local sender, number = ARGV[1], tonumber(ARGV[2])
 local record = keys.sender .. sender
 
-local meta = call('HMGET', keys.meta, 'format', 'offset', 'stamp')
+local meta = call('HMGET', keys.meta, 'format', 'offset', 'stamp', 'collecting')
 if meta[1] and tonumber(meta[1]) > FORMAT then return redis.error_reply('RDFORMAT ' .. meta[1] .. ' ' .. FORMAT) end
 
 local last = sender ~= '' and call('GET', record)
@@ -26,6 +26,9 @@ if last then
 end
 
 clock.start(meta[2], meta[3])
+stamped.upgraded = meta[1] == '2'
+if meta[4] then blobs.watch_writes(meta[4], sender ~= '') end
+if config.seals and sender ~= '' and not stamped.upgraded and envelopes.are_in(ARGV[4]) then format.upgrade() end
 
 -- Each result is kept without its brackets, as Lua takes milliseconds over every copy of a large text.
 local results, unkept = {}, {}

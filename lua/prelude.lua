@@ -12,6 +12,7 @@ local call = redis.call
 local encode = cjson.encode
 local decode = cjson.decode
 local config = decode(ARGV[3])
+local stamped = {} -- what main.lua finds in the meta key: `upgraded` if the namespace has format 2
 
 -- Redis 7.2.0 to 7.2.4 would hand a command the number 1000000000 as `1e+9`, so there every number goes as
 -- text. Elsewhere that would only slow each command. Every Valkey calls itself Redis 7.2.4.
@@ -29,6 +30,11 @@ then
   end
 end
 
+-- Has every later command of this batch go through the function that `wrap` makes.
+local function wrap_call(wrap)
+  call = wrap(call)
+end
+
 local lazy = {}
 
 -- The tables that ops/ fills.
@@ -38,8 +44,10 @@ local begin = setmetatable({}, lazy) -- how each kind of journal entry begins
 local audit = setmetatable({}, lazy) -- the rules that stored data must keep
 
 -- The tables that lib/ fills. Several files may share one.
+local blobs = setmetatable({}, lazy) -- references to blobs, while `blobs gc` looks for them
 local children = setmetatable({}, lazy) -- child runs
 local clock = setmetatable({}, lazy) -- the time, and stamps
+local envelopes = setmetatable({}, lazy) -- values that are encrypted or in the blob store
 local errors = setmetatable({}, lazy) -- where an error was raised
 local events = setmetatable({}, lazy) -- named events
 local fire = setmetatable({}, lazy) -- a handler for each kind of timer

@@ -3,4 +3,5 @@
 -- Call it just before a write that a release of format 1 would misread. Such a release then refuses the namespace.
 function format.upgrade()
   call('HSET', keys.meta, 'format', FORMAT)
+  stamped.upgraded = true
 end

@@ -121,7 +121,8 @@ end
 function lifecycle.cancel(run, reason, force)
   if force or run.passes == 0 then
     local cut = run.cancel and run.cancel.n or run.seq + 1
-    return lifecycle.finish(run, 'cancelled', encode({ type = 'RunCancelledError', message = reason }), cut)
+    local problem = '{"type":"RunCancelledError","message":' .. envelopes.words_as_json(reason) .. '}'
+    return lifecycle.finish(run, 'cancelled', problem, cut)
   end
   run.cancel = run.cancel or { reason = reason }
   lifecycle.resume(run)

@@ -28,7 +28,9 @@ function minted.leads_to(secret, record, run, entry)
   if secret_of(source) ~= secret then return false end
   if not closed then return not entry.redo or source.redo ~= nil end -- `redo` is what a discarded decision leaves
   if closed.id == waits.id(run, entry, record.generation) then return true end
-  return closed.how ~= 'approved' and closed.how ~= 'rejected' and record.message == (entry.message or entry.label)
+  return closed.how ~= 'approved'
+    and closed.how ~= 'rejected'
+    and envelopes.words_as_json(record.message) == envelopes.words_as_json(entry.message or entry.label)
 end
 
 -- Keeps an approval's ending with its link, if it has one.

@@ -20,7 +20,7 @@ end
 local function collect(window, rule, payload)
   local key = keys.window .. window
   local timer = TIMER.close_window .. window
-  local adds = rule.size and #payload + 1 or 0
+  local adds = rule.size and envelopes.plain_size(payload) + 1 or 0
   local closes = call('ZSCORE', keys.timers, timer)
   local bytes = closes and tonumber(call('LINDEX', key, 0))
   if bytes and (tonumber(closes) <= clock.exact or (bytes > 0) ~= (adds > 0) or bytes + adds >= config.max_payload) then

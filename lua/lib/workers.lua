@@ -5,6 +5,8 @@
 --              trouble (what it keeps failing at)
 -- inbox:<id>   a sharded channel. A batch sends each listener at most one message, `[number, [...]]`.
 --              Nothing rests on its arrival: a worker that sees a gap asks for what it missed.
+-- sealed:<id>  the same, for a message that holds an envelope. A listener of format 1 is not subscribed to it:
+--              it would take the envelope for the value, before its next batch could be refused.
 local cache, mail = {}, {}
 
 -- By default Redis drops a subscriber whose unsent messages pass 32 MB, or stay over 8 MB for a minute.
@@ -83,7 +85,9 @@ function workers.flush()
       worker.sent = number
       save(worker)
     end
-    call('SPUBLISH', keys.inbox .. id, '[' .. digits[number] .. ',[' .. table.concat(items, ',') .. ']]')
+    local message = '[' .. digits[number] .. ',[' .. table.concat(items, ',') .. ']]'
+    local is_sealed = stamped.upgraded and envelopes.are_in(message)
+    call('SPUBLISH', is_sealed and keys.sealed_inbox .. id or keys.inbox .. id, message)
   end
   for id, worker in pairs(cache) do
     if worker and worker.changed and not mail[id] then save(worker) end

@@ -53,6 +53,14 @@ class PayloadError(RDurableError):
     """A stored value does not fit the type it is read as."""
 
 
+class PayloadUnavailableError(RDurableError):
+    """A stored value cannot be read for want of a key or a blob. A listing shows `summary` in its place."""
+
+    def __init__(self, message: str, summary: str = "unavailable") -> None:
+        super().__init__(message)
+        self.summary = summary
+
+
 class DuplicateStepError(RDurableError):
     """A journal name was used twice in one generation."""
 

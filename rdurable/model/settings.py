@@ -1,6 +1,7 @@
 """An engine's settings, from its arguments and `RDURABLE_*` variables."""
 
 import re
+from base64 import b64decode
 from difflib import get_close_matches
 from typing import Annotated, Any, TypedDict
 from urllib.parse import urlsplit
@@ -10,6 +11,7 @@ from pydantic import (
     ByteSize,
     Field,
     PrivateAttr,
+    SecretStr,
     TypeAdapter,
     ValidationError,
     field_validator,
@@ -23,6 +25,8 @@ _PREFIX = "RDURABLE_"
 SCHEMES = "redis rediss unix redis+sentinel rediss+sentinel redis+cluster rediss+cluster".split()
 _HOST = re.compile(r"(?:\[[^\]]+\]|[^:\[\]\s]*)(?::([0-9]{0,5}))?")
 _SIZE = re.compile(r"[0-9]+(\.[0-9]+)? *[a-zA-Z]*")
+_BLOB_STORE = re.compile(r"file:///[^?\0]+|(s3|gs|az)://[\w.-]+(/[^?\s]*)?(\?\S*)?")
+_KEY = re.compile(r"([A-Za-z0-9_.-]{1,32}):([A-Za-z0-9+/_-]{43})=?")
 _REDIS_MAX_VALUE = 512 * 2**20
 
 
@@ -73,6 +77,9 @@ class SettingOptions(TypedDict, total=False):
     max_crashes: int | str
     wait_for_replicas: int | str
     public_url: str | None
+    blob_store: str | None
+    blob_threshold: int | str
+    encryption_keys: str | None
 
 
 class Settings(BaseSettings):
@@ -98,6 +105,9 @@ class Settings(BaseSettings):
     max_crashes: _Positive = 5
     wait_for_replicas: _Count = 0
     public_url: str | None = None
+    blob_store: str | None = None
+    blob_threshold: _Size = _written("128KiB")
+    encryption_keys: SecretStr | None = None
     # Engine's `credentials`. It is no field, since no environment variable can hold one; model_copy keeps it.
     _credentials: Any = PrivateAttr(default=None)
 
@@ -144,9 +154,23 @@ class Settings(BaseSettings):
             raise ValueError('it must be like "https://example.com/base", with no query or fragment')
         return url.rstrip("/")
 
+    @field_validator("blob_store")
+    @classmethod
+    def _check_blob_store(cls, url: str | None) -> str | None:
+        if url is not None and not _BLOB_STORE.fullmatch(url := url.strip()):
+            raise ValueError('it must be like "file:///var/blobs", "s3://bucket/path", "gs://…" or "az://…"')
+        return url
+
+    @field_validator("encryption_keys")
+    @classmethod
+    def _check_encryption_keys(cls, keys: SecretStr | None) -> SecretStr | None:
+        if keys is not None:
+            parse_keys(keys.get_secret_value())
+        return keys
+
     def __repr_args__(self) -> list[tuple[str | None, Any]]:
         return [
-            (name, redact(value) if value and name in ("url", "public_url") else value)
+            (name, redact(value) if value and name in ("url", "public_url", "blob_store") else value)
             for name, value in super().__repr_args__()
         ]
 
@@ -167,6 +191,21 @@ def _well_formed(url: str) -> bool:
         return False
     matches = [_HOST.fullmatch(host) for host in hosts.split(",")]
     return all(match and int(match[1] or 0) < 2**16 for match in matches)
+
+
+def parse_keys(text: str) -> dict[str, bytes]:
+    """Read `encryption_keys`. No message quotes it, as any part of a malformed one may be a key."""
+    keys = {}
+    for number, part in enumerate(text.split(","), 1):
+        if not (match := _KEY.fullmatch(part.strip())):
+            raise ValueError(
+                f'key {number} must be "<name>:<base64 of 32 bytes>", with a name of up to 32 letters, digits, '
+                "dots, dashes or underscores. Make a key with `openssl rand -base64 32`"
+            )
+        if match[1] in keys:
+            raise ValueError(f"key {number} has the name of an earlier one")
+        keys[match[1]] = b64decode(match[2].replace("-", "+").replace("_", "/") + "=")
+    return keys
 
 
 def load_settings(**given: Any) -> Settings:
@@ -190,7 +229,7 @@ def load_settings(**given: Any) -> Settings:
 
 def redact(url: str) -> str:
     """Give `url` with its passwords starred out, even if they were not percent-encoded."""
-    url = re.sub(r"(?i)([?&]\w*password=)[^&]*", r"\1***", url)
+    url = re.sub(r"(?i)([?&]\w*(?:password|key|secret|token|sas)\w*=)[^&]*", r"\1***", url)
     scheme, rest = re.split(r"(?<=://)", url, maxsplit=1) if re.match(r"\s*[\w+]+://", url) else ("", url)
     user, at, host = rest.rpartition("@")
     if not at or rest.startswith("/"):  # a socket's path may hold an @

@@ -26,6 +26,10 @@ OpenStatus: TypeAlias = Literal[
 ]
 StoredStatus: TypeAlias = OpenStatus | Literal["COMPLETED", "FAILED", "TIMED_OUT", "CANCELLED", "CUT"]
 
+# In place of a text that is not JSON, such as a label: the envelope of its JSON. The list tells it from text.
+# Those fields are declared as `str`, which they are everywhere above rdurable/payloads/.
+SealedWords: TypeAlias = list[str]
+
 FINAL: frozenset[StoredStatus] = frozenset({"COMPLETED", "FAILED", "TIMED_OUT"})
 # Given up by the code, or discarded by a retry. It begins again if the code asks for it.
 VOID: frozenset[StoredStatus] = frozenset({"CANCELLED", "CUT"})

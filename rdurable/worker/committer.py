@@ -2,9 +2,12 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable, Coroutine
 from typing import Any, Protocol
 
 from ..model.errors import RDurableError
+from ..payloads.layer import Payloads, Upload
+from ..payloads.outgoing import seal_command
 from ..protocol import commands, commit
 from ..protocol.commands import Command
 from ..protocol.commit import Proof, Standing
@@ -34,19 +37,32 @@ class Committing(Protocol):
     def on_error(self, error: Exception) -> None: ...
 
 
+class Outlet(Protocol):
+    """What a committer needs of its session."""
+
+    store: WorkerStore
+    payloads: Payloads
+
+    @property
+    def spawn(self) -> Callable[[Coroutine[Any, Any, None]], None]: ...
+
+
 class Committer:
     """Sits in the batcher's queue as an operation, and is built as late as can be, to carry the most."""
 
-    __slots__ = ("_answered", "_outbox", "_queued", "_run", "_sent", "_store", "_waiters", "proof")
+    __slots__ = (
+        "_answered", "_outbox", "_outlet", "_queued", "_run", "_sent", "_uploading", "_waiters", "proof",
+    )  # fmt: skip
 
     deadline: float | None = None
 
-    def __init__(self, run: Committing, store: WorkerStore, commits: int) -> None:
+    def __init__(self, run: Committing, outlet: Outlet, commits: int) -> None:
         self._run: Committing | None = run
-        self._store = store
+        self._outlet = outlet
         self._sent = self._answered = commits  # counts of this claim's commits
         self._outbox: deque[bytes] | None = None  # an empty deque takes 600 bytes
         self._queued = False
+        self._uploading = 0  # blobs that the outbox refers to, which hold back every commit
         # Each waits for the commit with its count, which is None until that commit is built.
         self._waiters: list[tuple[int | None, asyncio.Future[None]]] | None = None
         self.proof: Proof | None = None
@@ -54,12 +70,26 @@ class Committer:
     def add(self, command: Command) -> None:
         if self._outbox is None:
             self._outbox = deque()
-        self._outbox.append(commands.encode(command))
+        self._outbox.append(self._encode(command))
+
+    def _encode(self, command: Command) -> bytes:
+        if self._outlet.payloads.seals:
+            uploads: list[Upload] = []
+            command = seal_command(self._outlet.payloads, command, uploads)
+            for upload in uploads:
+                self._uploading += 1
+                self._outlet.spawn(self._upload(upload))
+        return commands.encode(command)
+
+    async def _upload(self, upload: Upload) -> None:
+        await self._outlet.payloads.upload(upload)
+        self._uploading -= 1
+        self.commit_soon()
 
     def commit_soon(self) -> None:
         if not self._queued:
             self._queued = True
-            self._store.commit_soon(self)
+            self._outlet.store.commit_soon(self)
 
     def committed(self) -> asyncio.Future[None]:
         """Done once Redis has every command so far. It is never done if the claim ends first."""
@@ -73,10 +103,10 @@ class Committer:
 
     def build(self) -> bytes | None:
         self._queued = False
-        if (run := self._run) is None:
+        if (run := self._run) is None or self._uploading:
             return None
         self._sent += 1
-        texts = [commands.encode(lines)] if (lines := run.take_log_lines()) else []
+        texts = [self._encode(lines)] if (lines := run.take_log_lines()) else []
         size = 0
         while self._outbox and len(texts) < _MOST_COMMANDS and size < _MOST_BYTES:
             texts.append(self._outbox.popleft())

@@ -8,9 +8,9 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import Any
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
-from ..model.errors import StoreFormatError
+from ..model.errors import PayloadUnavailableError, StoreFormatError, describe
 from ..model.minted import hide
 from ..protocol import commands
 from ..protocol.commands import Ending, RecordAttempt
@@ -59,7 +59,7 @@ class OwnedRun:
         self.current_pass: Pass | None = None
         self.attempts: dict[str, Attempt] = {}
         self._services = services
-        self._committer = Committer(self, services.store, record["commits"])
+        self._committer = Committer(self, services, record["commits"])
         self._hook: PassHook | None = None
         self._paused = False
         self._cancel_is_being_numbered = False
@@ -315,6 +315,18 @@ class OwnedRun:
 
     def hand_back(self) -> None:
         self._move_to(Phase.SPENT)
+        self.commit_soon()
+
+    def on_unreadable(self, error: PayloadUnavailableError) -> None:
+        """Pause the run, whose code cannot go on without a value, even to clean up after a cancellation."""
+        if self.phase is Phase.SPENT or self.phase is Phase.DROPPED:
+            return
+        self.phase = Phase.SPENT
+        pause = commands.PauseForCodeError(to_json(describe(error)).decode(), knew_of_cancel=True)
+        self._committer.add(pause)
+        self._services.warm.discard(self)
+        self.stop_attempts(lambda attempt: not attempt.began)
+        self._log(logging.ERROR, "is paused by a value that cannot be read", pause.error)
         self.commit_soon()
 
     def on_error(self, error: Exception) -> None:

@@ -1,11 +1,12 @@
 """What a session lends to the runs that it owns, and to their attempts."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextvars import Context
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..payloads.layer import Payloads
 from ..store.worker import WorkerStore
 from .committer import WriteBehind
 from .lease import Lease
@@ -20,6 +21,7 @@ class Services:
     worker_id: str
     setup: Setup
     store: WorkerStore
+    payloads: Payloads
     lease: Lease
     turns: Turns
     warm: WarmRuns
@@ -31,6 +33,7 @@ class Services:
     context: Context  # steps see the context variables that the lifespan set
     ask_for_snapshot: Callable[[str, str], None]  # takes a run's id and claim
     report: Callable[[BaseException], bool]  # logs an error, and says whether the session goes on
+    spawn: Callable[[Coroutine[Any, Any, None]], None]  # runs it for as long as the session lasts
     keeps_warm: bool
     draining: bool = False
     unwinding: set[asyncio.Task[None]] = field(default_factory=set)  # stopped attempts that have yet to end

@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..model.errors import RDurableError, StoreFormatError, StoreUnavailableError
+from ..payloads.layer import Payloads
 from ..protocol.messages import Dropped, Message, PlanSchedule, RunMessage, Snapshot
 from ..store.trouble import Trouble
 from ..store.worker import Listener, WorkerStore
@@ -54,6 +55,7 @@ class Session:
             worker_id=self.id,
             setup=setup,
             store=self._store,
+            payloads=Payloads(settings, self._on_blob_outage),
             lease=Lease(
                 settings, self.id, self._ticker.notice, self._store.inbox.reconnect, self._lose, self._trouble
             ),
@@ -67,11 +69,13 @@ class Session:
             context=contextvars.copy_context(),
             ask_for_snapshot=self._ask_for_snapshot,
             report=self._report,
+            spawn=self.spawn,
             keeps_warm=bool(settings.keep_warm and settings.max_warm_runs),
         )
-        self._fetcher = Fetcher(self.services, self.spawn)
+        self._fetcher = Fetcher(self.services)
         self._errors = Trouble("getting errors")
         self._ingest_trouble = Trouble("failing to drain the ingest stream")
+        self._blob_trouble = Trouble("failing to use the blob store")
         self._snapshots_asked_for: set[str] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._emptied = asyncio.Event()
@@ -125,9 +129,15 @@ class Session:
         self._errors.note(str(error)[:500])
         return True
 
+    def _on_blob_outage(self, cause: str | None) -> None:
+        if cause is None:
+            self._blob_trouble.clear()
+        elif self._blob_trouble.note(cause):
+            log.warning("worker %s is waiting for the blob store %s", self.id, cause)
+
     def _trouble(self) -> str | None:
         """What `doctor` should say of this worker. The lease's thread asks, and has its own connection."""
-        troubles = [*self._store.troubles, self._ingest_trouble, self._errors]
+        troubles = [*self._store.troubles, self._ingest_trouble, self._blob_trouble, self._errors]
         return " It also ".join(filter(None, (trouble.report() for trouble in troubles))) or None
 
     def _lose(self, error: RDurableError | None = None) -> None:
