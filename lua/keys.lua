@@ -5,7 +5,7 @@ local NAMESPACE = KEYS[1]:sub(1, -#'meta' - 1)
 -- One that ends in a colon takes the part that its comment names: `keys.run .. id`. These are texts and
 -- not functions because this file runs on every call, and texts are cheaper to define.
 local NAMES = {
-  namespace = '', -- only for the audit, which scans all keys
+  namespace = '', -- only for the audit and `blobs gc`, which scan all keys
 
   -- Namespace
   meta = 'meta',
@@ -15,7 +15,7 @@ local NAMES = {
   expiries = 'expiries',
   sender = 'sender:', -- <id>
   collection = 'collection',
-  moved_blobs = 'moved_blobs',
+  moved_blobs = 'moved',
   ingest = 'ingest',
   rejected = 'ingest:rejected',
 

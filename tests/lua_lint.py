@@ -70,7 +70,7 @@ def check_keys(path: str, text: str, declared: str) -> Iterator[str]:
     if re.search(r"\b(KEYS|NAMESPACE|NAMES)\b|\bkeys\[", code):
         yield f"{path}: only lua/keys.lua may build a key"
     for name, extended in re.findall(r"\bkeys\.(\w+)(\s*\.\.|:)?", code):
-        if name in functions or (name == "namespace" and path == "lua/ops/audit.lua"):
+        if name in functions or (name == "namespace" and path in ("lua/ops/audit.lua", "lua/ops/blobs.lua")):
             continue
         if name not in stored:
             yield f"{path}: keys.{name} is not a key of lua/keys.lua"

@@ -4,7 +4,7 @@
 --
 -- meta, field `collecting`  when the scan counts as given up, unless it has gone on
 -- collection                hash: id (of the scan), list (the one it is in), shrunk (items taken from that list)
--- moved_blobs               set of the blobs that were written meanwhile
+-- moved                     set of the blobs that were written meanwhile
 local NAME = 'rdurable%-blob%-' .. ('%x'):rep(32)
 local WRITES = { SET = 1, SETRANGE = 1, APPEND = 1, HSET = 1, HSETNX = 1, SADD = 1, ZADD = 1, XADD = 1 }
 WRITES.RPUSH, WRITES.LPUSH, WRITES.LSET, WRITES.LINSERT = 1, 1, 1, 1

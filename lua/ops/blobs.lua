@@ -80,7 +80,8 @@ function ops.blob_references(id, names, cursor)
   end
   while done < #names and work.left > 0 do
     local key = keys.namespace .. names[done + 1]
-    local reader = key ~= keys.moved_blobs and key:sub(1, #keys.sender) ~= keys.sender and read[call('TYPE', key).ok]
+    -- A sender's last reply outlives the run that it was about.
+    local reader = not names[done + 1]:find('^sender:') and read[call('TYPE', key).ok]
     cursor = reader and reader(key, cursor, visit) or '0'
     if cursor ~= '0' then break end
     done = done + 1

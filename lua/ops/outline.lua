@@ -9,5 +9,6 @@ end
 function ops.short_output(id, most)
   local key = keys.data .. id
   local size = call('HSTRLEN', key, 'output')
+  if stamped.upgraded and size > 0 then size = envelopes.plain_size(call('HGET', key, 'output')) end
   return size > most and size or call('HGET', key, 'output')
 end

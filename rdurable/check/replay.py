@@ -17,6 +17,7 @@ from ..protocol.replies import StoredRun, StoredStats
 from ..runtime.definitions import Workflow
 from ..runtime.replay import Difference, History, compare
 
+_GROUP_WITH_BLOBS = 4  # runs
 _PAGE = 50
 # Journals that are read together share a script, which must stay short.
 _GROUP_ENTRIES, _GROUP_BYTES = 1000, 2**20
@@ -88,7 +89,9 @@ def _foreign_workflows(client: Client, stats: StoredStats) -> set[str]:
 
 async def _groups(client: Client, statuses: list[RunStatus]) -> AsyncIterator[list[StoredRun]]:
     """The live runs, newest first. Paging goes by creation, so a change of status hides none."""
-    async for page in client.store().listing.scan({"statuses": statuses}, _PAGE, payloads=True):
+    # A record does not count the bytes of its blobs.
+    most = _GROUP_WITH_BLOBS if client.settings.blob_store else _PAGE
+    async for page in client.store().listing.scan({"statuses": statuses}, most, payloads=True, exact=True):
         group: list[StoredRun] = []
         entries = size = 0
         for found in page:
@@ -116,7 +119,7 @@ async def _check(client: Client, found: StoredRun, turn: asyncio.Lock) -> list[D
             workflow = _serving(client, record)
             if workflow is None:
                 return [_unserved(client, found)]
-            entries = await runs.journal(record["id"], record["generation"])
+            entries = await runs.journal(record["id"], record["generation"], exact=True)
             history = History(record, found["input"] or "null", entries)
             async with turn:
                 differences = await asyncio.to_thread(compare, workflow, history, client.settings)
@@ -126,7 +129,7 @@ async def _check(client: Client, found: StoredRun, turn: asyncio.Lock) -> list[D
             if not differences:
                 return []
             # A journal that is newer than the record holds entries which this replay could not reach.
-            found = await runs.info(record["id"])
+            found = await runs.info(record["id"], exact=True)
             if _place(found["record"]) == _place(record):
                 return differences
         return [each for each in differences if each.severity == "breaks" and _is_lasting(each)]

@@ -61,12 +61,12 @@ async def decide(client: Client, run_id: str, name: str, decision: Any) -> None:
         )
     name = check_text(name, "an approval's name", MAX_WAIT_ID)
     text = client.encode(decision, "a decision")
-    await client.store().waits.decide(check_id(run_id), name, text)
+    await client.store().waits.decide(check_id(run_id), name, text, decision["approved"])
 
 
 async def answer(client: Client, run_id: str, payload: Any, wait: str | None) -> None:
     store = client.store()
-    found = await store.runs.outline(run_id)
+    found = await store.runs.outline(run_id, exact=True)
     entry = await _choose_wait(store, found, wait)
     # By id from here on, as the run may ask something else under this name meanwhile.
     wait_id = views.wait_id(found["record"], entry)

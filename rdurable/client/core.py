@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from ..model import codec
 from ..model.errors import OutsideStepError
 from ..model.settings import Settings, load_settings
+from ..payloads.layer import check_settings
 from ..runtime.definitions import Workflow
 from ..runtime.loop import PrivateLoop
 from ..store.client import Store
@@ -29,6 +30,7 @@ class Client:
         lifespan: Lifespan | None,
         hooks: Hooks,
     ) -> None:
+        check_settings(settings)
         self.settings = settings
         self.lifespan = lifespan
         self.hooks = hooks

@@ -10,6 +10,7 @@ from .engine import Engine
 __all__ = ["Finding", "audit", "examine"]
 
 _EXAMPLES = 3
+_SHOWN_FIELDS = 500  # characters
 
 # By the topics of lua/ops/audit*.lua: the fix for each kind of broken invariant...
 _BROKEN = {
@@ -72,6 +73,9 @@ async def _ingest(engine: Engine) -> list[Finding]:
         latest = ", ".join(f"{each['entry']} {each['reason']!r}" for each in found["latest"])
         message = f"Ingest entries set aside: {found['rejected']:,}. The latest: {latest}."
         fix = f"Read them with XRANGE '{key}' - +, correct the sender, and DEL that key."
+        if internals(engine).settings.encryption_keys:  # XRANGE gives their fields encrypted
+            fields = ", ".join(repr(each["fields"])[:_SHOWN_FIELDS] for each in found["latest"])
+            message += f" Their fields: {fields}."
         findings.append(Finding("warning", "ingest", message, fix))
     if found["waiting"] and await store.admin.now() - found["oldest_at"] > 60_000:
         message = f"Ingest entries waiting: {found['waiting']:,}, the oldest for over a minute."

@@ -63,8 +63,8 @@ class RunHandle(Generic[Out]):
     async def export(self) -> dict[str, Any]:
         """The current generation's history as plain JSON, for `rdurable.testing.replay`."""
         runs = self._client.store().runs
-        found = await runs.info(self.id)
-        entries = await runs.journal(self.id, found["record"]["generation"])
+        found = await runs.info(self.id, exact=True)
+        entries = await runs.journal(self.id, found["record"]["generation"], exact=True)
         private = ("token", "owner", "commits", "watchers")
         history = {
             "format": EXPORT_FORMAT,

@@ -199,8 +199,8 @@ def parse_keys(text: str) -> dict[str, bytes]:
     for number, part in enumerate(text.split(","), 1):
         if not (match := _KEY.fullmatch(part.strip())):
             raise ValueError(
-                f'key {number} must be "<name>:<base64 of 32 bytes>", with a name of up to 32 letters, digits, '
-                "dots, dashes or underscores. Make a key with `openssl rand -base64 32`"
+                f'key {number} must be "<name>:<base64 of 32 bytes>", with a name of up to 32 letters, '
+                "digits, dots, dashes or underscores. Make a key with `openssl rand -base64 32`"
             )
         if match[1] in keys:
             raise ValueError(f"key {number} has the name of an earlier one")

@@ -1,7 +1,7 @@
 """The JSON object that Redis stores in place of an encrypted or offloaded value.
 
 It begins with a brace and a tab. No value holds those two in a row, since values are compact JSON and a
-tab in a string is escaped. So an envelope can be found anywhere, even where Lua has joined it into other JSON.
+tab in a string is escaped. So an envelope can be found even where Lua has joined it into other JSON.
 """
 
 import re
@@ -14,6 +14,7 @@ from ..model.errors import PayloadUnavailableError
 
 START = '{\t"rdurable":'  # also in lua/lib/envelopes.lua
 PATTERN = re.compile(re.escape(START) + r"[^}]*\}")
+_SIZE = re.compile(re.escape(START) + r'1,"size":(\d+)')
 
 _BLOB_PREFIX = "rdurable-blob-"  # also in lua/lib/blobs.lua
 BLOB_NAME = re.compile(_BLOB_PREFIX + "[0-9a-f]{32}")
@@ -51,6 +52,11 @@ def read(text: str) -> Envelope:
 def is_in(text: object) -> bool:
     """Tell whether stored text needs opening."""
     return isinstance(text, str) and "\t" in text and START in text  # one character is the quicker search
+
+
+def plain_size(stored: str) -> int:
+    """About how long stored text will be once it is opened."""
+    return sum(map(int, _SIZE.findall(stored))) if is_in(stored) else len(stored)
 
 
 def new_blob_name() -> str:

@@ -8,6 +8,7 @@ from pydantic_core import to_json
 
 from ..model.errors import PayloadUnavailableError, StoreUnavailableError
 from ..protocol.records import Entry, Record, SealedWords
+from ..protocol.replies import StoredRun
 from .envelopes import is_in
 from .layer import Payloads
 from .transfers import Patience
@@ -67,9 +68,12 @@ class Opener:
     async def entries(self, entries: Iterable[Entry]) -> None:
         await self.fields(cast(dict[str, Any], entry) for entry in entries if is_sealed(entry))
 
-    async def runs(self, described: list[dict[str, Any]]) -> None:
-        """Open runs as lua/lib/describe.lua gives them."""
-        holders = []
+    async def run(self, described: StoredRun) -> StoredRun:
+        await self.runs([described])
+        return described
+
+    async def runs(self, described: list[StoredRun]) -> None:
+        holders: list[Any] = []
         for run in described:
             self.record(run["record"])
             holders += [run, *(entry for entry in run["open"] if is_sealed(entry))]

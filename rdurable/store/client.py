@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from ..model.settings import Settings
 from .admin import Admin
+from .blobs import BlobReferences
 from .control import Control
 from .homes import Homes
 from .listing import Listing
@@ -30,6 +31,7 @@ class Store:
         self.counting = Counting(homes)
         self.schedules = Scheduling(homes)
         self.admin = Admin(homes)
+        self.blob_references = BlobReferences(homes)
         self.finalizer = weakref.finalize(owner, self._abandon, asyncio.get_running_loop(), os.getpid())
         self.finalizer.atexit = False
 

@@ -5,7 +5,8 @@ from .homes import Topic
 
 class Control(Topic):
     async def cancel(self, run_id: str, reason: str, force: bool) -> None:
-        await self._homes.home(run_id).steer.call("cancel", run_id, reason, force)
+        sealed = reason and self._payloads.seal_words(reason)
+        await self._homes.home(run_id).steer.call("cancel", run_id, sealed, force)
 
     async def pause(self, run_id: str) -> None:
         await self._homes.home(run_id).steer.call("pause", run_id)

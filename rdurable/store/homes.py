@@ -1,6 +1,8 @@
 """Decides which connections an operation goes through."""
 
 from ..model.settings import Settings
+from ..payloads.incoming import Opener
+from ..payloads.layer import Payloads
 from .batcher import Batcher
 from .link import Link
 from .notices import Notices
@@ -41,6 +43,7 @@ class Homes:
     def __init__(self, settings: Settings) -> None:
         self._only = Home(settings)
         self.all = [self._only]
+        self.payloads = Payloads(settings)
 
     def home(self, key: str) -> Home:
         """For an operation on one run, token, event, secret or schedule, which `key` names."""
@@ -52,7 +55,15 @@ class Homes:
 
 
 class Topic:
-    """A group of operations. Each method picks its home and its batcher, and does its own paging."""
+    """A group of operations. Each method picks its home and its batcher, and does its own paging.
+
+    It seals each value that it sends, and opens each that it gives back.
+    """
 
     def __init__(self, homes: Homes) -> None:
         self._homes = homes
+        self._payloads = homes.payloads
+
+    def _opener(self, exact: bool = False) -> Opener:
+        """Unless it is `exact`, a value that cannot be read becomes a few words that say why."""
+        return Opener(self._payloads, for_display=not exact)

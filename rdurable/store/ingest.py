@@ -2,7 +2,10 @@
 
 from typing import Any, NamedTuple
 
+from pydantic_core import to_json
+
 from ..model.settings import Settings
+from ..payloads.layer import Payloads
 from ..protocol.replies import Ingested
 from .batcher import MAX_BYTES, MAX_OPS, Batcher
 from .link import Link
@@ -15,6 +18,11 @@ class Rejection(NamedTuple):
 
     reason: str
     fields: str
+
+    async def sealed(self, payloads: Payloads) -> "Rejection":
+        """Any field may hold a value, under a misspelt name."""
+        sealed = payloads.seal_words(self.fields)
+        return self if isinstance(sealed, str) else Rejection(self.reason, to_json(sealed).decode())
 
 
 class IngestStore:

@@ -5,12 +5,14 @@ from contextlib import suppress
 from typing import NamedTuple, TypedDict
 
 from ..model.errors import RunNotFoundError
+from ..payloads.envelopes import plain_size
 from ..protocol.replies import StoredRun
 from .batcher import Batcher
 from .homes import Topic
 from .runs import with_input
 
 _WORKFLOWS_AT_ONCE = 50  # each has seven indexes, which one script merges
+_OPENED_AT_ONCE = 4 * 2**20  # bytes
 
 
 class RunFilter(TypedDict, total=False):
@@ -37,14 +39,20 @@ class Listing(Topic):
             piece, cursor = await self._piece(wanted, limit - len(runs), cursor, payloads)
             runs += piece
             if cursor is None or len(runs) == limit:
+                await self._opener().runs(runs)
                 return Listed(runs, cursor)
 
-    async def scan(self, wanted: RunFilter, count: int, *, payloads: bool) -> AsyncIterator[list[StoredRun]]:
-        """Every matching run, up to `count` at a time."""
+    async def scan(
+        self, wanted: RunFilter, count: int, *, payloads: bool, exact: bool = False
+    ) -> AsyncIterator[list[StoredRun]]:
+        """Every matching run, up to `count` at a time. With `exact`, a value that cannot be read raises."""
         cursor = None
         while True:
             piece, cursor = await self._piece(wanted, count, cursor, payloads)
-            yield piece
+            while piece:
+                some = _take_some(piece)
+                await self._opener(exact).runs(some)
+                yield some
             if cursor is None:
                 return
 
@@ -70,6 +78,16 @@ class Listing(Topic):
             with suppress(RunNotFoundError):  # it was removed between the two reads
                 whole.append(await with_input(home, found))
         return Listed(whole, cursor or floor)
+
+
+def _take_some(runs: list[StoredRun]) -> list[StoredRun]:
+    """Redis bounds a piece by its bytes, but cannot count those of the blobs that it refers to."""
+    taken: list[StoredRun] = []
+    size = 0
+    while runs and size < _OPENED_AT_ONCE:
+        taken.append(runs.pop(0))
+        size += plain_size(taken[-1]["input"] or "") + plain_size(taken[-1]["output"] or "")
+    return taken
 
 
 async def _latest_workflows(

@@ -18,7 +18,8 @@ _LOOK_AGAIN = 30
 class Notices:
     def __init__(self, settings: Settings) -> None:
         self.address = secrets.token_hex(12)
-        self._inbox = Inbox(settings, [f"inbox:{self.address}"], self._on_message, self._wake_all)
+        channels = [f"inbox:{self.address}", f"sealed:{self.address}"]
+        self._inbox = Inbox(settings, channels, self._on_message, self._wake_all)
         self._waiting: dict[str, set[asyncio.Future[list[Any]]]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple, TypeAlias
 
+from ..payloads.layer import Payloads
 from ..protocol.records import StartSpec
 
 
@@ -16,6 +17,9 @@ class Start(NamedTuple):
     def operation(self) -> tuple[Any, ...]:
         return "start", self.spec, self.input
 
+    async def sealed(self, payloads: Payloads) -> "Start":
+        return self._replace(input=await payloads.seal(self.input)) if payloads.seals else self
+
 
 class Signal(NamedTuple):
     token: str
@@ -25,6 +29,9 @@ class Signal(NamedTuple):
 
     def operation(self) -> tuple[Any, ...]:
         return "signal", self.token, self.payload, self.id or False, False if self.ttl is None else self.ttl
+
+    async def sealed(self, payloads: Payloads) -> "Signal":
+        return self._replace(payload=await payloads.seal(self.payload)) if payloads.seals else self
 
 
 class SignalWithStart(NamedTuple):
@@ -37,6 +44,9 @@ class SignalWithStart(NamedTuple):
 
     def operation(self) -> tuple[Any, ...]:
         return "signal_with_start", self.start.spec, self.start.input, *self.signal.operation()[1:]
+
+    async def sealed(self, payloads: Payloads) -> "SignalWithStart":
+        return SignalWithStart(await self.start.sealed(payloads), await self.signal.sealed(payloads))
 
 
 class Publish(NamedTuple):
@@ -52,6 +62,10 @@ class Publish(NamedTuple):
 
     def operation(self) -> tuple[Any, ...]:
         return "publish", self.event, self.payload, self.fields, self.id or False, self.buffer
+
+    async def sealed(self, payloads: Payloads) -> "Publish":
+        """`fields` stay those of the plain payload, so a match never depends on a key."""
+        return self._replace(payload=await payloads.seal(self.payload)) if payloads.seals else self
 
 
 Request: TypeAlias = Start | Signal | SignalWithStart | Publish

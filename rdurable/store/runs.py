@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from ..payloads.layer import Payloads
 from ..protocol.records import Entry
 from ..protocol.replies import Outcome, StoredLogLine, StoredRun
 from .homes import Home, Topic
@@ -13,21 +14,24 @@ T = TypeVar("T")
 
 
 class Runs(Topic):
-    async def outline(self, run_id: str) -> StoredRun:
+    """What describes a run shows why in place of a value that cannot be read, unless it is `exact`."""
+
+    async def outline(self, run_id: str, *, exact: bool = False) -> StoredRun:
         """The run without its input and output."""
         found: StoredRun = await self._homes.home(run_id).read.call("outline", run_id)
-        return found
+        return await self._opener(exact).run(found)
 
-    async def info(self, run_id: str) -> StoredRun:
+    async def info(self, run_id: str, *, exact: bool = False) -> StoredRun:
         home = self._homes.home(run_id)
-        return await with_input(home, await home.read.call("info", run_id))
+        return await self._opener(exact).run(await with_input(home, await home.read.call("info", run_id)))
 
     async def watch(self, run_id: str, pick: Callable[[StoredRun], T | None]) -> T:
         """Show `pick` the run now and after each change, until it gives something."""
         home = self._homes.home(run_id)
 
         async def look() -> T | None:
-            return pick(await with_input(home, await home.steer.call("info", run_id, home.notices.address)))
+            found = await with_input(home, await home.steer.call("info", run_id, home.notices.address))
+            return pick(await self._opener().run(found))
 
         return await home.notices.until(run_id, look)
 
@@ -44,21 +48,22 @@ class Runs(Topic):
                     return Outcome(*ended)
                 raise
 
-        return await home.notices.until(run_id, look, timeout, pushed=Outcome)
+        return await opened(await home.notices.until(run_id, look, timeout, pushed=Outcome), self._payloads)
 
     async def short_output(self, run_id: str, most: int) -> str | int | None:
         """The output as JSON, or its size if that is over `most` bytes."""
-        return await self._homes.home(run_id).read.call("short_output", run_id, most) or None
+        found = await self._homes.home(run_id).read.call("short_output", run_id, most)
+        return await self._opener().value(found) if isinstance(found, str) else found or None
 
     async def value(self, run_id: str, key: str) -> str | None:
         """What the run has published under `key`, as JSON, once the replicas have it too."""
         text, _ = await self._homes.home(run_id).confirmed.call("value", run_id, key)
-        return text or None
+        return await self._payloads.open(text) if text else None
 
     async def peek_value(self, run_id: str, key: str) -> str | None:
         """Like `value`, but it neither waits for replicas nor writes."""
         text, _ = await self._homes.home(run_id).read.call("value", run_id, key)
-        return text or None
+        return await self._payloads.open(text) if text else None
 
     async def wait_for_value(self, run_id: str, key: str, timeout: float) -> str | None:
         """Gives None if the run ends, or the time is up, before the value is set."""
@@ -72,10 +77,12 @@ class Runs(Topic):
             text, _ = await home.notices.until(run_id, look, timeout)
         except TimeoutError:
             return None
-        return text or None
+        return await self._payloads.open(text) if text else None
 
-    async def journal(self, run_id: str, generation: int | None) -> list[Entry]:
-        return await read_journal(self._homes.home(run_id).read, run_id, generation)
+    async def journal(self, run_id: str, generation: int | None, *, exact: bool = False) -> list[Entry]:
+        entries = await read_journal(self._homes.home(run_id).read, run_id, generation)
+        await self._opener(exact).entries(entries)
+        return entries
 
     async def superseded(self, run_id: str) -> list[Entry]:
         """For each retry, the entries that it discarded, in the order they ended, and then the ending."""
@@ -83,6 +90,7 @@ class Runs(Topic):
         found: list[Entry] = []
         while page := await batcher.call("superseded", run_id, len(found)):
             found += page
+        await self._opener(exact=True).entries(found)
         return sorted(found, key=lambda each: (each["superseded_by"], each.get("n", float("inf"))))
 
     async def logs(self, run_id: str) -> list[StoredLogLine]:
@@ -92,13 +100,18 @@ class Runs(Topic):
         while position < end:
             page, position, end = await batcher.call("log_page", run_id, position, end)
             lines += page
-        return [StoredLogLine(*line) for line in lines]
+        opener = self._opener()
+        return [StoredLogLine(at, level, opener.words(message)) for at, level, message in lines]
 
 
 async def ask_for_outcome(home: Home, run_id: str) -> Outcome | None:
     """Give the outcome if the run has ended, and else have a notice sent when it does."""
     ended = await home.steer.call("result", run_id, home.notices.address)
     return Outcome(*ended) if ended else None
+
+
+async def opened(outcome: Outcome, payloads: Payloads) -> Outcome:
+    return Outcome(outcome.run_id, outcome.status, await payloads.open(outcome.text))
 
 
 async def with_input(home: Home, found: StoredRun) -> StoredRun:

@@ -120,6 +120,7 @@ class Sender:
                 max_payload=settings.max_payload_bytes,
                 max_crashes=settings.max_crashes,
                 replicas=settings.wait_for_replicas or None,
+                seals=bool(settings.blob_store or settings.encryption_keys) or None,
                 remember=max(600_000, 2 * settings.request_timeout),
             )
         )

@@ -9,25 +9,29 @@ from ..model.records import Delivery
 from ..protocol.replies import Outcome
 from .homes import Home, Topic
 from .requests import Publish, Signal, SignalWithStart, Start
-from .runs import ask_for_outcome
+from .runs import ask_for_outcome, opened
 
 
 class Sending(Topic):
     async def start(self, start: Start | SignalWithStart) -> bool:
         """Gives whether the run was created."""
+        start = await start.sealed(self._payloads)
         created: bool = await self._homes.home(start.key).admit.call(*start.operation())
         return created
 
     async def run(self, start: Start) -> Outcome:
         """Start a run unless it exists, and wait for its end."""
-        return await _start_and_wait(self._homes.home(start.key), start.operation(), start.key, None)
+        start = await start.sealed(self._payloads)
+        outcome = await _start_and_wait(self._homes.home(start.key), start.operation(), start.key, None)
+        return await opened(outcome, self._payloads)
 
     async def signal(self, signal: Signal) -> Delivery:
+        signal = await signal.sealed(self._payloads)
         return Delivery(*await self._homes.home(signal.token).admit.call(*signal.operation()))
 
     async def publish(self, event: Publish) -> int:
         """Gives how many waits and triggers it reached."""
-        batcher = self._homes.home(event.key).admit
+        batcher, event = self._homes.home(event.key).admit, await event.sealed(self._payloads)
         while (reached := await batcher.call(*event.operation())) is False:
             pass  # an earlier publish is still fanning out, and each try does a part of that
         return int(reached)
@@ -38,6 +42,7 @@ class Sending(Topic):
         Gives None if it had not ended in time, and was cancelled. It lives with the run that it is for.
         """
         home, validator_id = self._homes.home(run_id), validator.key
+        validator = await validator.sealed(self._payloads)
         outcome: Outcome | None
         try:
             outcome = await _start_and_wait(home, _update(run_id, validator), validator_id, timeout)
@@ -47,14 +52,16 @@ class Sending(Topic):
                 return None
             outcome = await ask_for_outcome(home, validator_id)
         await home.steer.call("delete", validator_id)
-        return outcome
+        return await opened(outcome, self._payloads) if outcome else None
 
     async def send_to_entity(self, run_id: str, workflow: str, request: str) -> None:
+        request = await self._payloads.seal(request)
         await self._homes.home(run_id).admit.call("operate", run_id, workflow, request)
 
     async def call_entity(self, run_id: str, workflow: str, request: str, timeout: float | None) -> str:
         """Gives the reply, as JSON. The operation outlives a TimeoutError."""
         home, key, sent = self._homes.home(run_id), secrets.token_hex(16), False
+        request = await self._payloads.seal(request)
 
         async def look() -> str | None:
             nonlocal sent
@@ -68,7 +75,7 @@ class Sending(Topic):
         reply = await home.notices.until(key, look, timeout)
         # Not waited for: if this fails, the reply expires by itself.
         home.steer.call("forget_reply", key).add_done_callback(lambda done: done.exception())
-        return reply
+        return await self._payloads.open(reply)
 
 
 def _update(run_id: str, validator: Start) -> tuple[Any, ...]:

@@ -2,7 +2,11 @@
 
 from collections import Counter
 from contextlib import closing
+from typing import Any
 
+from pydantic_core import from_json
+
+from ..model.errors import PayloadUnavailableError
 from ..model.settings import Settings
 from ..protocol.replies import IngestStatus, StoredStats
 from .homes import Topic
@@ -34,6 +38,13 @@ class Counting(Topic):
     async def ingest_status(self, examples: int) -> IngestStatus:
         """`examples` is how many of the latest rejected entries to give."""
         status: IngestStatus = await self._homes.whole_namespace().read.call("ingest_status", examples)
+        for rejected in status["latest"]:
+            stored: Any = rejected["fields"]
+            if isinstance(stored, list):
+                try:
+                    rejected["fields"] = from_json(self._payloads.open_words(stored))
+                except PayloadUnavailableError:
+                    rejected["fields"] = {}
         return status
 
 

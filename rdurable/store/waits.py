@@ -1,5 +1,6 @@
 """Finds open waits and answers them by hand."""
 
+from ..model.errors import PayloadUnavailableError, StoreUnavailableError
 from ..protocol.records import Entry
 from ..protocol.replies import OpenApproval, StoredLink
 from .homes import Topic
@@ -12,18 +13,28 @@ class Waits(Topic):
     async def find_open(self, run_id: str, generation: int, wait: str) -> Entry:
         """`wait` is a name or an id. Raises WaitNotFoundError."""
         entry: Entry = await self._homes.home(run_id).read.call("open_wait", run_id, generation, wait)
+        await self._opener(exact=True).entries([entry])
         return entry
 
     async def answer(self, run_id: str, wait: str, payload: str) -> None:
+        payload = await self._payloads.seal(payload)
         await self._homes.home(run_id).steer.call("answer", run_id, False, wait, payload)
 
-    async def decide(self, run_id: str, wait: str, decision: str) -> None:
+    async def decide(self, run_id: str, wait: str, decision: str, approved: bool) -> None:
         """Like `answer`, but any wait other than an approval is refused."""
+        decision = await self._payloads.seal(decision, approved=approved)  # Lua records how it ended
         await self._homes.home(run_id).steer.call("answer", run_id, False, wait, decision, "approval")
 
     async def link(self, secret: str, shown: str | None) -> StoredLink:
         """`shown` is the id of the wait that a page of this link was drawn for."""
         found: StoredLink = await self._homes.home(secret).read.call("link", secret, shown or False)
+        if "message" in found:
+            found["message"] = self._opener().words(found["message"])
+        if "output" in found:
+            try:
+                found["output"] = await self._payloads.open(found["output"])
+            except (PayloadUnavailableError, StoreUnavailableError):
+                del found["output"]  # its `ending` still says how it was decided
         return found
 
     async def check_webhook(self, token: str) -> None:
@@ -37,4 +48,5 @@ class Waits(Topic):
         while after and len(found) < limit:
             page, after = await batcher.call("pending_approvals", after, limit - len(found))
             found += [OpenApproval(*each) for each in page]
+        await self._opener().entries(each.entry for each in found)
         return found

@@ -42,7 +42,8 @@ class WorkerStore:
         self._read_link = Link(settings, admits=False, writes=False, worker=worker_id)
         self._writer = Batcher(self._write_link, None, listener.on_timer)
         self._reader = Batcher(self._read_link, None)  # so that no commit waits behind a large read
-        self.inbox = Inbox(settings, [f"inbox:{worker_id}", "clock"], self._on_push, listener.on_gap)
+        channels = [f"inbox:{worker_id}", f"sealed:{worker_id}", "clock"]
+        self.inbox = Inbox(settings, channels, self._on_push, listener.on_gap)
         self._last_push = 0
         self._bytes_acknowledged = 0
         self._tick_is_queued = False

@@ -34,6 +34,7 @@ _STATUSES: dict[type[Exception], int] = {
     ClientDisconnect: 400,  # nobody reads it, but as a 500 it would fill the log
     errors.StoreUnavailableError: 503,
     errors.StoreFullError: 503,
+    errors.PayloadUnavailableError: 503,
     errors.StoreFormatError: 503,
     TimeoutError: 503,
 }

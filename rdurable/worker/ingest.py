@@ -16,6 +16,7 @@ from ..model.errors import LimitExceededError, RDurableError, StoreFormatError, 
 from ..model.forms import NO_INPUT
 from ..model.minted import hide
 from ..model.settings import Settings
+from ..payloads.layer import Payloads
 from ..protocol.records import StartSpec
 from ..runtime.definitions import name_of, note_none, stored_expiry
 from ..runtime.starts import start_spec
@@ -40,7 +41,7 @@ _KEPT_FIELDS, _KEPT_BYTES = 12, 2000  # of a rejected entry, and of each of its 
 _STAND_BACK = 0.25  # seconds
 
 
-async def ingest(settings: Settings, trouble: Trouble) -> None:
+async def ingest(settings: Settings, payloads: Payloads, trouble: Trouble) -> None:
     """Apply entries until cancelled. Whatever holds them up is noted in `trouble`."""
     store, stream, until = IngestStore(settings, trouble), Stream(settings, trouble), None
     async with AsyncExitStack() as stack:
@@ -49,7 +50,7 @@ async def ingest(settings: Settings, trouble: Trouble) -> None:
         while True:
             entries, applied = await stream.read(until), 0
             try:
-                applied, until = await _apply(store, entries, settings.max_payload_bytes)
+                applied, until = await _apply(store, payloads, entries, settings.max_payload_bytes)
                 trouble.clear()
             except StoreFormatError:
                 raise
@@ -63,11 +64,11 @@ async def ingest(settings: Settings, trouble: Trouble) -> None:
 
 
 async def _apply(
-    store: IngestStore, entries: list[tuple[bytes, list[bytes]]], max_bytes: int
+    store: IngestStore, payloads: Payloads, entries: list[tuple[bytes, list[bytes]]], max_bytes: int
 ) -> tuple[int, str | None]:
     """Give how many of the entries this worker was first to apply, and the id up to which to read next."""
     size = sum(len(part) for _, parts in entries for part in parts)
-    left = [(id.decode(), _action(parts, max_bytes)) for id, parts in entries]
+    left = [(id.decode(), await _action(parts, max_bytes).sealed(payloads)) for id, parts in entries]
     total, read_until = 0, None
     while left:
         done, applied, refusal, read_until = await store.apply(left, size)
@@ -81,7 +82,7 @@ async def _apply(
             if isinstance(action, Rejection):
                 raise RDurableError(f"cannot set ingest entry {entry_id} aside: {refusal}")
             _, parts = entries[-len(left)]
-            left[0] = entry_id, _rejection(refusal, parts)
+            left[0] = entry_id, await _rejection(refusal, parts).sealed(payloads)
     return total, read_until
 
 

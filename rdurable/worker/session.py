@@ -97,7 +97,7 @@ class Session:
         self.services.lease.start(began)
         self._ticker.start(self._store)
         self.spawn(self._keep_offering())
-        self.spawn(ingest(settings, self._ingest_trouble))
+        self.spawn(ingest(settings, self.services.payloads, self._ingest_trouble))
 
     async def join(self) -> None:
         setup = self._setup
