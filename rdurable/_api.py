@@ -55,16 +55,18 @@ from .runtime.body import current_context
 from .runtime.children import ChildHandle
 from .runtime.context import Context
 from .runtime.decorator import workflow
-from .runtime.definitions import Workflow
+from .runtime.definitions import BoundCall, Workflow
 from .runtime.entity_runs import entity
 from .runtime.loop import is_suspend_signal
 from .runtime.steps import current_step
+from .runtime.tasks import Task, task
 from .runtime.waits import Webhook
 from .worker.worker import Worker
 
 __all__ = [
     "Approval",
     "Batch",
+    "BoundCall",
     "Budget",
     "BudgetExceededError",
     "ChildError",
@@ -110,6 +112,7 @@ __all__ = [
     "StoreFormatError",
     "StoreFullError",
     "StoreUnavailableError",
+    "Task",
     "UpdateRejectedError",
     "Wait",
     "WaitNotFoundError",
@@ -123,5 +126,6 @@ __all__ = [
     "entity",
     "is_suspend_signal",
     "parse_duration",
+    "task",
     "workflow",
 ]

@@ -157,6 +157,48 @@ async def outside(engine: rdurable.Engine, order: Order) -> None:
     engine.sync.signal(1)  # type: ignore[arg-type]
 
 
+@rdurable.task(queue="gpu", retries=3, executor="process")
+def embed(text: str, dims: int = 256) -> list[float]:
+    return [0.0] * dims
+
+
+@rdurable.task
+async def ping() -> bool:
+    return True
+
+
+async def with_tasks(engine: rdurable.Engine, ctx: rdurable.Context, order: Order) -> None:
+    assert_type(embed("hi"), list[float])
+    assert_type(await ping(), bool)
+    assert_type(await (await engine.start(embed.bind("hi", dims=64), delay="1m")).result(), list[float])
+    assert_type(await engine.run(ping.bind()), bool)
+    assert_type(await engine.run(ping), bool)
+    assert_type(await engine.run(embed, {"text": "hi"}), list[float])
+    assert_type(engine.sync.run(checkout.bind(order)), str)
+    assert_type(await engine.run(report.bind()), int)
+    assert_type(await engine.run(remind.bind()), float)
+    assert_type(await (await engine.signal_with_start(remind.bind(3), token="t")).result(), float)
+    assert_type(await ctx.child(embed.bind("hi")), list[float])
+    assert_type(await (await ctx.start_child(ping.bind())).result(), bool)
+    assert_type(await ctx.map(embed, ["hi"], tags=["a"]), list[list[float]])
+    assert_type(await ctx.map(embed, [embed.bind("hi", 1)]), list[list[float]])
+    assert_type(await ctx.step(embed, "hi"), list[float])
+    ctx.on_rollback(embed.bind("hi"), step="charge", timeout="1h")
+    ctx.on_rollback(checkout.bind(order))
+    ctx.on_rollback("refund", {"cents": 1})
+    rdurable.Engine(workflows=[embed, ping, checkout])
+
+    embed.bind(1)  # type: ignore[arg-type]
+    embed.bind("hi", dim=1)  # type: ignore[call-arg]
+    embed.bind()  # type: ignore[call-arg]
+    checkout.bind(1)  # type: ignore[arg-type]
+    checkout.bind()  # type: ignore[call-arg]
+    await ctx.map(embed, [1])  # type: ignore[misc]
+    await ctx.step(weigh, 1, executor="fork")  # type: ignore[call-overload]
+    rdurable.task(retrys=3)  # type: ignore[call-overload]
+    await engine.start(embed, "hi")  # type: ignore[misc]
+
+
 # Mypy checks nothing after these calls, whose results it cannot work out.
 async def run_without_input(engine: rdurable.Engine) -> None:
     await engine.run(checkout, run_id="a")  # type: ignore[arg-type]

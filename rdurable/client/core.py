@@ -10,6 +10,7 @@ from ..model.errors import OutsideStepError
 from ..model.settings import Settings, load_settings
 from ..payloads.layer import check_settings
 from ..runtime.definitions import Workflow
+from ..runtime.importable import refuse_while_loading_main
 from ..runtime.loop import PrivateLoop
 from ..store.client import Store
 from ..store.connect import check_url
@@ -63,6 +64,7 @@ class Client:
                 raise OutsideStepError(
                     "a workflow body used the engine. Use ctx, or move the call into a step."
                 )
+            refuse_while_loading_main()
             for other in list(self._stores):
                 if other.is_closed() and (dead := self._stores.pop(other, None)):
                     dead.finalizer.detach()
