@@ -45,11 +45,13 @@ local audit = setmetatable({}, lazy) -- the rules that stored data must keep
 
 -- The tables that lib/ fills. Several files may share one.
 local blobs = setmetatable({}, lazy) -- references to blobs, while `blobs gc` looks for them
+local backlog = setmetatable({}, lazy) -- runs that wait for a worker
 local children = setmetatable({}, lazy) -- child runs
 local clock = setmetatable({}, lazy) -- the time, and stamps
 local envelopes = setmetatable({}, lazy) -- values that are encrypted or in the blob store
 local errors = setmetatable({}, lazy) -- where an error was raised
 local events = setmetatable({}, lazy) -- named events
+local fairness = setmetatable({}, lazy) -- the order of a line, by priority and fair key
 local fire = setmetatable({}, lazy) -- a handler for each kind of timer
 local format = setmetatable({}, lazy) -- the version of the stored format
 local journal = setmetatable({}, lazy) -- a generation's entries

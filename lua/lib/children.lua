@@ -32,6 +32,7 @@ function children.start(run, entry, spec, input)
   spec.parent = run.id
   spec.maker = maker
   spec.priority = spec.priority or run.priority
+  spec.fair_key = spec.fair_key or run.fair_key
   if run.depth then spec.depth = math.min(spec.depth or run.depth, run.depth - 1) end
   spec.kept, spec.trace = spec.kept and run.generation, run.trace
   lifecycle.create(spec, input)

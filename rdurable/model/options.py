@@ -105,6 +105,7 @@ class StartOptions(TypedDict, total=False):
     delay: Duration | None
     tags: Iterable[str] | None
     priority: int
+    fair_key: str | None
     budget: Budget | None
 
 

@@ -44,6 +44,7 @@ class _Started(TypedDict, total=False):
     start_at: int  # while the start is delayed
     tags: list[str]
     priority: int
+    fair_key: str
     wall: int | Literal[False]  # its budget of time, or False once a resume has lifted that
     max_children: int  # its budget of children
     depth: int  # its budget of levels of descendants
@@ -93,6 +94,7 @@ class Record(_Started, total=False):
 
     # Its owner
     queue: str  # the ready queue that it is in
+    queued_at: int  # when it joined that queue
     owner: str  # the worker's id
     token: str  # the stamp of the owner's claim
     commits: int  # how many the owner has made under that claim

@@ -18,6 +18,7 @@ def start_spec(
     delay: Duration | None = None,
     tags: Iterable[str] | None = None,
     priority: int = 0,
+    fair_key: str | None = None,
     budget: Budget | None = None,
     **unknown: Any,
 ) -> StartSpec:
@@ -25,7 +26,7 @@ def start_spec(
     if unknown:
         raise TypeError(
             f"unknown start option {next(iter(unknown))!r}. The options are run_id, start_at, delay, tags, "
-            "priority and budget; a workflow's arguments go in its one input."
+            "priority, fair_key and budget; a workflow's arguments go in its one input."
         )
     spec = cast(StartSpec, {"id": run_id, "workflow": workflow, **budget_spec(budget)})
     if start_at is not None and delay is not None:
@@ -47,4 +48,6 @@ def start_spec(
         if type(priority) is not int or abs(priority) > MAX_PRIORITY:
             raise ValueError(f"priority must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
         spec["priority"] = priority
+    if fair_key is not None:
+        spec["fair_key"] = check_text(fair_key, "fair_key", MAX_TAG)
     return spec
