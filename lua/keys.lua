@@ -98,7 +98,7 @@ end
 local TIMER = {
   end_budget = 'b|', -- <run id>: its wall-clock budget is spent
   cancel_orphans = 'c|', -- <job>: cancel the children of a run that ended
-  tidy = 'd|', -- a dedupe id, `removed:<bucket>` or `recipients:<stamp><cursor>`
+  tidy = 'd|', -- a dedupe id, `removed:<bucket>`, `vacant:<need>|<pool>` or `recipients:<stamp><cursor>`
   drain_event_tasks = 'e|', -- <event>: work through its queued tasks
   close_window = 'g|', -- <pair of workflow and event>: a debounce or batch is over
   take_ticks = 'k|', -- <workflow>: its schedule's next tick

@@ -56,6 +56,7 @@ end
 
 flush(limits)
 flush(ready)
+flush(backlog)
 flush(runs)
 flush(workers)
 flush(clock)

@@ -18,7 +18,7 @@ function owners.end_trial(run)
   local worker = run.owner and workers.get(run.owner)
   if worker and worker.trial == run.id then
     worker.trial, worker.changed = '', true
-    ready.stir()
+    ready.stir(worker)
   end
   run.trial = nil
 end
@@ -33,7 +33,7 @@ function owners.set_busy(run, busy)
   end
   if not busy then
     if run.trial then owners.end_trial(run) end
-    ready.stir()
+    ready.stir(worker)
   end
 end
 
@@ -59,7 +59,8 @@ function owners.claim(run, worker)
   run.owner = worker.id
   run.token = clock.stamp()
   run.commits = 0
-  run.passes = run.passes + 1
+  -- A replay that only serves to share out work does not count towards `max_passes`.
+  if not run.gave_way or run.passes == 0 then run.passes = run.passes + 1 end
   call('SADD', keys.owned .. worker.id, run.id)
   owners.set_busy(run, true)
   owners.snapshot(run, runs.save(run, true))
@@ -77,10 +78,20 @@ function owners.send_entry(worker, id, claim, seq, name, text)
   end
 end
 
--- Passes on the entry numbered `run.seq`: to the owner if there is one, else by making the run ready.
+-- Whether a warm run that wakes cannot have one of its owner's slots at once.
+local function must_queue(run, worker)
+  if run.busy or run.paused or run.suspect or not worker.pool then return false end
+  return not (ready.has_room(worker, 'n') and ready.is_vacant(worker, 'n'))
+end
+
+-- Passes on the entry numbered `run.seq`: to the owner if it has room, else by making the run ready.
 function owners.wake_for_entry(run, name, text)
-  if not run.owner then return ready.add(run) end
-  local worker = workers.get(run.owner)
+  local worker = run.owner and workers.get(run.owner)
+  if worker and must_queue(run, worker) then owners.queue_warm(run) end
+  if not run.owner then
+    if run.warm then owners.note_missed(run, name) end
+    return ready.add(run)
+  end
   if worker then owners.send_entry(worker, run.id, run.token, run.seq, name, text) end
   owners.set_busy(run, true)
 end
@@ -100,6 +111,6 @@ function owners.release(run)
   owners.set_busy(run, false)
   call('SREM', keys.owned .. run.owner, run.id)
   tell(run, '["drop",' .. encode(run.id) .. ',"' .. run.token .. '"]')
-  run.owner, run.token, run.commits, run.applied = nil, nil, nil, nil
+  run.owner, run.token, run.commits, run.applied, run.gave_way = nil, nil, nil, nil, nil
   runs.touch(run)
 end

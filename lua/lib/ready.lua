@@ -1,136 +1,125 @@
--- Runs that are ready to execute. The batch that makes a run ready also claims it for a worker with a
--- free slot, so a start or a parked run's signal reaches code in one hop. Only the rest queue.
+-- Runs that are ready to execute. The batch that makes a run ready also claims it for a vacant worker, so a
+-- start or a parked run's signal reaches code in one hop. Only the rest queue, in backlog.lua.
 --
--- ready:<queue>       sorted set; a queue is `<n or s>|<version>|<workflow>`, where s holds repeat
---                     suspects and version 0 stands for the highest that a live worker serves
--- backlog             set of the queues that hold runs
+-- A queue is `<need>|<version>|<workflow>`, where version 0 stands for the highest that a live worker serves.
+-- The need is what its runs ask of a worker besides a slot: n for nothing, s for no other suspect on trial,
+-- t for a thread and p for a process.
+--
 -- serving:<workflow>  sorted set of `<version>|<worker>` by version
-local PRIORITY_STEP = 3e13 -- microseconds: one level of priority outranks a year of waiting
-local fresh = {}
-local scores = {}
-local serving = {}
-local stirred = false
+local SAMPLE, CHOICES = 8, 3 -- workers
+local SPARE = { t = 'threads', p = 'processes' }
+local fresh, is_fresh = {}, {}
+local stirred = {}
+local takers = {}
 
--- Has the end of the batch look at the queues, because a worker may now be able to take a run.
-function ready.stir()
-  stirred = true
+ready.NEEDS = { 'n', 's', 't', 'p' }
+
+-- Has the end of the batch look for work for this worker, which may have more room than it had.
+function ready.stir(worker)
+  if worker and worker.pool then stirred[worker.id] = true end
 end
 
 function ready.add(run)
   if run.queue or run.owner or run.paused or run.start_at or run.ended then return end
-  run.queue = (run.suspect and 's|' or 'n|') .. digits[run.version] .. '|' .. run.workflow
-  scores[run] = clock.stamp() - (run.priority or 0) * PRIORITY_STEP
+  run.queue = (run.suspect and 's' or run.gave_way or 'n') .. '|' .. digits[run.version] .. '|' .. run.workflow
   fresh[#fresh + 1] = run
+  is_fresh[run] = #fresh
   runs.touch(run)
 end
 
 function ready.remove(run)
-  if run.queue and not scores[run] then
-    call('ZREM', keys.ready .. run.queue, run.id)
-    if call('EXISTS', keys.ready .. run.queue) == 0 then call('SREM', keys.backlog, run.queue) end
-  end
-  run.queue, scores[run] = nil, nil
+  if run.queue and not is_fresh[run] then backlog.remove(run) end
+  if run.warm then owners.forget_warm(run) end
+  run.queue, run.queued_at, run.gave_way, is_fresh[run] = nil, nil, nil, nil
 end
 
--- The ids of the workers that may take from a queue, and the version that they would run.
-local function takers(queue)
-  if not serving[queue] then
-    local wanted, workflow = queue:match('^.|(%d+)|(.*)$')
-    local ids = {}
-    for _, member in ipairs(call('ZRANGE', keys.serving .. workflow, 0, -1, 'REV')) do
-      local version, id = member:match('^(%d+)|(.*)$')
-      if wanted == '0' then wanted = version end
-      if version == wanted then ids[#ids + 1] = id end
+function ready.has_room(worker, need)
+  if worker.slots <= 0 or worker.stalled then return false end
+  if need == 's' then return worker.trial == '' end
+  return need == 'n' or not worker.pool or worker[SPARE[need]] > 0
+end
+
+-- Whether no run with this need is waiting for the worker. One of format 1 has no pool, and looks for itself.
+function ready.is_vacant(worker, need)
+  return not worker.pool or worker.vacant:find(need, 1, true) ~= nil
+end
+
+local function sample(queue)
+  local wanted, workflow = queue:match('^.|(%d+)|(.*)$')
+  local key = keys.serving .. workflow
+  local members = call('ZRANDMEMBER', key, digits[SAMPLE], 'WITHSCORES')
+  local version = tonumber(wanted)
+  if version == 0 then
+    local top = #members < 2 * SAMPLE and members or call('ZRANGE', key, '-1', '-1', 'WITHSCORES')
+    for i = 2, #top, 2 do
+      version = math.max(version, tonumber(top[i]))
     end
-    serving[queue] = { ids, tonumber(wanted) }
   end
-  return unpack(serving[queue])
+  local ids = {}
+  for i = 1, #members, 2 do
+    if tonumber(members[i + 1]) == version then ids[#ids + 1] = members[i]:match('|(.*)$') end
+  end
+  return { ids = ids, version = version }
 end
 
--- Of three connected workers, the one with the most free slots. That spreads runs evenly enough, and costs
--- the same however many workers there are.
+-- The version that a queue's runs would get, and the `ids` of a few workers that serve it. Only for a flush.
+function ready.takers(queue)
+  takers[queue] = takers[queue] or sample(queue)
+  return takers[queue]
+end
+
+-- The freest of three workers. That spreads runs evenly enough, and costs the same however many there are.
+-- If all three are full, the backlog finds any other that is not.
 local function pick(queue)
-  local ids, version = takers(queue)
-  local suspect = queue:sub(1, 1) == 's'
+  local ids, need = ready.takers(queue).ids, queue:sub(1, 1)
   local best = nil
   local looked = 0
   for i = 1, #ids do
     local worker = workers.get(ids[(i + clock.now) % #ids + 1])
-    if worker and worker.slots > 0 and not (suspect and worker.trial ~= '') then
-      if worker.listening == nil then worker.listening = workers.listening(worker.id) end
-      if worker.listening then
-        if not best or worker.slots > best.slots then best = worker end
-        looked = looked + 1
-        if looked == 3 then break end
-      end
-    end
+    local fits = worker and ready.has_room(worker, need) and ready.is_vacant(worker, need) and workers.hears(worker)
+    if fits and (not best or worker.slots - worker.crowd > best.slots - best.crowd) then best = worker end
+    if fits or worker and worker.pool then looked = looked + 1 end
+    if looked == CHOICES then break end
   end
-  return best, version
+  return best
 end
 
-local function hand_over(run, worker, version)
+-- Claims a run that is in no queue any more.
+function ready.hand_over(run, worker)
+  local queue = run.queue
   work.left = work.left - 1
-  run.queue, scores[run] = nil, nil
+  run.queue, run.queued_at = nil, nil
   runs.touch(run)
-  if run.version == 0 then lifecycle.begin_generation(run, version) end
+  if run.warm and owners.resume_warm(run, worker) then return end
+  if run.version == 0 then lifecycle.begin_generation(run, ready.takers(queue).version) end
   if run.paused then return end
-  if run.suspect then
-    run.trial, worker.trial = true, run.id
-  end
+  if run.suspect then run.trial, worker.trial = true, run.id end
+  local spare = worker.pool and SPARE[queue:sub(1, 1)]
+  if spare then workers.set(worker, spare, worker[spare] - 1) end
   owners.claim(run, worker)
 end
 
-local function head(queue)
-  local score = call('ZRANGE', keys.ready .. queue, 0, 0, 'WITHSCORES')[2]
-  if not score then call('SREM', keys.backlog, queue) end
-  return score and tonumber(score) or nil
-end
-
-local function drain(queues)
-  local heads = {}
-  for queue in pairs(queues) do
-    heads[queue] = pick(queue) and head(queue) or nil
-  end
-  while next(heads) do
-    if work.left <= 0 then return timers.notice(clock.now) end
-    local first
-    for queue, score in pairs(heads) do
-      if not first or score < heads[first] then first = queue end
-    end
-    local worker, version = pick(first)
-    if worker then
-      local run = runs.get(call('ZPOPMIN', keys.ready .. first)[1])
-      if run then hand_over(run, worker, version) end
-    end
-    heads[first] = worker and head(first) or nil
-  end
+local function goes_before(one, other)
+  if one.priority ~= other.priority then return (one.priority or 0) > (other.priority or 0) end
+  return is_fresh[one] < is_fresh[other]
 end
 
 function ready.flush()
-  if not stirred and #fresh == 0 then return end
   work.left = 100
-  local queues = {}
-  for _, queue in ipairs(call('SMEMBERS', keys.backlog)) do
-    queues[queue] = true
+  local placing = {}
+  for i, run in ipairs(fresh) do
+    if is_fresh[run] == i then placing[#placing + 1] = run end
   end
-  local direct = not next(queues)
-  for _, run in ipairs(fresh) do
-    direct = direct and not run.priority
+  if #placing > 1 then table.sort(placing, goes_before) end
+  for _, run in ipairs(placing) do
+    is_fresh[run] = nil
+    local worker = work.left > 0 and pick(run.queue)
+    if worker then ready.hand_over(run, worker) else backlog.add(run) end
   end
-  for _, run in ipairs(fresh) do
-    if scores[run] then
-      local worker, version
-      if direct and work.left > 0 then
-        worker, version = pick(run.queue)
-      end
-      if worker then
-        hand_over(run, worker, version)
-      else
-        call('ZADD', keys.ready .. run.queue, string.format('%d', scores[run]), run.id)
-        if not queues[run.queue] then queues[run.queue] = call('SADD', keys.backlog, run.queue) end
-        scores[run] = nil
-      end
+  for id in pairs(stirred) do
+    local worker = workers.get(id)
+    for _, need in ipairs(ready.NEEDS) do
+      if worker and not ready.is_vacant(worker, need) and ready.has_room(worker, need) then backlog.offer(worker) end
     end
   end
-  drain(queues)
 end

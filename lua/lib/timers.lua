@@ -45,6 +45,8 @@ end
 -- A dedupe id needs no work. Newer kinds of tidying use its letter because a worker of format 1 ignores
 -- that one, and would fail on a letter that it does not know.
 function fire.tidy(name)
+  local index = name:match('^vacant:(.*)$')
+  if index then return backlog.call_on(index) end
   local bucket = name:match('^removed:(.*)$')
   if bucket then return lifecycle.trim_removed(bucket) end
   local stamp, cursor = name:match('^recipients:(' .. ('%d'):rep(16) .. ')(%d+)$')
@@ -86,7 +88,6 @@ function timers.fire_due()
     if at then timers.notice(at) end
     work.left = math.max(work.left, 20)
   end
-  ready.stir()
 end
 
 -- A worker hears of its own timers in the reply. Those of other senders are announced to all workers,

@@ -2,7 +2,8 @@
 --
 -- worker:<id>  hash: info, places (its free slots: how many more runs it can take), sent (messages),
 --              trial (its one suspect), unread (bytes sent that it has yet to acknowledge),
---              trouble (what it keeps failing at)
+--              trouble (what it keeps failing at), pool and vacant (see backlog.lua), threads and processes
+--              (how many it has to spare), crowd (about how many of its steps wait), stalled (its loop is blocked)
 -- inbox:<id>   a sharded channel. A batch sends each listener at most one message, `[number, [...]]`.
 --              Nothing rests on its arrival: a worker that sees a gap asks for what it missed.
 -- sealed:<id>  the same, for a message that holds an envelope. A listener of format 1 is not subscribed to it:
@@ -16,7 +17,8 @@ local ALWAYS_FITS = 1024 -- no larger than the message that would stand in for i
 function workers.get(id)
   local worker = cache[id]
   if worker == nil then
-    local row = call('HMGET', keys.worker .. id, 'places', 'sent', 'trial', 'unread')
+    local row = call('HMGET', keys.worker .. id, 'places', 'sent', 'trial', 'unread',
+      'pool', 'vacant', 'threads', 'processes', 'crowd', 'stalled')
     worker = row[1]
       and {
         id = id,
@@ -24,10 +26,22 @@ function workers.get(id)
         sent = tonumber(row[2]),
         trial = row[3],
         unread = row[4] and tonumber(row[4]),
+        pool = row[5],
+        vacant = row[6],
+        threads = tonumber(row[7] or 0),
+        processes = tonumber(row[8] or 0),
+        crowd = tonumber(row[9] or 0),
+        stalled = row[10],
       }
     cache[id] = worker
   end
   return worker
+end
+
+-- Writes a field that seldom changes, or with no value removes it.
+function workers.set(worker, field, value)
+  worker[field] = value
+  if value then call('HSET', keys.worker .. worker.id, field, value) else call('HDEL', keys.worker .. worker.id, field) end
 end
 
 -- Forgets what this batch has read, after a worker's record was written or deleted.
@@ -37,6 +51,12 @@ end
 
 function workers.listening(id)
   return call('PUBSUB', 'SHARDNUMSUB', keys.inbox .. id)[2] > 0
+end
+
+-- The same for a worker, asked once a batch.
+function workers.hears(worker)
+  if worker.listening == nil then worker.listening = workers.listening(worker.id) end
+  return worker.listening
 end
 
 -- Whether a value of this size may go through the worker's inbox. A worker of the first release has no

@@ -50,6 +50,13 @@ function commands.failing(run)
   run.failing = true
 end
 
+-- The owner has no room for what the run needs next, so the run queues for a worker that has.
+function commands.give_way(run, need)
+  owners.release(run)
+  run.gave_way = need
+  ready.add(run)
+end
+
 -- A cancellation that the pass had not heard of gets a pass of its own.
 function commands.code_error(run, problem, knew_of_cancel)
   if run.cancel and not knew_of_cancel then return end

@@ -43,6 +43,7 @@ function ops.commit(id, claim, count, handled, proof, seen, state, list)
   end
   local run = runs.get(id)
   if not run or run.token ~= claim then
+    if run and run.warm and run.warm.claim == claim then owners.forget_warm(run) end
     if workers.get(config.worker) then workers.tell(config.worker, encode({ 'drop', id, claim })) end
     return false
   end
@@ -72,8 +73,8 @@ function ops.commit(id, claim, count, handled, proof, seen, state, list)
     owners.set_busy(run, true)
     return AGAIN
   end
+  if run.token == claim then flush(limits) end
   if run.token ~= claim then return true end
-  flush(limits)
   if state == 'release' then
     owners.release(run)
     ready.add(run)

@@ -2,7 +2,7 @@
 --
 -- leases  sorted set of worker ids by deadline, in real time
 
--- `info` holds the worker's name, concurrency, lease and `serves`, a list of [workflow, version].
+-- `info` holds the worker's concurrency, lease and `serves`, a list of [workflow, version].
 local function serve(id, info, verb)
   for _, served in ipairs(info.serves) do
     local key, member = keys.serving .. served[1], served[2] .. '|' .. id
@@ -12,7 +12,8 @@ local function serve(id, info, verb)
       call('ZREM', key, member)
     end
   end
-  ready.stir()
+  local change_pool = verb == 'add' and backlog.join_pool or backlog.leave_pool
+  change_pool(workers.get(id), info.serves)
 end
 
 function ops.offer(definitions)
@@ -27,11 +28,30 @@ function ops.join(id, info, definitions)
   if call('EXISTS', key) == 0 then
     call('HSET', key, 'places', info.concurrency, 'sent', '0', 'trial', '', 'unread', '0')
     workers.reload(id)
+  else
+    backlog.leave_pool(workers.get(id), decode(call('HGET', key, 'info')).serves)
   end
   call('HSET', key, 'info', encode(info))
   call('ZADD', keys.leases, clock.real + info.lease, id)
   serve(id, info, 'add')
   ops.offer(definitions)
+end
+
+local function set_stalled(worker, stalled)
+  if stalled ~= (worker.stalled == '1') then workers.set(worker, 'stalled', stalled and '1') end
+  ready.stir(worker)
+end
+
+-- What Redis cannot count: about how many of the worker's steps wait, and the `threads` and `processes` that
+-- it has to spare. This comes from its event loop, which is therefore not blocked.
+function ops.spare(id, crowd, spare)
+  local worker = workers.get(id)
+  if not worker then return end
+  spare.crowd = crowd
+  for field, count in pairs(spare) do
+    if worker[field] ~= count then workers.set(worker, field, count) end
+  end
+  set_stalled(worker, false)
 end
 
 -- The worker takes no more runs.
@@ -68,8 +88,10 @@ end
 
 -- Returns false if the worker has been reaped, and 'deaf' if it is not subscribed here, as when a
 -- failover left its inbox on a replica. `may_reap` is false just after it lost touch itself.
-function ops.renew(id, lease, may_reap, trouble)
+-- While it is `stalled` it keeps its runs, but is given no more.
+function ops.renew(id, lease, may_reap, trouble, stalled)
   if not workers.get(id) then return false end
+  set_stalled(workers.get(id), stalled or false)
   call('ZADD', keys.leases, digits[clock.real + lease], id)
   shorten_furthest_lease()
   local key = keys.worker .. id
@@ -110,7 +132,7 @@ function ops.owned(id, cursor)
       workers.tell(id, encode({ 'owned', run.id, run.token, run.seq }))
     end
   end
-  ready.stir()
+  ready.stir(workers.get(id))
   return page[1]
 end
 

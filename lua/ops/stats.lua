@@ -17,8 +17,7 @@ end
 
 local function queues(stats, cursor)
   return scan.set(keys.backlog, cursor, function(queue)
-    local first = runs.get(call('ZRANGE', keys.ready .. queue, 0, 0)[1] or '')
-    stats.queues[queue] = { call('ZCARD', keys.ready .. queue), first and first.updated or clock.now }
+    stats.queues[queue] = { call('ZCARD', keys.ready .. queue), fairness.oldest(keys.ready .. queue) }
     work.left = work.left - 0.2
   end)
 end

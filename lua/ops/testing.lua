@@ -51,7 +51,7 @@ end
 function ops.travel(worker_id, slots, limit, waited)
   local offset = tonumber(call('HGET', keys.meta, 'offset') or 0)
   local worker = workers.get(worker_id)
-  if not worker or worker.slots < slots then return { 'busy', offset } end
+  if not worker or worker.slots < slots or backlog.awaits(worker) then return { 'busy', offset } end
   local timer, due = next_due(keys.timers)
   if math.min(due, (select(2, next_due(keys.expiries)))) <= clock.exact then
     ops.tick()

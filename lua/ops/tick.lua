@@ -1,5 +1,9 @@
 -- The operation by which a worker fires the timers that are due, as far as the allowance goes.
 
-function ops.tick()
+-- Now and then it also looks for runs that nothing has offered to it.
+function ops.tick(thorough)
   timers.fire_due()
+  if not thorough then return end
+  backlog.sweep()
+  ready.stir(workers.get(config.worker))
 end

@@ -14,6 +14,7 @@ from ..runtime.definitions import NeedsNoInput, Workflow
 from ..runtime.entities import workflow_of
 from ..store.connect import Credentials, check_url
 from ..store.requests import SignalWithStart
+from ..worker.gate import awaiting_run
 from ..worker.hooks import Hooks
 from ..worker.worker import Lifespan, Worker
 from . import answers, arguments, listing, views
@@ -122,7 +123,8 @@ class Engine:
     async def run(self, workflow: Any, input: Any = NO_INPUT, **options: Unpack[RunOptions]) -> Any:
         """Start a run and wait for its result."""
         start, type = arguments.start(self._internals, workflow, input, **options)
-        return views.result_of(await self._internals.store().sending.run(start), type)
+        with awaiting_run():
+            return views.result_of(await self._internals.store().sending.run(start), type)
 
     @overload
     def handle(self, run_id: str) -> RunHandle[Any]: ...

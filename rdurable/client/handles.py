@@ -13,6 +13,7 @@ from ..model.records import ENDED, JournalEntry, LogLine, RunInfo
 from ..protocol.replies import StoredRun
 from ..runtime import values
 from ..runtime.entities import Address
+from ..worker.gate import awaiting_run
 from . import views
 from .arguments import seconds
 from .core import HasClient, internals
@@ -41,7 +42,8 @@ class RunHandle(Generic[Out]):
         """Wait for the end. Raises RunFailedError, RunCancelledError, RunNotFoundError or TimeoutError."""
         limit = seconds(timeout, "timeout")
         try:
-            outcome = await self._client.store().runs.outcome(self.id, limit)
+            with awaiting_run():
+                outcome = await self._client.store().runs.outcome(self.id, limit)
         except TimeoutError:
             waited = format_duration(round((limit or 0) * 1000))
             raise TimeoutError(f"run {self.id} has not ended after {waited}. It goes on.") from None
@@ -65,7 +67,7 @@ class RunHandle(Generic[Out]):
         runs = self._client.store().runs
         found = await runs.info(self.id, exact=True)
         entries = await runs.journal(self.id, found["record"]["generation"], exact=True)
-        private = ("token", "owner", "commits", "watchers")
+        private = ("token", "owner", "commits", "watchers", "warm")
         history = {
             "format": EXPORT_FORMAT,
             "run": {key: value for key, value in found["record"].items() if key not in private},
@@ -114,7 +116,10 @@ class EntityHandle(Generic[State]):
         """Apply an operation and give its result, or raise EntityError. It outlives a timeout."""
         sending, address = self._client.store().sending, self._address
         _, request, type = address.request(method, args)
-        reply = await sending.call_entity(address.id, address.workflow, request, seconds(timeout, "timeout"))
+        with awaiting_run():
+            reply = await sending.call_entity(
+                address.id, address.workflow, request, seconds(timeout, "timeout")
+            )
         return values.of_reply(reply, type)
 
     # fmt: off

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic_core import to_json
 
-from .records import Entry
+from .records import Entry, Need
 
 
 class BeginCall(NamedTuple):
@@ -111,6 +111,12 @@ class RetryPlan(NamedTuple):
     first: int
 
 
+class GiveWay(NamedTuple):
+    """Hand the run back, to queue for a worker that has what this one lacks."""
+
+    need: Need
+
+
 class Finish(NamedTuple):
     """End the run. `text` is its result or its error.
 
@@ -140,7 +146,7 @@ class PauseForCodeError(NamedTuple):
 Ending: TypeAlias = Finish | ContinueAsNew | PauseForCodeError
 Command: TypeAlias = (
     BeginCall | RecordAttempt | QueueForLimit | Take | TakeEvent | Abandon | StoreDefaults | Log
-    | NumberCancel | Failing | Undoing | RetryVerdicts | PinNames | RetryPlan | Ending
+    | NumberCancel | Failing | Undoing | RetryVerdicts | PinNames | RetryPlan | GiveWay | Ending
 )  # fmt: skip
 
 NAMES: dict[type[Command], str] = {
@@ -158,6 +164,7 @@ NAMES: dict[type[Command], str] = {
     RetryVerdicts: "verdicts",
     PinNames: "pins",
     RetryPlan: "plan",
+    GiveWay: "give_way",
     Finish: "finish",
     ContinueAsNew: "continue_as_new",
     PauseForCodeError: "code_error",

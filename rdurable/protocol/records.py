@@ -35,6 +35,10 @@ FINAL: frozenset[StoredStatus] = frozenset({"COMPLETED", "FAILED", "TIMED_OUT"})
 VOID: frozenset[StoredStatus] = frozenset({"CANCELLED", "CUT"})
 
 
+# What a run waits for in a ready queue: only a slot, or also a thread, or also a process.
+Need: TypeAlias = Literal["n", "t", "p"]
+
+
 class _Started(TypedDict, total=False):
     """What a start says, and the record then keeps."""
 
@@ -95,6 +99,8 @@ class Record(_Started, total=False):
     # Its owner
     queue: str  # the ready queue that it is in
     queued_at: int  # when it joined that queue
+    gave_way: Need  # its last worker had no room for this, so the next claim is not counted as a pass
+    warm: dict[str, Any]  # the lapsed claim of a worker that keeps it in memory while it queues
     owner: str  # the worker's id
     token: str  # the stamp of the owner's claim
     commits: int  # how many the owner has made under that claim

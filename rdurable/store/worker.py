@@ -5,9 +5,12 @@ import time
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
+from pydantic_core import to_json
+
 from ..model.errors import RDurableError, StoreUnavailableError
 from ..model.settings import Settings
 from ..protocol import messages
+from ..protocol.commit import Spare
 from ..protocol.records import Entry
 from .batcher import Batcher, Operation
 from .inbox import Inbox
@@ -17,6 +20,7 @@ from .refusals import unavailable
 from .trouble import Trouble
 
 _ACKNOWLEDGE_EVERY = 512 * 1024  # bytes of messages; Redis lets 4 MiB go unread
+_THOROUGH_EVERY = 0.5  # seconds
 
 
 class Listener(NamedTuple):
@@ -47,6 +51,8 @@ class WorkerStore:
         self._last_push = 0
         self._bytes_acknowledged = 0
         self._tick_is_queued = False
+        self._thorough_at = 0.0
+        self._spare_is_queued = False
 
     @property
     def troubles(self) -> list[Trouble]:
@@ -78,6 +84,18 @@ class WorkerStore:
 
     async def offer(self, definitions: dict[str, dict[str, Any]]) -> None:
         await self._writer.call("offer", definitions)
+
+    def tell_spare(self, take_news: Callable[[], Spare | None]) -> None:
+        """Send what `take_news` gives when the next batch is built, if anything."""
+
+        def build() -> bytes | None:
+            self._spare_is_queued = False
+            news = take_news()
+            return to_json(["spare", self._id, *news]) if news else None
+
+        if not self._spare_is_queued:
+            self._spare_is_queued = True
+            self._writer.put(_BuiltLate(build, lambda _: None))
 
     def retire(self) -> asyncio.Future[None]:
         """Be given no more runs. It is sent ahead of any later commit, awaited or not."""
@@ -124,10 +142,14 @@ class WorkerStore:
         """Have Redis fire the timers that are due, unless a tick is waiting to be sent already."""
         if not self._tick_is_queued:
             self._tick_is_queued = True
-            self._writer.put(_Tick(self._on_tick_sent, on_done))
+            self._writer.put(_BuiltLate(self._build_tick, on_done))
 
-    def _on_tick_sent(self) -> None:
+    def _build_tick(self) -> bytes:
         self._tick_is_queued = False
+        if (now := time.monotonic()) < self._thorough_at:
+            return b'["tick"]'
+        self._thorough_at = now + _THOROUGH_EVERY
+        return b'["tick",true]'
 
     async def plan_schedule(self, workflow: str, rule: dict[str, Any], ticks: list[tuple[int, str]]) -> None:
         """Store a schedule's next moments, each with the id of the run that it starts."""
@@ -143,15 +165,16 @@ def _ignore(answer: asyncio.Future[Any]) -> None:
     answer.exception()
 
 
-class _Tick:
+class _BuiltLate:
     deadline: float | None = None
 
-    def __init__(self, on_sent: Callable[[], None], on_done: Callable[[RDurableError | None], None]) -> None:
-        self._on_sent, self._on_done = on_sent, on_done
+    def __init__(
+        self, build: Callable[[], bytes | None], on_done: Callable[[RDurableError | None], None]
+    ) -> None:
+        self._build, self._on_done = build, on_done
 
-    def build(self) -> bytes:
-        self._on_sent()
-        return b'["tick"]'
+    def build(self) -> bytes | None:
+        return self._build()
 
     def done(self, value: Any, error: RDurableError | None) -> None:
         self._on_done(error)
@@ -171,8 +194,8 @@ class LeaseStore:
         self._lease_ms = settings.lease
         self._link = BlockingLink(settings, min(settings.lease / 2000, patience(settings)), worker_id)
 
-    def renew(self, may_reap: bool, trouble: str | None) -> Renewal:
-        delay, state = self._link.call("renew", self._id, self._lease_ms, may_reap, trouble or False)
+    def renew(self, may_reap: bool, trouble: str | None, stalled: bool) -> Renewal:
+        delay, state = self._link.call("renew", self._id, self._lease_ms, may_reap, trouble or False, stalled)
         return Renewal(bool(state), state == "deaf", None if delay is False else delay / 1000)
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ import os
 import random
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
@@ -24,6 +25,7 @@ from ..runtime.logs import exc_info
 from ..runtime.steps import CURRENT, Step
 from . import forks
 from .exits import ON_EXIT
+from .gate import ON_AWAITING_RUN, Entrant
 from .process_messages import Job
 from .processes import RaisedInProcess
 from .services import Services
@@ -39,10 +41,8 @@ class AttemptCutShortError(RDurableError):
     """What an `at_most_once` step records for an attempt that its worker did not finish."""
 
 
-class AttemptOwner(Protocol):
+class AttemptOwner(Entrant, Protocol):
     """What an attempt asks of its run."""
-
-    id: str
 
     async def quiet(self) -> None: ...
 
@@ -55,8 +55,8 @@ class Attempt:
     """One attempt. It ends by reporting to its run, unless it was stopped."""
 
     __slots__ = (
-        "_exit", "_in_body", "_record", "_redo", "_run", "_services", "_task", "began", "name", "number",
-        "reported", "step", "stopped", "thread",
+        "_exit", "_in_body", "_record", "_redo", "_services", "_task", "awaits_runs", "began", "name",
+        "number", "reported", "run", "step", "stopped", "thread",
     )  # fmt: skip
 
     def __init__(
@@ -70,7 +70,7 @@ class Attempt:
         redo: int,
     ) -> None:
         self._services = services
-        self._run = run
+        self.run = run
         self._record = record
         self._redo = redo  # how often a retry has discarded this step
         self._exit: BaseException | None = None  # what one of the step's tasks or callbacks exited with
@@ -82,11 +82,12 @@ class Attempt:
         self.began = 0.0  # when the body began, on the monotonic clock
         self.reported = False  # Redis has been told that it is running
         self.stopped = False
+        self.awaits_runs = 0
 
     def start(self) -> None:
         context = self._services.context.copy()
         context.run(self._set_variables)
-        name = f"step {self.name!r} of run {self._run.id!r}"
+        name = f"step {self.name!r} of run {self.run.id!r}"
         self._task = asyncio.Task(self._attempt(), loop=self._services.loop, name=name, context=context)
 
     def _set_variables(self) -> None:
@@ -95,6 +96,17 @@ class Attempt:
             if not variable.name.startswith("rdurable "):
                 variable.set(value)
         CURRENT.set(self._info)
+        ON_AWAITING_RUN.set(self._count_awaited)
+
+    def _count_awaited(self, change: int) -> None:
+        """The body has begun or ceased to wait for a run. It may be on any thread."""
+
+        def count() -> None:
+            self.awaits_runs += change
+            self._services.room.watch()
+
+        with suppress(RuntimeError):  # the thread has outlived the loop
+            self._services.loop.call_soon_threadsafe(count)
 
     def _on_exit(self, exc: BaseException) -> None:
         """End the attempt, as `sys.exit` in one of its tasks or callbacks would have ended a program."""
@@ -103,8 +115,8 @@ class Attempt:
             self._task.cancel()
         elif exc is not self._exit:
             log.warning(
-                "a task or callback that step %r of run %r left behind raised %s", self.name, self._run.id,
-                type(exc).__name__, exc_info=exc_info(exc), extra={"run_id": self._run.id, "step": self.name},
+                "a task or callback that step %r of run %r left behind raised %s", self.name, self.run.id,
+                type(exc).__name__, exc_info=exc_info(exc), extra={"run_id": self.run.id, "step": self.name},
             )  # fmt: skip
 
     def stop(self) -> asyncio.Future[Any]:
@@ -124,7 +136,7 @@ class Attempt:
         return int((time.monotonic() - self.began) * 1000) if self.began else 0
 
     def _info(self) -> StepInfo:
-        run, generation = self._run, self._record["generation"]
+        run, generation = self.run, self._record["generation"]
         suffix = f"~{generation}.{self._redo}" if self._redo else f"~{generation}" if generation > 1 else ""
         if incarnation := self._record.get("incarnation"):
             suffix = f"~r{incarnation}{suffix}"
@@ -136,8 +148,8 @@ class Attempt:
         outcome = None
         try:
             if step.after_commit:
-                await self._run.quiet()
-            await services.step_slots.acquire()
+                await self.run.quiet()
+            await self._take_places()
             try:
                 result = await (self._call_in_process() if step.executor else self._call())
             except BaseException as exc:
@@ -150,29 +162,43 @@ class Attempt:
             else:
                 outcome = self._success(result)
             finally:
-                services.step_slots.release()
+                services.step_slots.release(self)
         except BaseException:
             if not self.stopped and not self._task.cancelling():
                 raise
         finally:
-            self._run.attempt_ended(self, outcome)
+            self.run.attempt_ended(self, outcome)
             if not self.stopped:
                 del self._task  # its context refers back to this attempt
+
+    async def _take_places(self) -> None:
+        """A thread or a process comes first, so that steps which wait for one take no slot meanwhile."""
+        services = self._services
+        if self.step.executor:
+            pool = services.setup.processes.gate
+        elif inspect.iscoroutinefunction(self.step.fn):
+            return await services.step_slots.acquire(self)
+        else:
+            pool = services.threads.gate
+        await pool.acquire(self)
+        try:
+            await services.step_slots.acquire(self)
+        except BaseException:
+            pool.release(self)
+            raise
 
     async def _call(self) -> Any:
         step, threads = self.step, self._services.threads
         threaded = not inspect.iscoroutinefunction(step.fn)
-        if threaded:
-            await threads.free.acquire()
         try:
-            await self._run.may_begin(self)
+            await self.run.may_begin(self)
         except BaseException:
             if threaded:
-                threads.free.release()
+                threads.gate.release(self)
             raise
         ON_EXIT.set(self._on_exit)
         if threaded:
-            self.thread = threads.run(partial(step.fn, *step.args))
+            self.thread = threads.run(self, partial(step.fn, *step.args))
         self._in_body, pid = True, os.getpid()
         try:
             result = await self._timed(self._from_thread if threaded else partial(step.fn, *step.args))
@@ -192,10 +218,13 @@ class Attempt:
     async def _call_in_process(self) -> Any:
         step, processes = self.step, self._services.setup.processes
         max_bytes = self._services.setup.settings.max_payload_bytes if step.keeps_result else None
-        async with processes.free, processes.lend() as process:
-            await process.load(Job(step.fn, step.args, replace(self._info(), deps=None), max_bytes))
-            await self._run.may_begin(self)
-            return await self._timed(process.call)
+        try:
+            async with processes.lend() as process:
+                await process.load(Job(step.fn, step.args, replace(self._info(), deps=None), max_bytes))
+                await self.run.may_begin(self)
+                return await self._timed(process.call)
+        finally:
+            processes.gate.release(self)
 
     async def _timed(self, body: Callable[[], Awaitable[Any]]) -> Any:
         step = self.step
@@ -242,10 +271,10 @@ class Attempt:
         log.log(
             logging.WARNING if delay is None else logging.INFO,
             "step %r of run %r failed on attempt %d%s: %s: %s",
-            self.name, self._run.id, self.number,
+            self.name, self.run.id, self.number,
             "" if delay is None else f", retrying in {format_duration(delay)}",
             error["type"], hide(error["message"]),
-            exc_info=exc_info(exc, skip=_FOLDER), extra={"run_id": self._run.id, "step": self.name},
+            exc_info=exc_info(exc, skip=_FOLDER), extra={"run_id": self.run.id, "step": self.name},
         )  # fmt: skip
         text = to_json(error).decode()
         if delay is None:

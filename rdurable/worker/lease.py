@@ -26,12 +26,14 @@ class Lease:
         on_timer: Callable[[float], None],
         on_deaf: Callable[[], None],
         on_lost: Callable[[], None],
+        on_unblocked: Callable[[], None],
         trouble: Callable[[], str | None],
     ) -> None:
         self._length = settings.lease / 1000
         self._store = LeaseStore(settings, worker)
         self._loop = asyncio.get_running_loop()
         self._on_timer, self._on_deaf, self._on_lost = on_timer, on_deaf, on_lost
+        self._on_unblocked = on_unblocked
         self._trouble = trouble
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._keep, name="rdurable lease", daemon=True)
@@ -56,12 +58,15 @@ class Lease:
         with suppress(RuntimeError):  # the loop has closed
             while not self._stop.wait(pause):
                 began, pause = time.monotonic(), self._length / 5
-                if self._loop_has_hung(began):
+                blocked = began - self._asked if self._asked else 0
+                if stalled := blocked > min(self._length / 2, 1):
+                    self._warn()
+                if blocked > _STUCK_AFTER:
                     continue
                 if began - last > self._length / 2:
                     reap_after = began + self._length
                 try:
-                    renewal = self._store.renew(began >= reap_after, self._trouble())
+                    renewal = self._store.renew(began >= reap_after, self._trouble(), stalled)
                 except RDurableError:
                     pause = min(pause, 0.2)
                     continue
@@ -70,6 +75,8 @@ class Lease:
                     break
                 if renewal.deaf:
                     self._loop.call_soon_threadsafe(self._on_deaf)
+                if stalled:
+                    self._loop.call_soon_threadsafe(self._on_unblocked)
                 last, self.valid_until = began, began + self._length
                 self._asked = self._asked or began
                 self._loop.call_soon_threadsafe(
@@ -77,9 +84,8 @@ class Lease:
                 )
         self._store.close()
 
-    def _loop_has_hung(self, now: float) -> bool:
-        blocked = now - self._asked if self._asked else 0
-        if blocked > min(self._length / 2, 1) and not self._warned:
+    def _warn(self) -> None:
+        if not self._warned:
             self._warned = True
             task = asyncio.current_task(self._loop)
             log.warning(
@@ -87,7 +93,6 @@ class Lease:
                 "Await its I/O, or make it a plain `def`, which gets a thread.",
                 task.get_name() if task else "workflow code",
             )
-        return blocked > _STUCK_AFTER
 
     def _answer(self, timer: float | None) -> None:
         self._asked, self._warned = 0.0, False

@@ -16,7 +16,7 @@ from ..protocol import commands
 from ..protocol.commands import Ending, RecordAttempt
 from ..protocol.commit import Proof, Standing
 from ..protocol.messages import EntryChanged, RecordChanged, Snapshot, StillOwned
-from ..protocol.records import FINAL, VOID, Entry, Record
+from ..protocol.records import FINAL, VOID, Entry, Need, Record
 from ..runtime.body import begin_pass
 from ..runtime.calls import Call
 from ..runtime.passes import Pass
@@ -28,6 +28,7 @@ from .services import Services
 log = logging.getLogger("rdurable.worker")
 
 _MOST_LOG_LINES = 1000
+_REPLAY_SECONDS = 30e-6  # roughly, for each entry
 
 
 class Phase(Enum):
@@ -48,6 +49,7 @@ class OwnedRun:
     __slots__ = (
         "_cancel_is_being_numbered", "_committer", "_defaults_stored", "_hook", "_lingering", "_needs",
         "_paused", "_services", "arrived", "attempts", "claim", "current_pass", "generation", "id", "phase",
+        "priority", "queued_for",
     )  # fmt: skip
 
     def __init__(self, services: Services, record: Record) -> None:
@@ -55,6 +57,8 @@ class OwnedRun:
         self.claim: str = record["token"]
         self.generation: int = record["generation"]
         self.arrived: int = record["seq"]  # the number of the last change that has reached this worker
+        self.priority = record.get("priority", 0)
+        self.queued_for = record.get("gave_way")
         self.phase = Phase.LOADING
         self.current_pass: Pass | None = None
         self.attempts: dict[str, Attempt] = {}
@@ -328,6 +332,28 @@ class OwnedRun:
         self.stop_attempts(lambda attempt: not attempt.began)
         self._log(logging.ERROR, "is paused by a value that cannot be read", pause.error)
         self.commit_soon()
+
+    @property
+    def is_between_steps(self) -> bool:
+        if self.phase is Phase.BLOCKED:  # a new attempt's task may have yet to start
+            return bool(self.attempts) and not next(reversed(self.attempts.values())).began
+        return self.phase in (Phase.LOADING, Phase.WOKEN, Phase.AWAITING_RESULT)
+
+    @property
+    def replay_seconds(self) -> float:
+        return len(self.current_pass.journal) * _REPLAY_SECONDS if self.current_pass else 0
+
+    def give_way(self, need: Need) -> bool:
+        """Go back to Redis to wait there, unless that would waste an attempt or a place under a limit."""
+        if self.phase not in (Phase.BLOCKED, Phase.WOKEN) or self._paused or self._lingering:
+            return False
+        if any(attempt.began or attempt.step.limit for attempt in self.attempts.values()):
+            return False
+        self.stop_attempts(lambda attempt: True)
+        self.phase = Phase.SPENT
+        self._committer.add(commands.GiveWay(need))
+        self.commit_soon()
+        return True
 
     def on_error(self, error: Exception) -> None:
         if self._services.report(error):

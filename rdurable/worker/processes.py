@@ -18,6 +18,7 @@ from typing import Any
 
 from ..model.errors import RDurableError, SerializationError, describe
 from ..runtime.importable import main_module
+from .gate import Gate
 from .process_messages import LENGTH, Begin, Job, Loaded, Raised, Returned, frame
 
 # The path comes first, since it may be the only way to rdurable itself.
@@ -180,13 +181,13 @@ class Processes:
     """A pool that starts a process only when an attempt needs one and none is idle."""
 
     def __init__(self, count: int) -> None:
-        self.free = asyncio.Semaphore(count)
+        self.gate = Gate(count, "p", "processes")
         self._idle: list[StepProcess] = []
         self._all: set[StepProcess] = set()
 
     @asynccontextmanager
     async def lend(self) -> AsyncIterator[StepProcess]:
-        """Give a process, having acquired `free`. If it is left in the middle of a job, it is killed."""
+        """Give a process, to a holder at the gate. If it is left in the middle of a job, it is killed."""
         process = self._take()
         try:
             yield process

@@ -9,7 +9,9 @@ from typing import Any
 from ..payloads.layer import Payloads
 from ..store.worker import WorkerStore
 from .committer import WriteBehind
+from .gate import Gate
 from .lease import Lease
+from .room import Room
 from .setup import Setup
 from .threads import Threads
 from .turns import Turns
@@ -27,7 +29,8 @@ class Services:
     warm: WarmRuns
     write_behind: WriteBehind
     threads: Threads
-    step_slots: asyncio.Semaphore
+    step_slots: Gate
+    room: Room
     loop: asyncio.AbstractEventLoop
     task: asyncio.Task[Any]  # the worker's own
     context: Context  # steps see the context variables that the lifespan set

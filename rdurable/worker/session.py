@@ -18,9 +18,11 @@ from ..store.trouble import Trouble
 from ..store.worker import Listener, WorkerStore
 from .committer import WriteBehind
 from .fetcher import Fetcher
+from .gate import Gate
 from .ingest import ingest
 from .lease import Lease
 from .owned import OwnedRun
+from .room import Room
 from .schedules import plan
 from .services import Services
 from .setup import Setup
@@ -38,9 +40,7 @@ _OFFER_EVERY = 60  # seconds; the first release takes five minutes of silence fo
 class Session:
     """Ends when the worker stops or is reaped. A reaped worker starts another, under a new id."""
 
-    def __init__(
-        self, setup: Setup, threads: Threads, step_slots: asyncio.Semaphore, task: asyncio.Task[Any]
-    ) -> None:
+    def __init__(self, setup: Setup, threads: Threads, step_slots: Gate, task: asyncio.Task[Any]) -> None:
         settings = setup.settings
         self.id = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
         self.runs: dict[str, OwnedRun] = {}
@@ -51,19 +51,27 @@ class Session:
         listener = Listener(self._on_messages, self._reconcile, self._ticker.notice)
         self._store = WorkerStore(settings, self.id, listener)
         self._turns = Turns(setup.concurrency, self._on_quiet)
+        self._room = Room(self._store, self._turns, step_slots, [threads.gate, setup.processes.gate])
         self.services = Services(
             worker_id=self.id,
             setup=setup,
             store=self._store,
             payloads=Payloads(settings, self._on_blob_outage),
             lease=Lease(
-                settings, self.id, self._ticker.notice, self._store.inbox.reconnect, self._lose, self._trouble
+                settings,
+                self.id,
+                self._ticker.notice,
+                self._store.inbox.reconnect,
+                self._lose,
+                self._room.tell_again,
+                self._trouble,
             ),
             turns=self._turns,
             warm=WarmRuns(settings),
             write_behind=WriteBehind(),
             threads=threads,
             step_slots=step_slots,
+            room=self._room,
             loop=self._loop,
             task=task,
             context=contextvars.copy_context(),
@@ -94,6 +102,7 @@ class Session:
                 await self.join()
         except TimeoutError:
             raise self._store.why_unavailable() from None
+        self._room.tell_again()
         self.services.lease.start(began)
         self._ticker.start(self._store)
         self.spawn(self._keep_offering())
@@ -164,6 +173,8 @@ class Session:
                 self._drop(run)
             if not run or run.claim != claim:
                 run = self.runs[run_id] = OwnedRun(self.services, message.record)
+                if run.queued_for:
+                    self._room.expect(run)
             self._snapshots_asked_for.discard(run_id)
         elif not run or run.claim != claim:
             return self._ask_for_snapshot(run_id, claim)
@@ -185,6 +196,7 @@ class Session:
             run.commit_soon()
         self.spawn(self._store.ask_what_is_owned())
         self._ticker.notice(0)
+        self._room.tell_again()
 
     def _drop(self, run: OwnedRun) -> None:
         del self.runs[run.id]
@@ -192,6 +204,7 @@ class Session:
         run.drop()
 
     def _on_quiet(self) -> None:
+        self._room.tell()
         if not self.runs:
             self._emptied.set()
 
@@ -237,6 +250,7 @@ class Session:
     async def close(self) -> None:
         self._lose()
         self._ticker.close()
+        self._room.close()
         await self._store.inbox.close()
         for run in list(self.runs.values()):
             self._drop(run)

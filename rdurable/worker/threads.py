@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from . import forks
+from .gate import Gate, Holder
 
 
 class Threads:
@@ -15,12 +16,12 @@ class Threads:
 
     def __init__(self, count: int) -> None:
         self._pool = ThreadPoolExecutor(count, thread_name_prefix="rdurable-step")
-        self.free = asyncio.Semaphore(count)
+        self.gate = Gate(count, "t", "threads")
 
-    def run(self, fn: Callable[[], Any]) -> asyncio.Future[tuple[Any, BaseException | None]]:
-        """Call `fn`, having acquired `free`. Gives its result and its exception."""
+    def run(self, holder: Holder, fn: Callable[[], Any]) -> asyncio.Future[tuple[Any, BaseException | None]]:
+        """Call `fn`, for a holder of a place at the gate. Gives its result and its exception."""
         future = asyncio.wrap_future(self._pool.submit(contextvars.copy_context().run, _catching, fn))
-        future.add_done_callback(lambda _: self.free.release())
+        future.add_done_callback(lambda _: self.gate.release(holder))
         return future
 
     def close(self) -> None:

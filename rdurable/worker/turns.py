@@ -1,14 +1,17 @@
 """Decides whose turn it is to run code, among the runs that a worker owns."""
 
 import asyncio
-from collections import deque
+import time
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import Protocol
+
+from .gate import Entrant
 
 _TURN = 32  # runs; the commits of each turn keep Redis busy during the next
 
 
-class Runnable(Protocol):
+class Runnable(Entrant, Protocol):
     def take_turn(self) -> None: ...
 
     def close(self) -> None: ...
@@ -22,7 +25,8 @@ class Turns:
         self._on_quiet = on_quiet  # no run is waiting for its turn
         self._loop = asyncio.get_running_loop()
         self._woken: deque[Runnable] = deque()
-        self._stalled: deque[Runnable] = deque()  # woken while every slot was taken
+        self._stalled: OrderedDict[Runnable, float] = OrderedDict()  # woken while every slot was taken
+        self.on_stall: Callable[[], None] | None = None
         self._dropped: list[Runnable] = []
         self._holding_slots: set[Runnable] = set()
         self._next: asyncio.Handle | None = None
@@ -42,6 +46,10 @@ class Turns:
             self._holding_slots.remove(run)
             if self._stalled:
                 self.take_soon()
+
+    def stalled(self) -> list[tuple[Runnable, float]]:
+        """The runs that wait for a slot, each with the moment since which it has."""
+        return list(self._stalled.items())
 
     def stall_no_more(self) -> None:
         """For a drain, in which a turn begins no work."""
@@ -63,14 +71,17 @@ class Turns:
             run = self._dropped.pop()
             run.close()
             self._holding_slots.discard(run)
+            self._stalled.pop(run, None)
         while self._stalled and len(self._holding_slots) < self._slots:
-            self._stalled.popleft().take_turn()
+            self._stalled.popitem(last=False)[0].take_turn()
         for _ in range(min(len(self._woken), _TURN)):
             run = self._woken.popleft()
             if len(self._holding_slots) < self._slots or run in self._holding_slots:
                 run.take_turn()
             else:
-                self._stalled.append(run)
+                self._stalled.setdefault(run, time.monotonic())
+                if self.on_stall:
+                    self.on_stall()
         if self._woken:
             self.take_soon()
         else:

@@ -17,6 +17,7 @@ from ..runtime.definitions import Workflow
 from ..runtime.importable import refuse_while_loading_main
 from ..store import health
 from . import exits, forks
+from .gate import Gate
 from .hooks import Hooks
 from .processes import Processes
 from .session import Session
@@ -133,7 +134,7 @@ class Worker:
             stack.callback(threads.close)
             processes = self.setup.processes = Processes(self._process_count)
             stack.push_async_callback(processes.close)
-            step_slots = asyncio.Semaphore(self.setup.concurrency)
+            step_slots = Gate(self.setup.concurrency, "n", "step slots")
             RUNNING.add(self.setup)
             stack.callback(RUNNING.discard, self.setup)
             stopping = asyncio.create_task(self._stopping.wait())

@@ -28,7 +28,18 @@ def server():
 @pytest.fixture
 def keys(server, namespace):
     """The keys that are not about the namespace or its workers."""
-    standing = ("meta", "workflows", "leases", "worker:", "serving:", "triggers:", "sender:")
+    standing = (
+        "meta",
+        "workflows",
+        "leases",
+        "worker:",
+        "serving:",
+        "pool:",
+        "pools:",
+        "vacant:",
+        "triggers:",
+        "sender:",
+    )
 
     def keys():
         names = (key.removeprefix(prefix(namespace)) for key in server.call("KEYS", "*"))
