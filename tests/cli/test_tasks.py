@@ -1,6 +1,5 @@
 """A file of tasks, served by `worker` and started by callers that have none of its code."""
 
-import os
 import signal
 from pathlib import Path
 
@@ -49,8 +48,8 @@ async def test_tasks_start_by_name_and_finish_in_a_drain(cli, launch, write, con
 
     held = await engine.start("work", {"word": "held", "hold": True})
     await eventually(Path("holding").exists)
-    for pid in (process.pid, worker.process.pid):  # as a service manager does
-        os.kill(pid, signal.SIGTERM)
+    process.terminate()  # a service manager signals every process
+    worker.process.send_signal(signal.SIGINT)
     await worker.prints("Stopping")
     Path("release").touch()
     assert await worker.ends() == 0
