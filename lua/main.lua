@@ -28,7 +28,7 @@ end
 clock.start(meta[2], meta[3])
 stamped.upgraded = meta[1] == '2'
 if meta[4] then blobs.watch_writes(meta[4], sender ~= '') end
-if config.seals and sender ~= '' and not stamped.upgraded and envelopes.are_in(ARGV[4]) then format.upgrade() end
+if config.upgrade and not stamped.upgraded then format.upgrade() end
 
 -- Each result is kept without its brackets, as Lua takes milliseconds over every copy of a large text.
 local results, unkept = {}, {}

@@ -1,12 +1,6 @@
 -- An envelope stands in for a value that is encrypted or in the blob store (rdurable/payloads/envelopes.py).
 -- It is JSON, so scripts pass it on like any value. In place of a text that is not JSON, such as a label or
 -- a reason, there is a list that holds one envelope.
-local ESCAPED_START = '{\\t\\"rdurable\\":'
-
--- Whether a batch or a message holds an envelope.
-function envelopes.are_in(json)
-  return json:find(ESCAPED_START, 1, true) ~= nil
-end
 
 -- The size of a value before it was sealed.
 function envelopes.plain_size(value)

@@ -6,8 +6,8 @@
 --              (how many it has to spare), crowd (about how many of its steps wait), stalled (its loop is blocked)
 -- inbox:<id>   a sharded channel. A batch sends each listener at most one message, `[number, [...]]`.
 --              Nothing rests on its arrival: a worker that sees a gap asks for what it missed.
--- sealed:<id>  the same, for a message that holds an envelope. A listener of format 1 is not subscribed to it:
---              it would take the envelope for the value, before its next batch could be refused.
+-- sealed:<id>  the same, once the namespace has format 2. A listener of format 1 is not subscribed to it:
+--              it would misread a value, and act on it, before its next batch could be refused.
 local cache, mail = {}, {}
 
 -- By default Redis drops a subscriber whose unsent messages pass 32 MB, or stay over 8 MB for a minute.
@@ -106,8 +106,7 @@ function workers.flush()
       save(worker)
     end
     local message = '[' .. digits[number] .. ',[' .. table.concat(items, ',') .. ']]'
-    local is_sealed = stamped.upgraded and envelopes.are_in(message)
-    call('SPUBLISH', is_sealed and keys.sealed_inbox .. id or keys.inbox .. id, message)
+    call('SPUBLISH', stamped.upgraded and keys.sealed_inbox .. id or keys.inbox .. id, message)
   end
   for id, worker in pairs(cache) do
     if worker and worker.changed and not mail[id] then save(worker) end

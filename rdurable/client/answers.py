@@ -32,6 +32,7 @@ async def update(client: Client, run_id: str, update: str, value: Any, **target:
         "priority": 100,
     }
     text = codec.encode(request, f"update {update}", 7 * client.settings.max_payload_bytes + 10_000)
+    text += padding.mark_of([request["value"]])
     timeout = client.settings.request_timeout / 1000
     outcome = await client.store().sending.update(run_id, Start(spec, text), timeout)
     if outcome is None:

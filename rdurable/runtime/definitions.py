@@ -142,7 +142,10 @@ class Workflow(Generic[In, Out]):
 
     @cached_property
     def none_replaces_default(self) -> bool:
-        return self._input_is_optional and bool(self.arguments(GIVEN_NONE))
+        defaults = [each.default for each in inspect.signature(self.fn).parameters.values()]
+        if not self._input_is_optional or (len(defaults) > 1 and defaults[1] is None):
+            return False
+        return bool(self.arguments(GIVEN_NONE))
 
     def encode(self, value: Any, max_bytes: int) -> str:
         """Give a run's input as JSON, having checked it against the annotation."""

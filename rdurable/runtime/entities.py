@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from ..model import codec
 from ..model.bounds import MAX_ID, MAX_NAME, check_text
+from ..model.codec import padding
 from ..model.errors import EntityError
 from . import values, waits
 from .calls import Call
@@ -54,7 +55,8 @@ class Address:
         name = check_text(getattr(method, "__name__", method), "an operation's name", MAX_NAME)
         result_type = self.cls and codec.return_type(operation_of(self.cls, name))
         texts = [codec.encode(arg, f"an argument of {name}", self._limit, Any) for arg in args]
-        return name, codec.encode([name, texts], f"the arguments of {name}", self._limit), result_type
+        request = codec.encode([name, texts], f"the arguments of {name}", self._limit)
+        return name, request + padding.mark_of(texts), result_type
 
 
 class EntityRef(Generic[State]):

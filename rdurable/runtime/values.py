@@ -32,9 +32,13 @@ def of_entry(run: Pass, entry: Entry, type: Any) -> Any:
 
 def arguments(run: Pass, text: str) -> tuple[Any, ...]:
     """Give what the workflow's function takes after `ctx`. Raises PayloadError."""
-    if text == "null" and "given_none" in run.record and run.record["generation"] == 1:
-        text = notes.GIVEN_NONE
-    found, stable = run.workflow.read_input(text, run.settings.max_payload_bytes)
+    # The first pass stores its choice. So a run that has entries and a bare null began on the first release,
+    # which gave it the default.
+    is_none = text == "null" and "given_none" in run.record and run.record["generation"] == 1
+    is_none = is_none and not run.journal and run.workflow.none_replaces_default
+    found, stable = run.workflow.read_input(
+        notes.GIVEN_NONE if is_none else text, run.settings.max_payload_bytes
+    )
     if stable is not text:
         run.send(StoreDefaults(None, stable))
     return found

@@ -10,8 +10,13 @@ from urllib.parse import quote
 
 from pydantic_core import to_json
 
+from ..model.codec import padding
 from ..model.options import present
 from ..model.settings import Settings
+from ..payloads import envelopes
+
+# How a batch shows that it holds a value which a release of format 1 would misread.
+_NOTE_MARK, _ENVELOPE_MARK = (to_json(mark)[1:-1] for mark in (padding.FORMAT_2, envelopes.START))
 
 
 class Script(NamedTuple):
@@ -111,6 +116,9 @@ class Sender:
         self.meta = prefix(settings.namespace) + "meta"
         self._id = secrets.token_hex(12) if writes else ""
         self._number = 0
+        # Envelopes are looked for only by a sender that can make them.
+        seals = bool(settings.blob_store or settings.encryption_keys)
+        self._marks = [] if not writes else [_NOTE_MARK, _ENVELOPE_MARK] if seals else [_NOTE_MARK]
         self._config = to_json(
             present(
                 worker=worker,
@@ -120,7 +128,6 @@ class Sender:
                 max_payload=settings.max_payload_bytes,
                 max_crashes=settings.max_crashes,
                 replicas=settings.wait_for_replicas or None,
-                seals=bool(settings.blob_store or settings.encryption_keys) or None,
                 remember=max(600_000, 2 * settings.request_timeout),
             )
         )
@@ -129,4 +136,8 @@ class Sender:
         """The arguments of EVALSHA that follow the script's digest."""
         self._number += 1
         batch = b"[" + b",".join(ops) + b"]"
-        return 2, self.meta, self.meta + ":absent", self._id, self._number, self._config, batch
+        config = self._config
+        for mark in self._marks:
+            if mark in batch:
+                config = b'{"upgrade":true,' + self._config[1:]
+        return 2, self.meta, self.meta + ":absent", self._id, self._number, config, batch

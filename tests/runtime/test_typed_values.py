@@ -10,7 +10,6 @@ from pydantic import BaseModel, Field, field_validator
 
 import rdurable
 from rdurable.testing import replay
-from tests.released import released_client, released_worker
 from tests.runtime.trials import value
 from tests.support import eventually, reaches
 
@@ -233,15 +232,3 @@ async def test_a_step_whose_result_changes_warns_once_and_completes(serve, caplo
     assert await value(serve, body) == [60, 60]
     (warning,) = [record.getMessage() for record in caplog.records if record.name == "rdurable.values"]
     assert 'step "quote#1": field cents of Price does not come back equal' in warning
-
-
-@pytest.mark.parametrize("keep_warm", [0])
-async def test_the_last_release_reads_what_has_notes(connect, serve):
-    engine = connect(relay)
-    async with released_worker(engine, __name__):
-        assert (await engine.run(relay, STOLEN, run_id="old")).at == STOLEN.at
-        assert await engine.run("fixed", None) == 30
-    await serve(relay)
-    await engine.run(relay, STOLEN, run_id="new")
-    code = "print(await engine.handle('new').result())"
-    assert await released_client(engine, code) == "{'at': '2030-03-30T09:00:00+01:00', 'note': None}"

@@ -10,6 +10,7 @@ A note is a dict, in a tree that follows the JSON. These keys are stored, so the
     json   at the top only: the JSON to read, if a reader that ignores notes would refuse it
     given  at the top only: this null is an input of None, and not the lack of an input
 
+A key that changes what a value is must also be in padding.py, to raise the format.
 A name only chooses among the classes that the reader's own annotation allows. Nothing is imported.
 """
 

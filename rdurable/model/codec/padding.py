@@ -5,6 +5,7 @@ The notes are JSON too, deflated and spelled in base 4 with JSON's four whitespa
 
 import json
 import zlib
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -14,6 +15,10 @@ Note: TypeAlias = dict[str, Any]
 
 SIGN = "\r"  # compact JSON has none, even in its strings, so text without it has no notes
 _START = "\r\t\r\t"
+# Follows the JSON of a value that the first release would read as another; see store/script.py. It is long so
+# that no note spells it by chance.
+FORMAT_2 = "\r\n\n\t\r\r\t\t\n\r\t\n\t\t\r\n\r\r\n\t\n\n\n\r"
+_CHANGING = (b'"class":[', b'"zone":"', b'"json":"', b'"given":true')  # every note but that on unset fields
 _DIGITS = " \t\n\r"
 _FROM_HEX = {ord(f"{number:x}"): _DIGITS[number // 4] + _DIGITS[number % 4] for number in range(16)}
 _TO_BASE_4 = str.maketrans(_DIGITS, "0123")
@@ -30,10 +35,16 @@ def pack(note: Note) -> str:
 
 
 def _spell(data: bytes) -> str:
-    return _START + zlib.compress(data, wbits=_RAW_DEFLATE).hex().translate(_FROM_HEX)
+    mark = FORMAT_2 if any(key in data for key in _CHANGING) else ""
+    return mark + _START + zlib.compress(data, wbits=_RAW_DEFLATE).hex().translate(_FROM_HEX)
 
 
 _spell_short = lru_cache(maxsize=256)(_spell)
+
+
+def mark_of(texts: Iterable[str]) -> str:
+    """Give the whitespace to put after JSON that holds these values as strings, which hides their marks."""
+    return FORMAT_2 if any(FORMAT_2 in text for text in texts) else ""
 
 
 def unpack(text: str) -> tuple[str, Note]:
@@ -41,8 +52,8 @@ def unpack(text: str) -> tuple[str, Note]:
     if SIGN not in text:
         return text, {}
     bare = text.rstrip(_DIGITS)
-    if text.startswith(_START, len(bare)):
-        digits = text[len(bare) + len(_START) :]
+    if (tail := text[len(bare) :].removeprefix(FORMAT_2)).startswith(_START):
+        digits = tail[len(_START) :]
         data = int(digits.translate(_TO_BASE_4), 4).to_bytes(len(digits) // 4)
         note: Note = from_json(zlib.decompress(data, wbits=_RAW_DEFLATE))
         return note.pop("json", bare), note
