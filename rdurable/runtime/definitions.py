@@ -224,7 +224,7 @@ def stored_expiry(ms: int | None) -> int | Literal[False]:
 
 
 def _parameters(fn: Callable[..., Any]) -> tuple[bool, bool]:
-    signature = inspect.signature(fn)
+    signature = codec.signature_of(fn)
 
     def accepts(count: int) -> bool:
         try:

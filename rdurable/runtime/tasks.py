@@ -53,7 +53,7 @@ class Task(Workflow[Mapping[str, Any] | None, Out], Generic[Params, Out]):
         workflow_options, self.step_options = _split(options)
         if self.step_options.get("executor"):
             check_importable(function, is_being_defined=True)
-        self._call_signature = inspect.signature(function)
+        self._call_signature = codec.signature_of(function)
         parameters = self._call_signature.parameters
         # `**rest` has no key of its own: it takes the keys that no other parameter has.
         self._named = {name: each for name, each in parameters.items() if each.kind is not each.VAR_KEYWORD}

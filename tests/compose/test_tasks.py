@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+import sys
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -199,3 +200,18 @@ async def test_the_kit_serves_and_mocks_tasks(durable):
     mock = durable.mock_step(embed, returns=[9.0])
     assert await durable.run(embed.bind("hi", dims=5)) == [9.0]
     mock.assert_called_once_with("hi", 5)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="before 3.14 such an annotation needs quotes")
+def test_an_annotation_may_name_a_class_that_is_defined_further_down():
+    module = {"rdurable": rdurable, "Pet": Pet}
+    exec(
+        "@rdurable.task\ndef feed(pet: Cat): ...\n"
+        "@rdurable.workflow\nasync def adopt(ctx, pet: Cat): ...\n"
+        "class Cat(Pet): ...",
+        module,
+    )
+    for name in ("feed", "adopt"):
+        module[name].bind({"name": "Tom"})
+        with pytest.raises(PayloadError, match="name: Field required"):
+            module[name].bind({})

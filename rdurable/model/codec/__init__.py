@@ -18,6 +18,7 @@ from .annotations import Shape, shape_of, type_name
 from .annotations import named_parameter_type as named_parameter_type
 from .annotations import parameter_type as parameter_type
 from .annotations import return_type as return_type
+from .annotations import signature_of as signature_of
 from .checks import INT_BOUND, SECRET_MASK, Survey, TooDeepError, TooLargeError, UnfitError
 from .places import UNKNOWN, place_of
 

@@ -134,6 +134,15 @@ def named_parameter_type(fn: Callable[..., Any], name: str) -> Any:
     return _annotation(target, name) if isinstance(target, FunctionType) else None
 
 
+def signature_of(fn: Callable[..., Any]) -> inspect.Signature:
+    """Give `fn`'s signature, even if an annotation names a class that is not defined yet."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(fn, annotation_format=Format.FORWARDREF)
+    return inspect.signature(fn)
+
+
 def _unwrap(fn: Any) -> tuple[Any, int]:
     """Find the function behind `fn`, and count the positional arguments that are already bound."""
     if isinstance(fn, MethodType):
