@@ -16,6 +16,7 @@ local NAMES = {
   sender = 'sender:', -- <id>
   collection = 'collection',
   moved_blobs = 'moved',
+  renamed = 'renamed',
   ingest = 'ingest',
   rejected = 'ingest:rejected',
 

@@ -72,6 +72,7 @@ end
 function ops.blob_references(id, names, cursor)
   go_on(id)
   local found, done = {}, 0
+  local finishing = call('HEXISTS', keys.collection, 'finishing') == 1
   local function add(name)
     found[#found + 1] = name
   end
@@ -85,15 +86,22 @@ function ops.blob_references(id, names, cursor)
     cursor = reader and reader(key, cursor, visit) or '0'
     if cursor ~= '0' then break end
     done = done + 1
+    if finishing then call('SREM', keys.renamed, key) end
     work.left = work.left - 0.25
   end
   return { done, cursor, found }
 end
 
--- Takes some of the blobs that were written during the scan: [them, whether that has ended the scan].
+-- For after the scan of all keys. Returns [blobs that were written meanwhile, keys that are still to be read,
+-- whether the search has ended], and is called until it has.
 function ops.finish_collection(id)
   go_on(id)
   local moved = call('SPOP', keys.moved_blobs, '1000')
-  if #moved < 1000 then blobs.end_collection() end
-  return { moved, #moved < 1000 }
+  local unread = call('SRANDMEMBER', keys.renamed, '200')
+  for i, key in ipairs(unread) do
+    unread[i] = key:sub(#keys.namespace + 1)
+  end
+  local ended = #moved < 1000 and #unread == 0
+  if ended then blobs.end_collection() else call('HSET', keys.collection, 'finishing', '1') end
+  return { moved, unread, ended }
 end
