@@ -40,10 +40,12 @@ local function may_stay(run, worker)
   return worker.slots > (is_new_here and -MOST_BEYOND_SLOTS or 0) and workers.hears(worker)
 end
 
--- Sends the changes that the worker has missed, as far as they are known. It asks for a snapshot if any are left.
+-- Sends the entries that the worker has missed. If it has missed more, it is left to ask for a snapshot,
+-- or its code would begin new steps before it heard of a cancellation.
 local function catch_up(run, worker, warm)
   local number = warm.seq
-  for _, name in ipairs(warm.missed) do
+  local all_are_listed = number + #warm.missed == run.seq
+  for _, name in ipairs(all_are_listed and warm.missed or {}) do
     local entry = journal.get(run, name)
     if not entry or entry.n ~= number + 1 then break end
     number = entry.n

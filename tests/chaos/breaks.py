@@ -32,9 +32,9 @@ BREAKS = {
     "handshake": Break("unfinished = signals.take(entry.token)", "unfinished", "stuck"),
     # A former owner's commit passes as the present owner's next.
     "fencing": Break(
-        "if not run or run.token ~= claim then\n    if workers",
+        "if not run or run.token ~= claim then\n    if run and run.warm",
         "if run and run.token and run.token ~= claim then claim, count = run.token, run.commits + 1 end "
-        "if not run or run.token ~= claim then\n    if workers",
+        "if not run or run.token ~= claim then\n    if run and run.warm",
         "ran again",
         ("delay_result",),
     ),
