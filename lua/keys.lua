@@ -30,6 +30,7 @@ local NAMES = {
   attached = 'attached:', -- <id>
   orphans = 'orphans:', -- <job>
   removed = 'removed:', -- <bucket>
+  replaced = 'replaced:', -- <incarnation>:<id>
   minted = 'hooks',
   minted_by = 'hooks:', -- <id>
 
@@ -55,6 +56,10 @@ local NAMES = {
   perishable = 'perishable',
   tokens = 'tokens',
   reserved = 'reserved:', -- <id>
+
+  -- Requests
+  callers = 'callers:', -- <id>
+  unanswered = 'unanswered:', -- <id>
 
   -- Events
   shapes = 'shapes:', -- <event>
@@ -97,6 +102,7 @@ end
 -- How the name of each kind of timer starts. The rest, which the comment describes, is the argument of
 -- `fire.<kind>`. The letters are stored, so they never change.
 local TIMER = {
+  expire_answer = 'a|', -- <run's stamp><key><run id>: a request's answer has been kept long enough
   end_budget = 'b|', -- <run id>: its wall-clock budget is spent
   cancel_orphans = 'c|', -- <job>: cancel the children of a run that ended
   tidy = 'd|', -- a dedupe id, `removed:<bucket>`, `vacant:<need>|<pool>` or `recipients:<stamp><cursor>`
@@ -105,8 +111,10 @@ local TIMER = {
   take_ticks = 'k|', -- <workflow>: its schedule's next tick
   serve_limit = 'l|', -- <key>: grant slots; or |<run id>: free the slots of that run
   match_signals = 'm|', -- <token>: pair its buffered signals with its waiters
+  drop_replaced = 'n|', -- <incarnation>:<run id>: nobody still waits for that earlier run
   close_generation = 'o|', -- <generation>|<run id>: abandon what it left open
   take_over = 'p|', -- <worker>: hand on its runs
+  tell_callers = 'q|', -- <pair of key and run id>: tell them how a request ended
   remove_run = 'r|', -- <run id>: its retention is over
   expire_signal = 's|', -- <list item><token>: its ttl is over
   start_run = 't|', -- <run id>: its delay is over

@@ -5,7 +5,7 @@
 --        is used up the results stop short, and the sender sends the other operations again too.
 local LARGE = 4096 -- bytes
 -- These lose nothing by running twice, so a large result of theirs is not kept for a resend.
-local REPEATABLE = { info = true, result = true, value = true, reply = true }
+local REPEATABLE = { info = true, result = true, value = true, reply = true, request = true, await_answer = true }
 local sender, number = ARGV[1], tonumber(ARGV[2])
 local record = keys.sender .. sender
 

@@ -61,6 +61,7 @@ local minted = setmetatable({}, lazy) -- the secrets of webhooks and approval li
 local owners = setmetatable({}, lazy) -- a run's claim, and messages to its owner
 local ready = setmetatable({}, lazy) -- runs that need a worker
 local registry = setmetatable({}, lazy) -- workflow definitions and their triggers
+local requests = setmetatable({}, lazy) -- calls to a live run, and their answers
 local runs = setmetatable({}, lazy) -- run records
 local scan = setmetatable({}, lazy) -- paging through a large key
 local schedules = setmetatable({}, lazy) -- runs that start by the calendar

@@ -18,6 +18,7 @@ from .model.errors import (
     PayloadUnavailableError,
     RDurableError,
     ReplayMismatchError,
+    RequestFailedError,
     RetryAfter,
     RunCancelledError,
     RunClosedError,
@@ -58,6 +59,7 @@ from .runtime.decorator import workflow
 from .runtime.definitions import BoundCall, Workflow
 from .runtime.entity_runs import entity
 from .runtime.loop import is_suspend_signal
+from .runtime.requests import Request
 from .runtime.steps import current_step
 from .runtime.tasks import Task, task
 from .runtime.waits import Webhook
@@ -93,6 +95,8 @@ __all__ = [
     "PayloadUnavailableError",
     "RDurableError",
     "ReplayMismatchError",
+    "Request",
+    "RequestFailedError",
     "RetryAfter",
     "RunCancelledError",
     "RunClosedError",

@@ -41,7 +41,8 @@ function children.start(run, entry, spec, input)
 end
 
 function children.wait(run, entry)
-  local child = runs.need(entry.about)
+  local child = runs.get(entry.about)
+  if not child or child.parent ~= run.id then child = children.need_replaced(run, entry.about) end
   if child.ended then return report(run, entry, child) end
   entry.token = 'c|' .. child.id
   waits.open(run, entry)
@@ -59,13 +60,13 @@ end
 -- Cancels the child behind an entry, since nobody will read its result.
 function children.give_up(entry)
   local child = runs.get(entry.about)
-  if child and not child.ended then lifecycle.cancel(child, 'its parent stopped waiting for it') end
+  if child and child.parent and not child.ended then lifecycle.cancel(child, 'its parent stopped waiting for it') end
 end
 
 -- True if the child has gone down with its parent, or is about to.
 function children.orphaned(id)
   local child = runs.get(id)
-  return child and not child.detached and (child.orphaned or not child.ended)
+  return child and child.parent and not child.detached and (child.orphaned or not child.ended)
 end
 
 -- True while a parent may still ask for this ended child's result.
@@ -87,7 +88,7 @@ function fire.cancel_orphans(job)
     local id = call('SPOP', keys.orphans .. job)
     if not id then return end
     local child = runs.get(id)
-    if child and not child.ended then
+    if child and child.parent and not child.ended then -- one with no parent has replaced it
       child.orphaned = true
       lifecycle.cancel(child, 'its parent ended')
     end

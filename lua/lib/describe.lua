@@ -27,7 +27,7 @@ end
 -- Gives up to `most` open entries, and neither the input nor the output.
 function runs.describe(run, most)
   local found = { record = run, status = runs.status(run), input = false, output = false, open = {} }
-  found.error = call('HGET', keys.data .. run.id, 'error')
+  found.error = call('HGET', runs.data_key(run), 'error')
   if run.ended then return found end
   found.open_count = call('SCARD', keys.open(run))
   found.open = open_entries(run, most)
@@ -42,9 +42,10 @@ end
 
 -- A reply holds one large value at most. If both are large, `input_apart` says to ask `ops.input`.
 function runs.add_payloads(found)
-  local key, large = keys.data .. found.record.id, 2 ^ 19
+  local key, large = runs.data_key(found.record), 2 ^ 19
   found.output = call('HGET', key, 'output')
-  if found.output and #found.output > large and call('HSTRLEN', key, 'input') > large then
+  local is_current = not found.record.replaced -- `ops.input` reads no other
+  if is_current and found.output and #found.output > large and call('HSTRLEN', key, 'input') > large then
     found.input_apart = true
   else
     found.input = call('HGET', key, 'input')

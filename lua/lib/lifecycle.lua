@@ -111,6 +111,7 @@ function lifecycle.finish(run, status, text, cut)
   waits.close(run, run.generation)
   if run.children and status ~= 'completed' and cut then children.cancel_all(run) end
   if run.parent then children.ended(run) end
+  if run.requested then requests.tell_callers(run, '') end
   if run.scheduled then timers.job(TIMER.take_ticks .. run.workflow) end
   local retention = run.retention
   if retention == nil then retention = config.retention end
@@ -130,6 +131,7 @@ end
 
 function lifecycle.continue_as_new(run, input)
   end_generation(run)
+  if run.requested then requests.put_back(run) end
   local old = run.generation
   run.generation = old + 1
   run.version = 0

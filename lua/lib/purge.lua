@@ -11,18 +11,19 @@ function lifecycle.drop_reserved(run, purpose)
 end
 
 -- Removes an ended run. Returns false if there was too much for one go and it must be called again.
-function lifecycle.purge(run)
+-- `replacing` keeps its ending for those who were waiting for it, as a new run is about to take its id.
+function lifecycle.purge(run, replacing)
   waits.close(run, run.closing and next(run.closing) or run.generation)
-  if
-    run.closing
-    or call('EXISTS', keys.open(run)) == 1
-    or not minted.retire(run, '+inf')
-    or not lifecycle.drop_reserved(run, '')
-  then
+  if run.closing or call('EXISTS', keys.open(run)) == 1 then return false end
+  if run.requested and not requests.tell_callers(run, '') then return false end
+  if not (minted.retire(run, '+inf') and lifecycle.drop_reserved(run, '')) then
+    run.dismantled = true
+    runs.touch(run)
     return false
   end
   local id = run.id
   if run.watchers then runs.tell_watchers(run) end -- it may have ended in this very batch
+  if replacing then lifecycle.keep_ending(run) end
   call(
     'UNLINK',
     keys.journal(run),
@@ -31,6 +32,7 @@ function lifecycle.purge(run)
     keys.logs .. id,
     keys.children .. id,
     keys.attached .. id,
+    keys.unanswered .. id,
     keys.waiters .. 'c|' .. id
   )
   for _, tag in ipairs(run.tags or {}) do
@@ -46,7 +48,9 @@ end
 function fire.remove_run(id)
   local run = runs.get(id)
   if not run or not run.ended then return end
-  if children.wanted(run) then
+  if run.kept_until and run.kept_until > clock.now then
+    timers.expire(TIMER.remove_run .. id, run.kept_until)
+  elseif children.wanted(run) then
     timers.expire(TIMER.remove_run .. id, clock.now + math.max(run.retention or config.retention or 0, 1000))
   elseif not lifecycle.purge(run) then
     timers.expire(TIMER.remove_run .. id, clock.now)

@@ -13,6 +13,9 @@ function journal.retry_scope(run, from_step)
       'run "' .. run.id .. '" is ' .. runs.status(run) .. '; only a failed or cancelled run can be retried.'
     )
   end
+  if run.dismantled then
+    refuse('RunStateError', 'run "' .. run.id .. '" is being removed, and has lost parts. Start a new run instead.')
+  end
   local scope, plan = { cut = run.cut, spare = run.spare }, run.plan
   -- The first release retries without removing the plan.
   if plan and plan.cut == run.cut and plan.retried == run.retried then

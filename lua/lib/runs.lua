@@ -6,7 +6,8 @@
 -- runs:<status>:<workflow>  sorted set by creation stamp      names  set of workflows that have runs
 local cache, dirty, order, changed, named = {}, {}, {}, {}, {}
 
-local LARGEST_PUSHED, TIME_TO_FETCH = 8 * 1024, 60000 -- bytes, milliseconds
+runs.LARGEST_PUSHED = 8 * 1024 -- bytes
+runs.TIME_TO_FETCH = 60000 -- milliseconds
 
 runs.STATUSES = { 'pending', 'running', 'suspended', 'paused', 'completed', 'failed', 'cancelled' }
 
@@ -38,6 +39,17 @@ function runs.need_live(id)
   return run
 end
 
+-- The run that a caller has been waiting for, which may have been replaced. Without `incarnation`, the current one.
+function runs.awaited(id, incarnation)
+  local run = runs.get(id)
+  if not incarnation or run and (run.incarnation or 0) == incarnation then return runs.need(id) end
+  return runs.need_replaced(id, incarnation)
+end
+
+function runs.data_key(run)
+  return run.replaced and runs.replaced_data_key(run) or keys.data .. run.id
+end
+
 local function mark(run)
   if not dirty[run] then
     dirty[run] = true
@@ -56,7 +68,7 @@ function runs.add(run)
 end
 
 function runs.remove(run)
-  cache[run.id] = false
+  cache[run.id], named[run.workflow] = false, nil
   call('DEL', keys.run .. run.id)
   if run.status then call('ZREM', keys.runs(run.status, run.workflow), run.id) end
   local indexes = {}
@@ -68,7 +80,7 @@ end
 
 -- The output or the error of an ended run.
 function runs.outcome(run)
-  return call('HGET', keys.data .. run.id, run.ended == 'completed' and 'output' or 'error')
+  return call('HGET', runs.data_key(run), run.ended == 'completed' and 'output' or 'error')
 end
 
 -- Has the client told once, when the run ends or, with `any`, when it next changes.
@@ -93,8 +105,10 @@ end
 local function notice(run)
   if not run.ended then return encode({ run.id }) end
   local size = call('HSTRLEN', keys.data .. run.id, run.ended == 'completed' and 'output' or 'error')
-  if size <= LARGEST_PUSHED and not config.replicas then return encode({ run.id, run.ended, runs.outcome(run) }) end
-  call('ZADD', keys.expiries, 'XX', 'GT', digits[clock.now + TIME_TO_FETCH], TIMER.remove_run .. run.id)
+  if size <= runs.LARGEST_PUSHED and not config.replicas then
+    return encode({ run.id, run.ended, runs.outcome(run), run.incarnation })
+  end
+  call('ZADD', keys.expiries, 'XX', 'GT', digits[clock.now + runs.TIME_TO_FETCH], TIMER.remove_run .. run.id)
   return encode({ run.id })
 end
 

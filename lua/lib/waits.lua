@@ -46,6 +46,7 @@ function waits.settle(run, entry, status, text, origin)
   if entry.error then entry.error = nil end
   if text then entry[status == 'FAILED' and 'error' or 'output'] = text end
   if entry.kind == 'approval' then waits.remember(run, entry) end
+  if origin and entry.kind == 'request' then call('SADD', keys.unanswered .. run.id, entry.name) end
   -- A parked run that needs a whole group's results is woken by the last of them, not by each.
   local early = entry.group
     and run.groups

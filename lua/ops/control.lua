@@ -33,11 +33,13 @@ function ops.delete(id)
   return lifecycle.purge(run)
 end
 
--- Returns the status and the outcome of an ended run; otherwise has `client` told when there is one.
-function ops.result(id, client)
-  local run = runs.need(id)
+-- Returns the status and the outcome of an ended run; otherwise has `client` told when there is one,
+-- and returns the run's incarnation, which later calls pass so as to stay with this run.
+function ops.result(id, client, incarnation)
+  local run = runs.awaited(id, incarnation)
   if run.ended then return { id, run.ended, runs.outcome(run) } end
   if client then runs.watch(run, client) end
+  return run.incarnation
 end
 
 -- An entity's reply to a client. It stays until the client has it, as an outage can lose this answer.

@@ -75,8 +75,8 @@ function ops.ingest(entries, ahead)
         return apply(id, op)
       end, locate)
       if not ok then return { i - 1, applied, errors.text(value) } end
-      -- An earlier publish of this event is still fanning out.
-      if op[1] == 'publish' and not value then return { i - 1, applied, false } end
+      -- An earlier publish of this event is still fanning out, or a large run is still being replaced.
+      if op[1] == 'publish' and not value or value == AGAIN then return { i - 1, applied, false } end
       call('XDEL', keys.ingest, id)
       head, applied = nil, applied + 1
       work.left = work.left - 0.5

@@ -1,8 +1,9 @@
 -- Operations that read. Given a `client`, info and value also have it told of the run's next change.
+-- Given an `incarnation`, they read that run of the id, though it may have been replaced.
 local WHOLE_JOURNAL = 2 ^ 19 -- bytes that are read with one command
 
-function ops.info(id, client)
-  local run = runs.need(id)
+function ops.info(id, client, incarnation)
+  local run = runs.awaited(id, incarnation)
   if client and not run.ended then runs.watch(run, client, true) end
   local found = runs.describe(run, 1000)
   runs.add_payloads(found)
@@ -21,12 +22,12 @@ function ops.entry(id, name)
   return journal.get(runs.need(id), name)
 end
 
--- Returns [the value or false, whether the run has ended].
-function ops.value(id, key, client)
-  local run = runs.need(id)
-  local text = call('HGET', keys.data .. id, '=' .. key)
+-- Returns [the value or false, whether the run has ended, its incarnation].
+function ops.value(id, key, client, incarnation)
+  local run = runs.awaited(id, incarnation)
+  local text = call('HGET', runs.data_key(run), '=' .. key)
   if client and not text and not run.ended then runs.watch(run, client, true) end
-  return { text, run.ended ~= nil }
+  return { text, run.ended ~= nil, run.incarnation or 0 }
 end
 
 -- One page of a journal: [next cursor, generation, entries]. The first cursor and the last are '0'.

@@ -110,7 +110,7 @@ function ops.retry(id, from_step, cursor)
 end
 
 -- Kinds of entry whose effect reaches beyond the run.
-local EFFECTS = { step = true, child = true, start = true, entity = true, send = true, publish = true }
+local EFFECTS = { step = true, child = true, start = true, entity = true, ask = true, send = true, publish = true }
 
 -- One page of the completed work that a retry would do again: [next cursor, {name: number}].
 function ops.preview_retry(id, from_step, cursor)

@@ -17,12 +17,32 @@ local function existing(spec)
   return run
 end
 
--- Returns whether the run was created. `client` is told when a new run ends.
+-- Takes `if_exists` out of the start, and returns whether `run` is to be replaced.
+local function is_to_replace(spec, run)
+  local if_exists = spec.if_exists
+  spec.if_exists = nil
+  if run and if_exists == 'error' then
+    refuse(
+      'RunConflictError',
+      'run "' .. run.id .. '" already exists (' .. runs.status(run) .. '). Choose another run_id, or another if_exists.'
+    )
+  end
+  return run and run.ended and if_exists == 'replace_ended'
+end
+
+-- Returns whether the run was created. With a `client`, which is told when a new run ends, it returns
+-- [that, the run's incarnation]. A large run is replaced over several scripts, and keeps its id until the last.
 function ops.start(spec, input, client)
-  if existing(spec) then return false end
+  local run = existing(spec)
+  if is_to_replace(spec, run) then
+    if not lifecycle.purge(run, true) then return AGAIN end
+  elseif run then
+    return client and { false, run.incarnation or 0 } or false
+  end
   lifecycle.create(spec, input)
-  if client then runs.watch(spec, client) end
-  return true
+  if not client then return true end
+  runs.watch(spec, client)
+  return { true, spec.incarnation or 0 }
 end
 
 ops.signal = signals.deliver
@@ -30,6 +50,11 @@ ops.signal = signals.deliver
 function ops.signal_with_start(spec, input, token, payload, id, ttl)
   local run = existing(spec)
   if timers.seen('s|' .. token, id) then return false end
+  if is_to_replace(spec, run) then
+    signals.public(token) -- it may refuse, which must leave the old run alone
+    if not lifecycle.purge(run, true) then return AGAIN end
+    run = nil
+  end
   if run then runs.need_live(run.id) end
   signals.deliver(token, payload, id, ttl)
   if not run then lifecycle.create(spec, input) end

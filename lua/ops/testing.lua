@@ -32,7 +32,7 @@ end
 local function may_skip(timer, waited)
   for _, id in ipairs(waited) do
     local run = runs.get(id)
-    if not (run and run.watchers) then return false end -- the test is about to wake
+    if not (run and run.watchers or requests.is_awaited(id)) then return false end -- the test is about to wake
   end
   return #waited > 0 or only_delays(timer)
 end

@@ -12,7 +12,14 @@ from rdurable.check.effects import effects
 from rdurable.check.loops import loop_capture, name_in_loop
 from rdurable.check.nesting import nested
 from rdurable.check.reach import Code
-from rdurable.check.waits import as_completed, bare_sleep, race_loser, swallowed_suspension, unawaited
+from rdurable.check.waits import (
+    as_completed,
+    bare_sleep,
+    race_loser,
+    swallowed_suspension,
+    unawaited,
+    unawaited_answer,
+)
 
 # Each is shown every expression and handler in workflow code, and yields (rule, message, fix).
 _RULES = (
@@ -20,6 +27,7 @@ _RULES = (
     name_in_loop,
     loop_capture,
     unawaited,
+    unawaited_answer,
     nested,
     bare_sleep,
     swallowed_suspension,

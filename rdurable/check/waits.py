@@ -17,6 +17,7 @@ COROUTINES = {"asyncio.sleep"} | {
     for methods in (
         "step map sleep sleep_until wait_for_signal wait_for_event wait_for_approval on_update webhook",
         "signal publish_event set_event child start_child continue_as_new rollback patched",
+        "on_request request",
         "entity(...).call entity(...).send entity(...).state",
     )
     for method in methods.split()
@@ -31,6 +32,18 @@ def unawaited(code: Code, node: ast.AST) -> Iterator[tuple[str, str, str]]:
                 f"{called}(...) is not awaited, so it does nothing.",
                 "Put await before it, or give it to asyncio.create_task(...) and await that later.",
             )
+
+
+def unawaited_answer(code: Code, node: ast.AST) -> Iterator[tuple[str, str, str]]:
+    match node, code.parent[node]:
+        case ast.Call(func=ast.Attribute(value=request, attr="reply" | "fail" as method)), ast.Expr():
+            taken = code.value(request)
+            if isinstance(taken, ast.Await) and code.dotted(taken.value) == "ctx.on_request(...)":
+                yield (
+                    "unawaited",
+                    f"{method}(...) is not awaited, so the request's caller gets no answer.",
+                    "Put await before it.",
+                )
 
 
 def bare_sleep(code: Code, node: ast.AST) -> Iterator[tuple[str, str, str]]:

@@ -1,18 +1,19 @@
 """The commands that start runs and send to them."""
 
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Option
 
 from .base import Json, Run, command
 from .completion import workflow_names
 from .inputs import read_duration, read_json, read_moment
-from .output import count, note, report, say, warn
-from .read import print_result
+from .output import count, note, print_json, report, say, warn
+from .read import AlwaysJson, print_result
 
 if TYPE_CHECKING:
     from ..client.engine import Engine
+    from ..protocol.records import IfExists
 
 PANEL = "Send"
 
@@ -36,9 +37,10 @@ async def start(
         str, Argument(metavar="WORKFLOW", help="The workflow's name.", autocompletion=workflow_names)
     ],
     value: Value = None,
-    id: Annotated[
-        str | None, Option("--id", metavar="RUN", help="The run's id. If it exists, nothing starts.")
-    ] = None,
+    id: Annotated[str | None, Option("--id", metavar="RUN", help="The run's id.")] = None,
+    if_exists: Annotated[
+        str, Option(metavar="CHOICE", help="If --id is taken: keep, replace_ended or error.")
+    ] = "keep",
     delay: Annotated[str | None, Option(metavar="DURATION", help="Start after this long.")] = None,
     at: Annotated[str | None, Option(metavar="TIME", help='Start then: "2030-01-31 08:00 UTC".')] = None,
     tag: Annotated[list[str] | None, Option("--tag", metavar="TAG", help="May repeat.")] = None,
@@ -56,7 +58,14 @@ async def start(
     input = NO_INPUT if value is None else _read(engine, value)
     served = [each.name for each in await admin.workflows(engine) if each.workers]
     run = await engine.start(
-        workflow, input, run_id=id, delay=delay, start_at=start_at, tags=tag or (), priority=priority
+        workflow,
+        input,
+        run_id=id,
+        if_exists=cast("IfExists", if_exists),
+        delay=delay,
+        start_at=start_at,
+        tags=tag or (),
+        priority=priority,
     )
     if not run.created:
         note(f"Run {run.id} exists already, so nothing was started.")
@@ -118,6 +127,21 @@ async def update(
     """Send a run an update, which a worker validates first."""
     await engine.update(run, name, _read(engine, value))
     report(json, {"id": run, "update": name}, f"Run {run} accepted update {name}.")
+
+
+@command(PANEL, """request order-42 quote '{"items": 3}' --timeout 5s""")
+async def request(
+    engine: "Engine",
+    run: Run,
+    name: Annotated[str, Argument(metavar="NAME", help="As given to ctx.on_request.")],
+    value: Value = None,
+    id: Annotated[str | None, Option("--id", metavar="ID", help="A repeat gets the first reply.")] = None,
+    timeout: Annotated[str | None, Option(metavar="DURATION", help="Stop waiting after this long.")] = None,
+    json: AlwaysJson = False,
+) -> None:
+    """Call a live run and print its reply."""
+    timeout = read_duration(timeout, "--timeout")
+    print_json(await engine.request(run, name, _read(engine, value), timeout=timeout, id=id))
 
 
 @command(PANEL, "answer order-42", """answer order-42 '"small box"' --wait packed:42""")

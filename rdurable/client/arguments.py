@@ -9,8 +9,9 @@ from ..model.bounds import MAX_ID, MAX_TAG, MAX_TAGS, check_text
 from ..model.durations import Duration, Moment, expiry_ms, moment_ms, to_ms
 from ..model.options import StartOptions, check_count
 from ..model.records import RunStatus
+from ..protocol.records import IfExists
 from ..runtime.definitions import Workflow, encode_input, name_of, note_none, stored_expiry
-from ..runtime.starts import start_spec
+from ..runtime.starts import note_if_exists, start_spec
 from ..store.listing import RunFilter
 from ..store.requests import Publish, Signal, Start
 from .core import Client
@@ -22,6 +23,7 @@ MAX_WAIT_ID = _MAX_STORED_ID + 30
 
 class RunOptions(StartOptions, total=False):
     run_id: str | None
+    if_exists: IfExists
 
 
 class SignalOptions(RunOptions, total=False):
@@ -48,6 +50,7 @@ def start(
     workflow: Workflow[Any, Any] | str,
     input: Any,
     run_id: str | None = None,
+    if_exists: IfExists = "keep",
     **options: Unpack[StartOptions],
 ) -> tuple[Start, Any]:
     """Give the request, and the type of the run's result."""
@@ -56,6 +59,7 @@ def start(
     run_id = f"{name}-{secrets.token_hex(10)}" if run_id is None else check_text(run_id, "run_id", MAX_ID)
     text = encode_input(workflow, input, client.settings.max_payload_bytes)
     spec = start_spec(run_id, name, **options)
+    note_if_exists(spec, if_exists)
     note_none(spec, workflow, input)
     client.hooks.starting(spec)
     return Start(spec, text), None if isinstance(workflow, str) else workflow.output_type

@@ -17,7 +17,7 @@ from ..store.requests import SignalWithStart
 from ..worker.gate import awaiting_run
 from ..worker.hooks import Hooks
 from ..worker.worker import Lifespan, Worker
-from . import answers, arguments, listing, views
+from . import answers, arguments, listing, requests, views
 from .arguments import RunOptions, SignalOptions, check_id, check_step
 from .blocking import BlockingEntityHandle, BlockingRunHandle, background, blocking
 from .core import Client
@@ -108,7 +108,7 @@ class Engine:
     async def start(
         self, workflow: Any, input: Any = NO_INPUT, **options: Unpack[RunOptions]
     ) -> RunHandle[Any]:
-        """Start a run. If `run_id` exists, nothing starts and the handle's `created` is false."""
+        """Start a run. If `run_id` is taken, `if_exists` decides, and the handle's `created` tells."""
         start, type = arguments.start(self._internals, workflow, input, **options)
         return RunHandle(self, start.key, type, await self._internals.store().sending.start(start))
 
@@ -201,6 +201,23 @@ class Engine:
         """Have a worker validate a value for the run's `ctx.on_update`. Raises UpdateRejectedError."""
         run_id, update = check_id(run_id), check_text(update, "an update's name", MAX_NAME)
         await answers.update(self._internals, run_id, update, value)
+
+    async def request(
+        self,
+        run_id: str,
+        name: str,
+        value: Any = None,
+        *,
+        timeout: Duration | None = None,
+        type: "Form[T]" = NO_TYPE,
+        id: str | None = None,
+    ) -> "T":
+        """Call the run's `ctx.on_request` and give its reply. A repeated `id` gets the first reply.
+
+        Raises RequestFailedError, RunClosedError, or TimeoutError, which does not withdraw the request.
+        """
+        reply: T = await requests.request(self._internals, run_id, name, value, timeout, type, id)
+        return reply
 
     async def approve(self, run_id: str, name: str, by: str | None = None, note: str | None = None) -> None:
         """Approve an open `ctx.wait_for_approval`. `name` is its name, or its `Wait.id`."""
@@ -342,6 +359,7 @@ class BlockingEngine:
     publish_event = blocking(Engine.publish_event)
     get_event = blocking(Engine.get_event)
     update = blocking(Engine.update)
+    request = blocking(Engine.request)
     approve = blocking(Engine.approve)
     reject = blocking(Engine.reject)
     answer = blocking(Engine.answer)

@@ -13,6 +13,7 @@ from ..model.records import ENDED, JournalEntry, LogLine, RunInfo
 from ..protocol.replies import StoredRun
 from ..runtime import values
 from ..runtime.entities import Address
+from ..store.awaited import AwaitedRun
 from ..worker.gate import awaiting_run
 from . import views
 from .arguments import seconds
@@ -84,6 +85,7 @@ class RunHandle(Generic[Out]):
     async def watch(self) -> AsyncGenerator[RunInfo, None]:
         """Give the run as it is, then as it changes, until it ends. Quick changes may be given as one."""
         runs = self._client.store().runs
+        run = AwaitedRun(self.id)
         last: RunInfo | None = None
 
         def if_changed(found: StoredRun) -> RunInfo | None:
@@ -91,7 +93,7 @@ class RunHandle(Generic[Out]):
             return info if info != last else None
 
         while last is None or last.status not in ENDED:
-            last = await runs.watch(self.id, if_changed)
+            last = await runs.watch(run, if_changed)
             yield last
 
 

@@ -90,7 +90,7 @@ class RunNotFoundError(RDurableError):
 
 
 class RunConflictError(RDurableError):
-    """The run id is taken by a run of another workflow."""
+    """The run id is taken by a run of another workflow, or by any run under `if_exists="error"`."""
 
 
 class RunClosedError(RDurableError):
@@ -194,6 +194,14 @@ class UpdateRejectedError(RDurableError):
 
     def __init__(self, reason: str) -> None:
         super().__init__(_cause("update rejected", reason))
+        self.reason = reason
+
+
+class RequestFailedError(RDurableError):
+    """The run answered a request with `fail`, or its value did not fit. The run goes on."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(_cause("request failed", reason))
         self.reason = reason
 
 

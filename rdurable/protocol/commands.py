@@ -51,6 +51,13 @@ class TakeEvent(NamedTuple):
     stamp: str
 
 
+class RefuseRequest(NamedTuple):
+    """The request that this entry took does not fit its type, so its callers get this error."""
+
+    name: str
+    error: str
+
+
 class Abandon(NamedTuple):
     """The code no longer waits for this entry."""
 
@@ -145,8 +152,8 @@ class PauseForCodeError(NamedTuple):
 
 Ending: TypeAlias = Finish | ContinueAsNew | PauseForCodeError
 Command: TypeAlias = (
-    BeginCall | RecordAttempt | QueueForLimit | Take | TakeEvent | Abandon | StoreDefaults | Log
-    | NumberCancel | Failing | Undoing | RetryVerdicts | PinNames | RetryPlan | GiveWay | Ending
+    BeginCall | RecordAttempt | QueueForLimit | Take | RefuseRequest | TakeEvent | Abandon | StoreDefaults
+    | Log | NumberCancel | Failing | Undoing | RetryVerdicts | PinNames | RetryPlan | GiveWay | Ending
 )  # fmt: skip
 
 NAMES: dict[type[Command], str] = {
@@ -155,6 +162,7 @@ NAMES: dict[type[Command], str] = {
     QueueForLimit: "limit",
     Take: "take",
     TakeEvent: "take_event",
+    RefuseRequest: "refuse_request",
     Abandon: "abandon",
     StoreDefaults: "pin",
     Log: "log",

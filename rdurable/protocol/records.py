@@ -21,6 +21,7 @@ from typing import Any, Literal, NotRequired, Required, TypeAlias, TypedDict
 Ended: TypeAlias = Literal["completed", "failed", "cancelled"]
 Paused: TypeAlias = Literal["manual-pause", "budget-pause", "code-error"]
 Status: TypeAlias = Literal["pending", "running", "suspended", "paused"] | Ended
+IfExists: TypeAlias = Literal["keep", "replace_ended", "error"]
 OpenStatus: TypeAlias = Literal[
     "RUNNING", "RETRYING", "SLEEPING", "WAITING_EVENT", "WAITING_APPROVAL", "WAITING_CHILD"
 ]
@@ -65,6 +66,7 @@ class StartSpec(_Started, total=False):
     """The beginnings of a record, which Lua completes."""
 
     delay: int  # becomes `start_at`, by Redis's clock
+    if_exists: IfExists  # not kept; absent for "keep"
 
 
 class Cancellation(TypedDict):
@@ -95,6 +97,7 @@ class Record(_Started, total=False):
     closing: dict[str, Any]  # earlier generations whose waits are still being closed
     holds: bool  # its steps may hold slots under limits
     missed: bool  # events await its next matching wait
+    requested: bool  # it has been sent a request, or has waited for one
 
     # Its owner
     queue: str  # the ready queue that it is in
@@ -121,6 +124,9 @@ class Record(_Started, total=False):
     cancel: Cancellation
     failing: bool  # the body has raised and is cleaning up
     ended: Ended
+    kept_until: int  # it is not removed before then, as a caller has yet to fetch a large reply
+    dismantled: bool  # its removal has begun, so it cannot be retried
+    replaced: bool  # this is a copy, kept after a new run took its id
 
     # Retrying
     cut: int
@@ -174,6 +180,8 @@ class Entry(TypedDict, total=False):
     shape: str  # the digests of those fields' keys
     origin: Origin
     misfit: bool  # the code got PayloadError in place of the value
+
+    key: str  # for the kind "ask": what its callers know the request by
 
     # A child
     own: bool  # this entry started the child, which is cancelled if the wait is given up

@@ -32,6 +32,13 @@ class Outcome(NamedTuple):
     text: str
 
 
+class Answer(NamedTuple):
+    """How a request ended. `text` is JSON: the reply if `status` is "replied", and else an error."""
+
+    status: str
+    text: str
+
+
 class StoredLogLine(NamedTuple):
     at: int
     level: str

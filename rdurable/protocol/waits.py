@@ -19,6 +19,8 @@ WAITS: dict[str, WaitKind] = {
     "signal": WaitKind("WAITING_EVENT", WaitReason.EVENT, "about", "waiting for signal {about}"),
     "event": WaitKind("WAITING_EVENT", WaitReason.EVENT, "about", "waiting for event {about}"),
     "update": WaitKind("WAITING_EVENT", WaitReason.EVENT, "about", "waiting for update {about}"),
+    "request": WaitKind("WAITING_EVENT", WaitReason.EVENT, None, "waiting for request {about}"),
+    "ask": WaitKind("WAITING_EVENT", WaitReason.EVENT, None, "waiting for a reply from {about}"),
     "webhook": WaitKind("WAITING_EVENT", WaitReason.EVENT, "name", "waiting for a webhook"),
     "approval": WaitKind("WAITING_APPROVAL", WaitReason.EVENT, "name", "waiting for approval {name}"),
     "child": WaitKind("WAITING_CHILD", WaitReason.CHILDREN, None, "waiting for 1 child"),
@@ -29,7 +31,7 @@ WAITS: dict[str, WaitKind] = {
 QUEUED_STEP = WaitKind("SLEEPING", WaitReason.LIMIT, None, "waiting for limit {about}")
 
 # Those that settle in the commit that begins them.
-INSTANT = frozenset({"start", "send", "publish", "value", "secret", "patch", "accept", "reply"})
+INSTANT = frozenset({"start", "send", "publish", "value", "secret", "patch", "accept", "reply", "response"})
 
 TIMED = frozenset(kind for kind, wait in WAITS.items() if wait.reason is WaitReason.TIMER)
 ANSWERED = frozenset(kind for kind, wait in WAITS.items() if wait.answer_with)

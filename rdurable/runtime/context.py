@@ -17,13 +17,14 @@ from ..model.minted import hide
 from ..model.options import StartOptions, check_count, present
 from ..model.records import Approval, Delivery
 from ..protocol.commands import BeginCall
-from . import children, rollback, waits
+from . import children, requests, rollback, waits
 from .calls import Call
 from .children import ChildHandle
 from .definitions import BoundCall, NeedsNoInput, Workflow, encode_input, name_of
 from .entities import EntityRef
 from .logs import RunLog
 from .passes import Pass
+from .requests import Request
 from .steps import Step, StepOptions, stem
 from .tasks import TakesFirst, Task
 from .waits import WaitOptions, Webhook
@@ -174,6 +175,37 @@ class Context:
             type = codec.parameter_type(validator, 0)
         options = WaitOptions(timeout=timeout, default=default, type=type, label=label, name=name)
         return waits.ask(self._run, "update", f"update:{update}", {}, {"about": update}, **options)
+
+    def on_request(
+        self,
+        request: str,
+        *,
+        timeout: Timeout | None = None,
+        default: "D" = NO_DEFAULT,
+        type: "Form[T]" = NO_TYPE,
+        label: str | None = None,
+        name: str | None = None,
+    ) -> "Later[Request[T] | D]":
+        """Take the oldest request to this run, or wait for one. One that does not fit `type` is refused."""
+        options = WaitOptions(timeout=timeout, default=default, type=type, label=label, name=name)
+        return requests.take(self._run, request, options)
+
+    def request(
+        self,
+        run_id: str,
+        request: str,
+        value: Any = None,
+        *,
+        id: str | None = None,
+        timeout: Timeout | None = None,
+        default: "D" = NO_DEFAULT,
+        type: "Form[T]" = NO_TYPE,
+        label: str | None = None,
+        name: str | None = None,
+    ) -> "Later[T | D]":
+        """Send a live run a request, exactly once, and give its reply. Raises as `engine.request` does."""
+        options = WaitOptions(timeout=timeout, default=default, type=type, label=label, name=name)
+        return requests.ask(self._run, run_id, request, value, id, options)
 
     def wait_for_approval(
         self,

@@ -246,7 +246,7 @@ def _open_calls(run: _Rehearsal, history: History) -> Iterator[Difference]:
             if misfit := _misfit(entry["output"], call.step.type):
                 message = f'the recorded result of step "{name}" no longer fits its type: {misfit}'
                 yield Difference("breaks", message, _REFIT, misfit)
-        elif call.entry and call.kind in ("signal", "event", "update") and "open" in entry:
+        elif call.entry and call.kind in ("signal", "event", "update", "request") and "open" in entry:
             if (old := _awaits(entry)) != (new := _awaits(call.entry)):
                 yield Difference(
                     "warning",

@@ -1,13 +1,22 @@
 """Checks the options of a start, whether a client, the ingest stream or a parent run gives them."""
 
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 from ..model.bounds import MAX_PRIORITY, MAX_TAG, MAX_TAGS, check_text
 from ..model.durations import Duration, Moment, moment_ms, to_ms
 from ..model.errors import LimitExceededError
 from ..model.options import Budget, budget_spec
-from ..protocol.records import StartSpec
+from ..protocol.records import IfExists, StartSpec
+
+
+def note_if_exists(spec: StartSpec, if_exists: IfExists) -> None:
+    """Say what the start does if its id is taken. A child has no such choice."""
+    if if_exists == "keep":
+        return
+    if if_exists not in get_args(IfExists):
+        raise ValueError(f'if_exists must be "keep", "replace_ended" or "error", not {if_exists!r:.100}.')
+    spec["if_exists"] = if_exists
 
 
 def start_spec(
@@ -23,10 +32,12 @@ def start_spec(
     **unknown: Any,
 ) -> StartSpec:
     """Check a start's options, and give the beginnings of the run's record."""
+    if "if_exists" in unknown:
+        raise TypeError("a child takes no if_exists. Give it a run_id that is free, or none.")
     if unknown:
         raise TypeError(
-            f"unknown start option {next(iter(unknown))!r}. The options are run_id, start_at, delay, tags, "
-            "priority, fair_key and budget; a workflow's arguments go in its one input."
+            f"unknown start option {next(iter(unknown))!r}. The options are run_id, if_exists, start_at, "
+            "delay, tags, priority, fair_key and budget; a workflow's arguments go in its one input."
         )
     spec = cast(StartSpec, {"id": run_id, "workflow": workflow, **budget_spec(budget)})
     if start_at is not None and delay is not None:

@@ -75,7 +75,7 @@ async def value(run: Pass, call: Call, type: Any = None, default: Any = NO_DEFAU
         error = _error(run, entry)
         run.retry.blame(error, call.name)
         raise error
-    if call.kind in ("child", "start", "entity"):
+    if call.kind in ("child", "start", "entity", "ask"):
         run.retry.completed(call.name)
     misfit = None
     try:

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from ..model.settings import Settings
 from .admin import Admin
+from .asking import Asking
 from .blobs import BlobReferences
 from .control import Control
 from .homes import Homes
@@ -24,6 +25,7 @@ class Store:
     def __init__(self, settings: Settings, owner: object) -> None:
         self.homes = homes = Homes(settings)
         self.sending = Sending(homes)
+        self.asking = Asking(homes)
         self.runs = Runs(homes)
         self.control = Control(homes)
         self.waits = Waits(homes)

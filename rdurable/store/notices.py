@@ -36,13 +36,13 @@ class Notices:
         look: Callable[[], Awaitable[T | None]],
         timeout: float | None = None,
         *,
-        pushed: Callable[..., T] | None = None,
+        pushed: Callable[..., T | None] | None = None,
     ) -> T:
         """Give the first true value of `look`, which is called again at each notice about `key`.
 
         `look` must ask Redis to send that notice to `self.address`. With `pushed`, a notice that carries
-        an outcome is turned into the value, which saves a look. Only the first look fails for an outage,
-        and only later ones time out.
+        an outcome is turned into the value, which saves a look, unless it gives None. Only the first
+        look fails for an outage, and only later ones time out.
         """
         await self._inbox.listening()
         loop = asyncio.get_running_loop()
@@ -62,8 +62,8 @@ class Notices:
                         return found
                     first = False
                     message = await notice
-                if pushed and len(message) > 1 and self._trusts_notices:
-                    return pushed(*message)
+                if pushed and len(message) > 1 and self._trusts_notices and (found := pushed(*message)):
+                    return found
             except StoreUnavailableError:
                 if first or self._closed:
                     raise

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from ..payloads.layer import Payloads
 from ..protocol.records import Entry
 from ..protocol.replies import Outcome, StoredLogLine, StoredRun
+from .awaited import AwaitedRun
 from .homes import Home, Topic
 from .journal import read_journal
 from .refusals import WritesRefusedError
@@ -25,30 +26,35 @@ class Runs(Topic):
         home = self._homes.home(run_id)
         return await self._opener(exact).run(await with_input(home, await home.read.call("info", run_id)))
 
-    async def watch(self, run_id: str, pick: Callable[[StoredRun], T | None]) -> T:
+    async def watch(self, run: AwaitedRun, pick: Callable[[StoredRun], T | None]) -> T:
         """Show `pick` the run now and after each change, until it gives something."""
-        home = self._homes.home(run_id)
+        home = self._homes.home(run.id)
 
         async def look() -> T | None:
-            found = await with_input(home, await home.steer.call("info", run_id, home.notices.address))
+            found = await home.steer.call("info", run.id, home.notices.address, run.incarnation)
+            run.found(found["record"].get("incarnation"))
+            await with_input(home, found)
             return pick(await self._opener().run(found))
 
-        return await home.notices.until(run_id, look)
+        return await home.notices.until(run.id, look)
 
     async def outcome(self, run_id: str, timeout: float | None) -> Outcome:
         """Wait for the run's end, or raise TimeoutError."""
-        home = self._homes.home(run_id)
+        home, run = self._homes.home(run_id), AwaitedRun(run_id)
 
         async def look() -> Outcome | None:
             try:
-                return await ask_for_outcome(home, run_id)
+                return await run.ask_for_outcome(home)
             except WritesRefusedError:
                 # Asking for a notice is a write, but a result that is there already can be read.
-                if ended := await home.confirmed.call("result", run_id, False):
+                ended = await home.confirmed.call("result", run_id, False, run.incarnation)
+                if isinstance(ended, list):
                     return Outcome(*ended)
                 raise
 
-        return await opened(await home.notices.until(run_id, look, timeout, pushed=Outcome), self._payloads)
+        return await opened(
+            await home.notices.until(run_id, look, timeout, pushed=run.outcome_in_notice), self._payloads
+        )
 
     async def short_output(self, run_id: str, most: int) -> str | int | None:
         """The output as JSON, or its size if that is over `most` bytes."""
@@ -57,24 +63,25 @@ class Runs(Topic):
 
     async def value(self, run_id: str, key: str) -> str | None:
         """What the run has published under `key`, as JSON, once the replicas have it too."""
-        text, _ = await self._homes.home(run_id).confirmed.call("value", run_id, key)
+        text, *_ = await self._homes.home(run_id).confirmed.call("value", run_id, key)
         return await self._payloads.open(text) if text else None
 
     async def peek_value(self, run_id: str, key: str) -> str | None:
         """Like `value`, but it neither waits for replicas nor writes."""
-        text, _ = await self._homes.home(run_id).read.call("value", run_id, key)
+        text, *_ = await self._homes.home(run_id).read.call("value", run_id, key)
         return await self._payloads.open(text) if text else None
 
     async def wait_for_value(self, run_id: str, key: str, timeout: float) -> str | None:
         """Gives None if the run ends, or the time is up, before the value is set."""
-        home = self._homes.home(run_id)
+        home, run = self._homes.home(run_id), AwaitedRun(run_id)
 
         async def look() -> list[Any] | None:
-            text, ended = found = await home.steer.call("value", run_id, key, home.notices.address)
+            found = await home.steer.call("value", run_id, key, home.notices.address, run.incarnation)
+            text, ended, run.incarnation = found
             return found if text or ended else None
 
         try:
-            text, _ = await home.notices.until(run_id, look, timeout)
+            text, *_ = await home.notices.until(run_id, look, timeout)
         except TimeoutError:
             return None
         return await self._payloads.open(text) if text else None
@@ -102,12 +109,6 @@ class Runs(Topic):
             lines += page
         opener = self._opener()
         return [StoredLogLine(at, level, opener.words(message)) for at, level, message in lines]
-
-
-async def ask_for_outcome(home: Home, run_id: str) -> Outcome | None:
-    """Give the outcome if the run has ended, and else have a notice sent when it does."""
-    ended = await home.steer.call("result", run_id, home.notices.address)
-    return Outcome(*ended) if ended else None
 
 
 async def opened(outcome: Outcome, payloads: Payloads) -> Outcome:

@@ -7,9 +7,10 @@ from typing import Any
 from ..model.errors import RunClosedError
 from ..model.records import Delivery
 from ..protocol.replies import Outcome
+from .awaited import AwaitedRun
 from .homes import Home, Topic
 from .requests import Publish, Signal, SignalWithStart, Start
-from .runs import ask_for_outcome, opened
+from .runs import opened
 
 
 class Sending(Topic):
@@ -50,7 +51,7 @@ class Sending(Topic):
             with suppress(RunClosedError):  # it has ended after all
                 await home.steer.call("cancel", validator_id, "", True)
                 return None
-            outcome = await ask_for_outcome(home, validator_id)
+            outcome = await AwaitedRun(validator_id).ask_for_outcome(home)
         await home.steer.call("delete", validator_id)
         return await opened(outcome, self._payloads) if outcome else None
 
@@ -84,15 +85,13 @@ def _update(run_id: str, validator: Start) -> tuple[Any, ...]:
 
 async def _start_and_wait(home: Home, start: tuple[Any, ...], run_id: str, timeout: float | None) -> Outcome:
     """The operation that starts the run also asks for notice of its end, which saves a round trip."""
-    started = False
+    run = AwaitedRun(run_id)
 
     async def look() -> Outcome | None:
-        nonlocal started
-        if not started:
-            created = await home.admit.call(*start, home.notices.address)
-            started = True
+        if run.incarnation is False:
+            created, run.incarnation = await home.admit.call(*start, home.notices.address)
             if created:
                 return None
-        return await ask_for_outcome(home, run_id)
+        return await run.ask_for_outcome(home)
 
-    return await home.notices.until(run_id, look, timeout, pushed=Outcome)
+    return await home.notices.until(run_id, look, timeout, pushed=run.outcome_in_notice)

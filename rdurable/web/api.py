@@ -4,13 +4,14 @@ from dataclasses import dataclass, fields
 from typing import Annotated, Any
 from urllib.parse import unquote
 
-from fastapi import APIRouter, Body, Header, Query, Response, Security
+from fastapi import APIRouter, Body, Header, HTTPException, Query, Response, Security
 from fastapi.security import HTTPBearer
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
 from ..model.bounds import MAX_ID, MAX_NAME, MAX_PRIORITY
 from ..model.options import Budget
 from ..model.records import Delivery, JournalEntry, RunInfo, RunPage, RunStatus, Stats
+from ..protocol.records import IfExists
 from .render import TheEngine, problems
 
 router = APIRouter(
@@ -39,6 +40,7 @@ class Start(_Body):
     workflow: str = Field(min_length=1, max_length=MAX_NAME)
     input: Any = None
     run_id: str | None = Field(None, min_length=1, max_length=MAX_ID)
+    if_exists: IfExists = "keep"
     start_at: StrictInt | AwareDatetime | None = Field(None, description="Epoch milliseconds or RFC 3339.")
     delay: Duration | None = None
     tags: list[str] | None = None
@@ -170,6 +172,22 @@ async def send_signal(
 ) -> Delivery:
     """Send to the token's longest waiter, or else buffer."""
     return await engine.signal(token, payload, key, ttl)
+
+
+@router.post("/requests/{id:path}", responses=problems(504))
+async def send_request(
+    engine: TheEngine,
+    id: Segment,
+    name: str,
+    value: Payload = None,
+    key: Key = None,
+    timeout: Duration = "30s",
+) -> Any:
+    """Call a live run and give its reply. If the run fails the request, the answer is 422 with the reason."""
+    try:
+        return await engine.request(id, name, value, timeout=timeout, id=key)
+    except TimeoutError as late:  # not 503, which invites a repeat: the request is still on its way
+        raise HTTPException(504, str(late)) from None
 
 
 @router.post("/events/{name:path}")

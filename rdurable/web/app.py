@@ -28,6 +28,7 @@ _STATUSES: dict[type[Exception], int] = {
     errors.RunClosedError: 409,
     errors.RunStateError: 409,
     errors.UpdateRejectedError: 422,
+    errors.RequestFailedError: 422,
     errors.PayloadError: 422,
     errors.SerializationError: 422,
     ValueError: 422,

@@ -19,7 +19,7 @@ from ..model.settings import Settings
 from ..payloads.layer import Payloads
 from ..protocol.records import StartSpec
 from ..runtime.definitions import name_of, note_none, stored_expiry
-from ..runtime.starts import start_spec
+from ..runtime.starts import note_if_exists, start_spec
 from ..store.ingest import IngestStore, Rejection
 from ..store.requests import Publish, Request, Signal, SignalWithStart, Start
 from ..store.stream import Stream
@@ -27,7 +27,7 @@ from ..store.trouble import Trouble
 
 log = logging.getLogger("rdurable.worker")
 
-_START = ("start", "input", "run_id", "delay", "start_at", "tags", "priority", "traceparent")
+_START = ("start", "input", "run_id", "if_exists", "delay", "start_at", "tags", "priority", "traceparent")
 _SIGNAL = ("signal", "payload", "id", "ttl")
 _FIELDS = {
     ("start",): _START,
@@ -145,6 +145,7 @@ def _spec(fields: dict[str, Any]) -> StartSpec:
         raise ValueError('tags must be a JSON list, like ["customer:42"].')
     options = {name: fields[name] for name in ("delay", "start_at", "tags", "priority") if name in fields}
     spec = start_spec(run_id, workflow, **options)
+    note_if_exists(spec, fields.get("if_exists", "keep"))
     note_none(spec, workflow, fields.get("input", NO_INPUT))
     if fields.get("traceparent"):
         spec["trace"] = {"traceparent": check_text(fields["traceparent"], "traceparent", MAX_ID)}

@@ -1,5 +1,6 @@
 """lua/ agrees with rdurable/protocol/."""
 
+import asyncio
 import json
 import re
 from pathlib import Path
@@ -8,12 +9,13 @@ from typing import get_args, get_type_hints, is_typeddict
 import pytest
 from pydantic import TypeAdapter
 
-from rdurable import EntryStatus, RunStatus, WaitReason
+from rdurable import EntryStatus, RunStatus, WaitReason, workflow
 from rdurable.protocol import commands, messages
 from rdurable.protocol.records import FINAL, VOID, Entry, Paused, Record, StartSpec, Status, StoredStatus
 from rdurable.protocol.waits import INSTANT, QUEUED_STEP, WAITS, wait_kind
 from tests.faults.every_state import WORKFLOWS, attempts, populate
 from tests.faults.saved_store import contents
+from tests.support import reaches
 
 FILES = sorted((Path(__file__).parents[2] / "lua").rglob("*.lua"))
 LUA = re.sub(r"--.*", "", "\n".join(path.read_text("utf-8") for path in FILES))
@@ -79,9 +81,16 @@ def test_the_check_notices_a_wrong_field(wrong):
         check({"name": "a", "kind": "step", **wrong}, Entry)
 
 
+@workflow
+async def requesting(ctx):
+    """The waits that need format 2, which `populate` leaves out."""
+    await asyncio.gather(ctx.on_request("one"), ctx.request(ctx.run_id, "another"))
+
+
 async def test_what_a_store_holds_is_as_declared(serve, server, namespace):
-    engine = await serve(*WORKFLOWS, worker={"interval": "20ms"})
+    engine = await serve(*WORKFLOWS, requesting, worker={"interval": "20ms"})
     await populate(engine)
+    await reaches(await engine.start(requesting), "suspended")
     keys = contents(server, namespace)
     attempts.append("released")
     records, entries = [], []
