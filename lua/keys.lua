@@ -34,6 +34,10 @@ local NAMES = {
   minted = 'hooks',
   minted_by = 'hooks:', -- <id>
 
+  -- Archive
+  unarchived = 'unarchived',
+  aside = 'aside:', -- <run's stamp>:<part>
+
   -- Workers
   leases = 'leases',
   worker = 'worker:', -- <id>

@@ -9,7 +9,7 @@ local REPEATABLE = { info = true, result = true, value = true, reply = true, req
 local sender, number = ARGV[1], tonumber(ARGV[2])
 local record = keys.sender .. sender
 
-local meta = call('HMGET', keys.meta, 'format', 'offset', 'stamp', 'collecting')
+local meta = call('HMGET', keys.meta, 'format', 'offset', 'stamp', 'collecting', 'archive')
 if meta[1] and tonumber(meta[1]) > FORMAT then return redis.error_reply('RDFORMAT ' .. meta[1] .. ' ' .. FORMAT) end
 
 local last = sender ~= '' and call('GET', record)
@@ -29,6 +29,8 @@ clock.start(meta[2], meta[3])
 stamped.upgraded = meta[1] == '2'
 if meta[4] then blobs.watch_writes(meta[4], sender ~= '') end
 if config.upgrade and not stamped.upgraded then format.upgrade() end
+stamped.archive = meta[5]
+if config.archive and not stamped.archive then archive.switch_on() end
 
 -- Each result is kept without its brackets, as Lua takes milliseconds over every copy of a large text.
 local results, unkept = {}, {}

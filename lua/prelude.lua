@@ -12,7 +12,8 @@ local call = redis.call
 local encode = cjson.encode
 local decode = cjson.decode
 local config = decode(ARGV[3])
-local stamped = {} -- what main.lua finds in the meta key: `upgraded` if the namespace has format 2
+-- What main.lua finds in the meta key: `upgraded` if the namespace has format 2, and `archive` if it has one.
+local stamped = {}
 
 -- Redis 7.2.0 to 7.2.4 would hand a command the number 1000000000 as `1e+9`, so there every number goes as
 -- text. Elsewhere that would only slow each command. Every Valkey calls itself Redis 7.2.4.
@@ -44,6 +45,7 @@ local begin = setmetatable({}, lazy) -- how each kind of journal entry begins
 local audit = setmetatable({}, lazy) -- the rules that stored data must keep
 
 -- The tables that lib/ fills. Several files may share one.
+local archive = setmetatable({}, lazy) -- what has yet to be copied to the archive
 local blobs = setmetatable({}, lazy) -- references to blobs, while `blobs gc` looks for them
 local backlog = setmetatable({}, lazy) -- runs that wait for a worker
 local children = setmetatable({}, lazy) -- child runs

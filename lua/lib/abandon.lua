@@ -62,7 +62,7 @@ function waits.close(run, generation)
   if more then
     timers.job(TIMER.close_generation .. generation .. '|' .. run.id)
   elseif tonumber(generation) < run.generation - 1 then
-    call('UNLINK', keys.journal(run, generation))
+    lifecycle.drop_journal(run, tonumber(generation))
   end
 end
 

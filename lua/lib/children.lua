@@ -75,6 +75,13 @@ function children.wanted(child)
   return parent and not parent.ended and parent.generation == child.kept and parent.stamp < child.stamp
 end
 
+-- True while a retry of its parent could. With `failed_retention` that may be long after the child's own retention.
+function children.wanted_by_retry(child)
+  local parent = child.kept and runs.get(child.parent)
+  if not parent or parent.ended == 'completed' or parent.failed_retention == nil then return false end
+  return parent.generation == child.kept and parent.stamp < child.stamp
+end
+
 -- The set moves aside, so that the children of a next generation or a retry are not caught by the job.
 function children.cancel_all(run)
   if call('EXISTS', keys.attached .. run.id) == 0 then return end

@@ -113,7 +113,22 @@ function lifecycle.finish(run, status, text, cut)
   if run.parent then children.ended(run) end
   if run.requested then requests.tell_callers(run, '') end
   if run.scheduled then timers.job(TIMER.take_ticks .. run.workflow) end
-  local retention = run.retention
+  if stamped.archive then archive.run_ended(run) end
+  lifecycle.retain(run)
+end
+
+-- The retention in an ended run's record: milliseconds, false for ever, or nil if no worker has begun it.
+function lifecycle.retention(run)
+  if run.ended ~= 'completed' and run.failed_retention ~= nil then return run.failed_retention end
+  return run.retention
+end
+
+-- Sets the time at which a run that has just ended is removed.
+function lifecycle.retain(run)
+  if stamped.upgraded and run.ended ~= 'completed' and not run.hidden then
+    run.failed_retention = (registry.get(run.workflow) or config).failed_retention
+  end
+  local retention = lifecycle.retention(run)
   if retention == nil then retention = config.retention end
   if retention then timers.expire(TIMER.remove_run .. run.id, clock.now + retention) end
 end
@@ -129,9 +144,15 @@ function lifecycle.cancel(run, reason, force)
   lifecycle.resume(run)
 end
 
+function lifecycle.drop_journal(run, generation)
+  if stamped.archive then archive.spare_journal(run, generation) end
+  call('UNLINK', keys.journal(run, generation))
+end
+
 function lifecycle.continue_as_new(run, input)
   end_generation(run)
   if run.requested then requests.put_back(run) end
+  if stamped.archive then archive.generation_ended(run) end
   local old = run.generation
   run.generation = old + 1
   run.version = 0
@@ -143,7 +164,7 @@ function lifecycle.continue_as_new(run, input)
   if run.children then children.cancel_all(run) end
   minted.retire(run, old - 1)
   lifecycle.drop_reserved(run, 'a|')
-  if not (run.closing and run.closing[digits[old - 1]]) then call('UNLINK', keys.journal(run, old - 1)) end
+  if not (run.closing and run.closing[digits[old - 1]]) then lifecycle.drop_journal(run, old - 1) end
   call('HSET', keys.data .. run.id, 'input', input)
   ready.add(run)
 end

@@ -23,6 +23,7 @@ function lifecycle.purge(run, replacing)
   end
   local id = run.id
   if run.watchers then runs.tell_watchers(run) end -- it may have ended in this very batch
+  if stamped.archive then archive.spare_run(run, replacing) end
   if replacing then lifecycle.keep_ending(run) end
   call(
     'UNLINK',
@@ -52,7 +53,9 @@ function fire.remove_run(id)
     timers.expire(TIMER.remove_run .. id, run.kept_until)
   elseif children.wanted(run) then
     timers.expire(TIMER.remove_run .. id, clock.now + math.max(run.retention or config.retention or 0, 1000))
-  elseif not lifecycle.purge(run) then
+  elseif children.wanted_by_retry(run) then
+    timers.expire(TIMER.remove_run .. id, clock.now + 60000)
+  elseif not (stamped.archive and archive.holds(run)) and not lifecycle.purge(run) then
     timers.expire(TIMER.remove_run .. id, clock.now)
   end
 end

@@ -26,11 +26,11 @@ function runs.is_loaded(id)
 end
 
 function runs.need(id)
-  return runs.get(id)
-    or refuse(
-      'RunNotFoundError',
-      'there is no run "' .. id .. '". Check the id and the namespace; an ended run is removed after its retention.'
-    )
+  local run = runs.get(id)
+  if run then return run end
+  local ended = stamped.archive and 'an ended run moves to the archive, which the `archive` setting lets you read.'
+    or 'an ended run is removed after its retention.'
+  refuse('RunNotFoundError', 'there is no run "' .. id .. '". Check the id and the namespace; ' .. ended)
 end
 
 function runs.need_live(id)
@@ -56,6 +56,9 @@ local function mark(run)
     order[#order + 1] = run
   end
 end
+
+-- For a change that is no news to callers, so `updated` stays.
+runs.save_later = mark
 
 function runs.touch(run)
   changed[run] = true

@@ -69,7 +69,7 @@ function audit.run_rules(whole, each, tools)
       'an ended run has lost its outcome'
     )
     need(not run.owner and not run.queue, 'runs', 'an ended run is still owned or ready')
-    if run.retention then
+    if lifecycle.retention(run) then
       need(score(keys.expiries, TIMER.remove_run .. id), 'leftovers', 'an ended run is not due for removal')
     end
   end

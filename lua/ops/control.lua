@@ -30,7 +30,9 @@ function ops.delete(id)
         .. '". Delete the child once its parent has ended.'
     )
   end
-  return lifecycle.purge(run)
+  if not lifecycle.purge(run) then return false end
+  if stamped.archive then archive.run_deleted(run) end
+  return true
 end
 
 -- Returns the status and the outcome of an ended run; otherwise has `client` told when there is one,

@@ -82,6 +82,7 @@ local function reopen(run)
   end
   run.delayed_to, run.undoing = nil, nil
   timers.keep(TIMER.remove_run .. run.id)
+  if stamped.archive then archive.run_reopened(run) end
   if not run.detached and children.wanted(run) then call('SADD', keys.attached .. run.parent, run.id) end
   lifecycle.resume(run)
 end

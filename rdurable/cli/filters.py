@@ -38,9 +38,13 @@ class Filters:
         Literal["code-error", "budget-pause", "manual-pause"] | None,
         _option("--paused-by", "REASON", "code-error, budget-pause or manual-pause."),
     ] = None
+    archived: Annotated[
+        bool, Option("--archived", help="Look in the archive, not in Redis.", rich_help_panel="Filters")
+    ] = False
 
     def __bool__(self) -> bool:
-        return self != Filters()
+        """`--archived` only says where to look, so `delete --archived` does not mean every run."""
+        return self != Filters(archived=self.archived)
 
     def statuses(self) -> set[RunStatus]:
         from ..client.arguments import parse_status
@@ -69,7 +73,14 @@ class Filters:
         runs: list[RunInfo] = []
         while (statuses := self.statuses() & set(among)) and len(runs) < limit:
             wanted = run_filter(statuses, self.workflow, self.version, self.tag, self.parent, since)
-            page = await list_runs(internals(engine), wanted, limit - len(runs), cursor, payloads=payloads)
+            page = await list_runs(
+                internals(engine),
+                wanted,
+                limit - len(runs),
+                cursor,
+                payloads=payloads,
+                archived=self.archived,
+            )
             runs += [
                 run
                 for run in page

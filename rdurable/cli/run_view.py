@@ -31,6 +31,7 @@ def facts(info: RunInfo) -> Table:
         "Took": ended and span((info.updated_at - info.created_at).total_seconds()),
         "Parent": info.parent,
         "Tags": ", ".join(info.tags),
+        "Kept": info.archived and "in the archive",
         "Worker": not ended and info.worker,
         "Input": info.input is not None and brief(info.input, 500),
         "Output": info.status == "completed" and brief(info.output, 500),
@@ -98,7 +99,7 @@ def timeline(entries: list[JournalEntry]) -> Table:
 def next_steps(info: RunInfo) -> list[tuple[str, str]]:
     """What can be done about the run, each with the command that does it."""
     run = quote(info.id)
-    if info.status == "failed":
+    if info.status == "failed" and not info.archived:
         return [("To run it again from the failure:", f"retry {run}")]
     return [step for wait in info.waits if (step := _answer(wait, run))][:10]
 
@@ -116,18 +117,18 @@ def _answer(wait: Wait, run: str) -> tuple[str, str] | None:
 
 async def family(engine: "Engine", root: RunInfo) -> Tree:
     """The run's descendants, level by level until the tree is too long to read."""
-    from ..client.arguments import run_filter
     from ..client.core import internals
-    from ..client.listing import list_runs
+    from ..client.listing import children
 
     tree = Tree(text(root.id, "bold"), guide_style="dim")
-    branches = [(root.id, tree)]
-    for run_id, branch in branches:
+    branches = [(root, tree)]
+    for run, branch in branches:
         room = max(0, min(_CHILDREN_EACH, _CHILDREN_IN_ALL - len(branches)))
-        page = await list_runs(internals(engine), run_filter(parent=run_id), room + 1, payloads=False)
+        page = await children(internals(engine), run, room + 1)
         for child in reversed(page.runs[:room]):
             label = (text(child.id), text(child.workflow, "dim"), text(state(child), colour(child.status)))
-            branches.append((child.id, branch.add(Text("  ").join(label))))
+            branches.append((child, branch.add(Text("  ").join(label))))
         if len(page.runs) > room:
-            branch.add(text(f"more: rdurable runs --parent {quote(run_id)}", "dim"))
+            where = " --archived" if page.runs[-1].archived else ""
+            branch.add(text(f"more: rdurable runs --parent {quote(run.id)}{where}", "dim"))
     return tree

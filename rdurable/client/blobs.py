@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ..blobs import open_store
 from ..model.errors import StoreUnavailableError
 from ..model.settings import redact
-from ..payloads.envelopes import BLOB_NAME
+from ..payloads.envelopes import BLOB_NAME, BLOB_PREFIX
 from .core import HasClient, internals
 
 _DELETED_AT_ONCE = 1000
@@ -40,6 +40,9 @@ async def collect(engine: HasClient, grace_ms: int, *, dry_run: bool = False) ->
         async for in_use in client.store().blob_references.find():
             for name in in_use:
                 unused.pop(name, None)
+        # After Redis, since a run leaves Redis only once the archive has it.
+        for name in await client.store().archive.find_all(BLOB_NAME, BLOB_PREFIX):
+            unused.pop(name, None)
     if not dry_run:
         names = list(unused)
         with _naming(url):

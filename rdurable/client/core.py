@@ -32,6 +32,10 @@ class Client:
         hooks: Hooks,
     ) -> None:
         check_settings(settings)
+        if settings.archive:
+            from ..archive import database
+
+            database.check_settings(settings)
         self.settings = settings
         self.lifespan = lifespan
         self.hooks = hooks

@@ -4,6 +4,7 @@ from ..model.minted import hide
 from ..store import abilities, health
 from ..store.health import Finding
 from ..store.script import prefix
+from . import archive_health
 from .core import internals
 from .engine import Engine
 
@@ -53,7 +54,8 @@ async def examine(engine: Engine) -> list[Finding]:
     findings += [Finding("ok", topic, fine) for topic, (fine, _) in _WARNINGS.items() if topic not in topics]
     if not topics & _BROKEN.keys():
         findings.append(Finding("ok", "audit", "The stored invariants hold."))
-    return findings + stored + await _troubles(engine) + await _ingest(engine)
+    findings += stored + await _troubles(engine) + await _ingest(engine)
+    return findings + await archive_health.inspect(internals(engine))
 
 
 async def _troubles(engine: Engine) -> list[Finding]:

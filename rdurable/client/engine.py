@@ -253,7 +253,7 @@ class Engine:
         return await self._internals.store().control.preview_retry(check_id(run_id), check_step(from_step))
 
     async def delete(self, run_id: str) -> None:
-        """Remove an ended run."""
+        """Remove an ended run, also from the archive."""
         await self._internals.store().control.delete(check_id(run_id))
 
     async def list_runs(
@@ -266,13 +266,18 @@ class Engine:
         since: Moment | None = None,
         limit: int = 50,
         cursor: str | None = None,
+        *,
+        archived: bool = False,
     ) -> RunPage:
         """A page of the runs that match every filter and tag, newest first. `since` is a time of creation.
 
         Costs Redis one range read per workflow and status, or one in all with `tag` or `parent`.
+        With `archived` it lists the archive instead.
         """
         wanted = arguments.run_filter(status, workflow, version, tag, parent, since)
-        return await listing.list_runs(self._internals, wanted, limit, cursor, payloads=True)
+        return await listing.list_runs(
+            self._internals, wanted, limit, cursor, payloads=True, archived=archived
+        )
 
     async def stats(self) -> Stats:
         """Counts of runs, queues, timers, buffers and workers. Costs Redis seven counts per workflow."""

@@ -55,7 +55,7 @@ class RunHandle(Generic[Out]):
         return views.run_info(await self._client.store().runs.info(self.id))
 
     async def journal(self, generation: int | None = None) -> list[JournalEntry]:
-        """The entries of the current generation, or of the one before it, oldest first."""
+        """The entries of a generation, oldest first. Redis has the last two, and the archive has all."""
         return views.journal_entries(await self._client.store().runs.journal(self.id, generation))
 
     async def logs(self) -> list[LogLine]:
@@ -68,7 +68,7 @@ class RunHandle(Generic[Out]):
         runs = self._client.store().runs
         found = await runs.info(self.id, exact=True)
         entries = await runs.journal(self.id, found["record"]["generation"], exact=True)
-        private = ("token", "owner", "commits", "watchers", "warm")
+        private = ("token", "owner", "commits", "watchers", "warm", "archive")
         history = {
             "format": EXPORT_FORMAT,
             "run": {key: value for key, value in found["record"].items() if key not in private},
@@ -140,7 +140,7 @@ class EntityHandle(Generic[State]):
         """Read the state after the operations applied so far, without waking the entity."""
         cls: Any = self._address.cls
         try:
-            text = await self._client.store().runs.value(self._address.id, "state")
+            text = await self._client.store().runs_in_redis.value(self._address.id, "state")
         except RunNotFoundError:
             text = None
         stored = codec.decode(text, cls) if text else None

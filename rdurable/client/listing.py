@@ -1,18 +1,48 @@
 """Gives callers a page of runs."""
 
+from contextlib import suppress
+
+from ..model.errors import RunNotFoundError, StoreUnavailableError
 from ..model.options import check_count
-from ..model.records import RunPage
+from ..model.records import RunInfo, RunPage
 from ..store.listing import RunFilter
 from . import views
+from .arguments import run_filter
 from .core import Client
 
 
 async def list_runs(
-    client: Client, wanted: RunFilter, limit: int = 50, cursor: str | None = None, *, payloads: bool
+    client: Client,
+    wanted: RunFilter,
+    limit: int = 50,
+    cursor: str | None = None,
+    *,
+    payloads: bool,
+    archived: bool = False,
 ) -> RunPage:
     """Up to `limit` runs older than `cursor`. Without `payloads`, their input and output are None."""
     if cursor is not None and not (isinstance(cursor, str) and cursor.isascii() and cursor.isdecimal()):
         raise ValueError("cursor must be the `cursor` of an earlier page.")
     check_count(limit, "limit", 1)
-    runs, cursor = await client.store().listing.page(wanted, limit, cursor, payloads=payloads)
+    source = client.store().archive if archived else client.store().listing
+    runs, cursor = await source.page(wanted, limit, cursor, payloads=payloads)
     return RunPage([views.run_info(found) for found in runs], cursor)
+
+
+async def children(client: Client, parent: RunInfo, limit: int) -> RunPage:
+    """A run's newest children, from Redis and the archive. A `cursor` says only that there are more."""
+    live = await list_runs(client, run_filter(parent=parent.id), limit, payloads=False)
+    if live.cursor or not client.settings.archive:
+        return live
+    with suppress(RunNotFoundError):
+        record = (await client.store().runs_in_redis.outline(parent.id))["record"]
+        if record.get("children", 0) <= len(live.runs):
+            return live
+    wanted = run_filter(parent=parent.id, since=parent.created_at)  # not those of an earlier run of its id
+    try:
+        archived = await list_runs(client, wanted, limit, payloads=False, archived=True)
+    except StoreUnavailableError:  # an outage of the archive must not hide a run that Redis has
+        return live
+    by_id = {run.id: run for run in [*reversed(archived.runs), *reversed(live.runs)]}
+    runs = sorted(by_id.values(), key=lambda run: run.created_at)[::-1]
+    return RunPage(runs[:limit], archived.cursor or ("more" if len(runs) > limit else None))

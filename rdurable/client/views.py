@@ -135,6 +135,7 @@ def run_info(found: StoredRun) -> RunInfo:
         worker=record.get("owner"),
         created_at=to_datetime(record["created"]),
         updated_at=to_datetime(record["updated"]),
+        archived=found.get("archived", False),
     )
 
 

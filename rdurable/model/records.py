@@ -93,6 +93,7 @@ class RunInfo:
     worker: str | None
     created_at: datetime
     updated_at: datetime
+    archived: bool = field(default=False, kw_only=True)  # it was read from the archive
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 import re
 from base64 import b64decode
 from difflib import get_close_matches
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any, Literal, TypedDict
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -26,6 +26,9 @@ SCHEMES = "redis rediss unix redis+sentinel rediss+sentinel redis+cluster rediss
 _HOST = re.compile(r"(?:\[[^\]]+\]|[^:\[\]\s]*)(?::([0-9]{0,5}))?")
 _SIZE = re.compile(r"[0-9]+(\.[0-9]+)? *[a-zA-Z]*")
 _BLOB_STORE = re.compile(r"file:///[^?\0]+|(s3|gs|az)://[\w.-]+(/[^?\s]*)?(\?\S*)?")
+_ARCHIVE = re.compile(
+    r"sqlite(\+pysqlite)?:///(?!.*(:memory:|mode=memory))[^?\0].*|postgres(ql)?(\+\w+)?://.*"
+)
 _KEY = re.compile(r"([A-Za-z0-9_.-]{1,32}):([A-Za-z0-9+/_-]{43})=?")
 _REDIS_MAX_VALUE = 512 * 2**20
 
@@ -65,6 +68,7 @@ class SettingOptions(TypedDict, total=False):
     namespace: str | None
     event_buffer_ttl: Duration
     retention: Duration
+    failed_retention: Duration
     dedupe_window: Duration
     request_timeout: Duration
     lease: Duration
@@ -80,6 +84,8 @@ class SettingOptions(TypedDict, total=False):
     blob_store: str | None
     blob_threshold: int | str
     encryption_keys: str | None
+    archive: str | None
+    archive_retention: Duration
 
 
 class Settings(BaseSettings):
@@ -93,6 +99,8 @@ class Settings(BaseSettings):
     namespace: str = "default"
     event_buffer_ttl: _Expiry = _written("forever")
     retention: _Expiry = _written("7d")
+    # False stands for "forever" here, since None leaves it to `retention`.
+    failed_retention: int | Literal[False] | None = None
     dedupe_window: _Expiry = _written("7d")
     request_timeout: _Duration = _written("10s")
     lease: _Duration = _written("10s")
@@ -108,6 +116,8 @@ class Settings(BaseSettings):
     blob_store: str | None = None
     blob_threshold: _Size = _written("128KiB")
     encryption_keys: SecretStr | None = None
+    archive: str | None = None
+    archive_retention: _Expiry = _written("forever")
     # Engine's `credentials`. It is no field, since no environment variable can hold one; model_copy keeps it.
     _credentials: Any = PrivateAttr(default=None)
 
@@ -168,9 +178,29 @@ class Settings(BaseSettings):
             parse_keys(keys.get_secret_value())
         return keys
 
+    @field_validator("failed_retention", mode="plain")
+    @classmethod
+    def _read_failed_retention(cls, value: Any) -> int | Literal[False] | None:
+        if value is None:
+            return None
+        ms = expiry_ms(value, "")
+        return False if ms is None else ms
+
+    @field_validator("archive")
+    @classmethod
+    def _check_archive(cls, url: str | None) -> str | None:
+        if url is not None and not _ARCHIVE.fullmatch(url := url.strip()):
+            raise ValueError(
+                'it must be like "sqlite:///runs.db", "sqlite:////var/runs.db" or "postgresql://user@host/db"'
+            )
+        return url
+
     def __repr_args__(self) -> list[tuple[str | None, Any]]:
         return [
-            (name, redact(value) if value and name in ("url", "public_url", "blob_store") else value)
+            (
+                name,
+                redact(value) if value and name in ("url", "public_url", "blob_store", "archive") else value,
+            )
             for name, value in super().__repr_args__()
         ]
 
@@ -222,7 +252,8 @@ def load_settings(**given: Any) -> Settings:
     name = str(error["loc"][0])
     source = "" if name in given else f" (from {_PREFIX}{name.upper()})"
     problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    if given.get(name, ...) is None and name in ("event_buffer_ttl", "retention", "dedupe_window"):
+    expiries = ("event_buffer_ttl", "retention", "dedupe_window", "archive_retention")
+    if given.get(name, ...) is None and name in expiries:
         problem = 'it cannot be None. Write "forever" to switch it off'
     raise ValueError(f"bad setting {name}{source}: {problem.rstrip('.')}.")
 

@@ -16,8 +16,8 @@ START = '{\t"rdurable":'  # also in lua/lib/envelopes.lua
 PATTERN = re.compile(re.escape(START) + r"[^}]*\}")
 _SIZE = re.compile(re.escape(START) + r'1,"size":(\d+)')
 
-_BLOB_PREFIX = "rdurable-blob-"  # also in lua/lib/blobs.lua
-BLOB_NAME = re.compile(_BLOB_PREFIX + "[0-9a-f]{32}")
+BLOB_PREFIX = "rdurable-blob-"  # also in lua/lib/blobs.lua
+BLOB_NAME = re.compile(BLOB_PREFIX + "[0-9a-f]{32}")
 _WELL_FORMED = re.compile(
     re.escape(START) + r'1,"size":\d+(,"key":"[\w.-]+",(?="data"|"blob")|,(?="blob"))'
     rf'("data":"[\w=-]+"|"blob":"{BLOB_NAME.pattern}","sha256":"\w+")(,"\w+":\w+)*\}}',
@@ -61,7 +61,7 @@ def plain_size(stored: str) -> int:
 
 def new_blob_name() -> str:
     """Never a digest: if a name could be used again, `blobs gc` might delete it just as it was."""
-    return _BLOB_PREFIX + secrets.token_hex(16)
+    return BLOB_PREFIX + secrets.token_hex(16)
 
 
 def blob_names(stored: str) -> set[str]:

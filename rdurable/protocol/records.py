@@ -124,6 +124,8 @@ class Record(_Started, total=False):
     cancel: Cancellation
     failing: bool  # the body has raised and is cleaning up
     ended: Ended
+    failed_retention: int | Literal[False]  # in place of `retention`, unless it has completed
+    archive: str  # the stamp at which the archive that has been told of it was switched on
     kept_until: int  # it is not removed before then, as a caller has yet to fetch a large reply
     dismantled: bool  # its removal has begun, so it cannot be retried
     replaced: bool  # this is a copy, kept after a new run took its id

@@ -22,6 +22,7 @@ class StoredRun(TypedDict):
     served: NotRequired[bool]  # a live worker has its workflow and version
     silent: NotRequired[bool]  # its owner's lease has run out
     input_apart: NotRequired[bool]  # the input was too large to come with the output
+    archived: NotRequired[bool]  # it was read from the archive
 
 
 class Outcome(NamedTuple):

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from ..model.settings import Settings
 from .admin import Admin
+from .archive import Archive
 from .asking import Asking
 from .blobs import BlobReferences
 from .control import Control
@@ -26,7 +27,7 @@ class Store:
         self.homes = homes = Homes(settings)
         self.sending = Sending(homes)
         self.asking = Asking(homes)
-        self.runs = Runs(homes)
+        self.runs = self.runs_in_redis = Runs(homes)
         self.control = Control(homes)
         self.waits = Waits(homes)
         self.listing = Listing(homes)
@@ -34,6 +35,13 @@ class Store:
         self.schedules = Scheduling(homes)
         self.admin = Admin(homes)
         self.blob_references = BlobReferences(homes)
+        self.archive = Archive(homes, settings)
+        if settings.archive:
+            from . import archived
+
+            self.sending = archived.SendingWithArchive(homes, self.archive)
+            self.runs = archived.RunsOrArchived(homes, self.archive)
+            self.control = archived.ControlWithArchive(homes, self.archive)
         self.finalizer = weakref.finalize(owner, self._abandon, asyncio.get_running_loop(), os.getpid())
         self.finalizer.atexit = False
 

@@ -98,7 +98,7 @@ class Runs(Topic):
         while page := await batcher.call("superseded", run_id, len(found)):
             found += page
         await self._opener(exact=True).entries(found)
-        return sorted(found, key=lambda each: (each["superseded_by"], each.get("n", float("inf"))))
+        return in_order_of_retries(found)
 
     async def logs(self, run_id: str) -> list[StoredLogLine]:
         """The lines that the run had when the read began, less any that newer ones have pushed out since."""
@@ -109,6 +109,10 @@ class Runs(Topic):
             lines += page
         opener = self._opener()
         return [StoredLogLine(at, level, opener.words(message)) for at, level, message in lines]
+
+
+def in_order_of_retries(superseded: list[Entry]) -> list[Entry]:
+    return sorted(superseded, key=lambda each: (each["superseded_by"], each.get("n", float("inf"))))
 
 
 async def opened(outcome: Outcome, payloads: Payloads) -> Outcome:

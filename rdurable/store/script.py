@@ -123,6 +123,10 @@ class Sender:
             present(
                 worker=worker,
                 retention=settings.retention,
+                failed_retention=settings.failed_retention,
+                # A worker of format 1 would remove a failed run too soon.
+                upgrade=(writes and settings.failed_retention is not None) or None,
+                archive=(writes and bool(settings.archive)) or None,
                 dedupe=settings.dedupe_window,
                 event_ttl=settings.event_buffer_ttl,
                 max_payload=settings.max_payload_bytes,

@@ -57,7 +57,8 @@ class Kit(Engine):
     """An engine with its own worker, namespace and clock, which runs any workflow handed to it."""
 
     def __init__(self, url: str) -> None:
-        super().__init__(url, namespace=f"test-{secrets.token_hex(8)}", retention="forever")
+        # RDURABLE_ARCHIVE may name a real archive, which is no place for a test's runs.
+        super().__init__(url, namespace=f"test-{secrets.token_hex(8)}", retention="forever", archive=None)
         self._mocks = Mocks()
         self._worker = self.worker(drain_timeout=0)
         self._internals.hooks.own.append(_StandIns(self._meet, self._mocks))

@@ -108,9 +108,12 @@ async def list_runs(
     since: int | AwareDatetime | None = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
     cursor: str | None = None,
+    archived: Annotated[bool, Query(description="List the archive instead of Redis.")] = False,
 ) -> RunPage:
     """A page of the runs that match every filter, newest first."""
-    return await engine.list_runs(status, workflow, version, tag, parent, since, limit, cursor)
+    return await engine.list_runs(
+        status, workflow, version, tag, parent, since, limit, cursor, archived=archived
+    )
 
 
 @router.get("/runs/{id:path}")

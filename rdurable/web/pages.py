@@ -13,10 +13,10 @@ from ..client import admin, schedules, views
 from ..client.arguments import run_filter
 from ..client.core import internals
 from ..client.engine import Engine
-from ..client.listing import list_runs
+from ..client.listing import children, list_runs
 from ..model import codec, errors
 from ..model.durations import to_ms
-from ..model.records import ENDED, RunPage, Wait
+from ..model.records import ENDED, RunInfo, RunPage, Wait
 from ..protocol.waits import TIMED
 from . import charts
 from .access import COOKIE, SESSION_SECONDS
@@ -60,14 +60,19 @@ async def runs(
     parent: str = "",
     within: str = "",
     cursor: str = "",
+    archived: bool = False,
 ) -> Response:
     now, stats = await asyncio.gather(admin.now(engine), engine.stats())
     tags = list(dict.fromkeys(each.strip() for each in tag or () if each.strip()))
     given = {"status": status, "workflow": workflow, "tag": tags, "parent": parent, "cursor": cursor}
     since = now - timedelta(milliseconds=to_ms(within, "within")) if within else None
     wanted = run_filter(status or None, workflow or None, None, tags or None, parent or None, since)
-    found = await list_runs(internals(engine), wanted, cursor=cursor or None, payloads=False)
-    return page(request, "runs", now=now, stats=stats, found=found, query={**given, "within": within})
+    found = await list_runs(
+        internals(engine), wanted, cursor=cursor or None, payloads=False, archived=archived
+    )
+    query = {**given, "within": within, "archived": "true" if archived else ""}
+    has_archive = bool(internals(engine).settings.archive)
+    return page(request, "runs", now=now, stats=stats, found=found, query=query, has_archive=has_archive)
 
 
 @router.get("/run")
@@ -89,7 +94,7 @@ async def run(
     stored, logs, tree, now = await asyncio.gather(
         internals(engine).store().runs.journal(id, generation or info.generation),
         engine.handle(id).logs(),
-        _tree(engine, id),
+        _tree(engine, info),
         admin.now(engine),
     )
     text, statuses = q.strip().casefold(), re.compile(_SHOWN[show])
@@ -126,16 +131,14 @@ def _answerable(wait: Wait, now: datetime) -> bool:
     return bool(wait.answer_with) and not (wait.wake_at and wait.wake_at <= now)
 
 
-async def _tree(engine: Engine, root: str) -> dict[str, RunPage]:
+async def _tree(engine: Engine, root: RunInfo) -> dict[str, RunPage]:
     """The newest children of each run, level by level, for a bounded number of runs."""
     tree: dict[str, RunPage] = {}
     client, level = internals(engine), [root]
     while level := level[: _TREE_READS - len(tree)]:
-        found = await asyncio.gather(
-            *(list_runs(client, run_filter(parent=id), _CHILDREN_PER_RUN, payloads=False) for id in level)
-        )
-        tree.update(zip(level, found, strict=True))
-        level = [child.id for children in found for child in children if child.id not in tree]
+        found = await asyncio.gather(*(children(client, run, _CHILDREN_PER_RUN) for run in level))
+        tree.update((run.id, each) for run, each in zip(level, found, strict=True))
+        level = [child for each in found for child in each if child.id not in tree]
     return tree
 
 

@@ -34,9 +34,16 @@ class Setup:
         for (name, _), workflow in sorted(self.workflows.items()):
             if not name.startswith(PREFIX):
                 definition = {"retention": stored_expiry(self.settings.retention), **workflow.definition}
+                if (failed := self.settings.failed_retention) is not None:
+                    definition["failed_retention"] = _longer(failed, workflow.definition.get("retention", 0))
                 digest = blake2b(to_json(definition), digest_size=8).hexdigest()
                 definitions[name] = {**definition, "digest": digest}
         return definitions
+
+
+def _longer(one: int, other: int) -> int:
+    """Of two retentions as they are stored, where False is for ever."""
+    return False if one is False or other is False else max(one, other)
 
 
 RUNNING: set[Setup] = set()  # those of the workers that are running in this process

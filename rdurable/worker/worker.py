@@ -130,6 +130,10 @@ class Worker:
             stack.enter_context(exits.contained(asyncio.get_running_loop()))
             if self._lifespan:
                 self.setup.deps = await stack.enter_async_context(self._lifespan())
+            if self.setup.settings.archive:
+                from .archiver import archiving
+
+                await stack.enter_async_context(archiving(self.setup.settings, self.setup.interval))
             threads = Threads(self.setup.thread_count)
             stack.callback(threads.close)
             processes = self.setup.processes = Processes(self._process_count)
