@@ -1,4 +1,4 @@
-"""Measure rdurable beside its peers, or by itself: as it grows (`growth`), or with large values (`sizes`).
+"""Measure rdurable beside its peers, or by itself: as it grows, with large values, or with an archive.
 
 Prints a Markdown table; progress goes to standard error. Run it on an otherwise idle machine.
 The exit status is 1 if a measurement failed. A missed target is a result, not a failure.
@@ -47,8 +47,8 @@ def _at_least(least: int) -> Callable[[str], int]:
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
-    add("set", nargs="?", choices=["compare", "growth", "sizes"], default="compare")
-    add("--rounds", type=_at_least(1), help="default 3, and 1 for sizes")
+    add("set", nargs="?", choices=["compare", "growth", "sizes", "archive"], default="compare")
+    add("--rounds", type=_at_least(1), help="default 3, and 1 for sizes and archive")
     add("--fsync", choices=["always", "everysec"], default="always", help="of Redis only")
     add("--quick", action="store_true", help="one small round, to check the harness")
     add("--json", type=Path, metavar="FILE", help="write every round's figures")
@@ -64,6 +64,9 @@ def _options() -> argparse.Namespace:
     add("--parked-runs", type=_at_least(100), help="for crowd; default 1,000,000")
     add("--bystanders", type=_at_least(100), help="for waiters and buffered; default 100,000")
     parser.add_argument_group("sizes").add_argument("--cases", **_some_of(sizes_table.CASES))
+    add = parser.add_argument_group("archive").add_argument
+    add("--databases", **_some_of(["sqlite", "postgresql"]))
+    add("--archived-runs", type=_at_least(100), help="default 1,000,000, at 1,000 a second")
     options = parser.parse_args()
     if options.chart and options.set != "compare":
         parser.error(f"--chart draws the comparison; {options.set} has only a table")
@@ -71,9 +74,10 @@ def _options() -> argparse.Namespace:
         if not directory.is_dir():
             parser.error(f"{directory} is not a directory; create it first")
     options.data_dir = options.data_dir.resolve()
-    options.rounds = options.rounds or (1 if options.quick or options.set == "sizes" else 3)
+    options.rounds = options.rounds or (1 if options.quick or options.set in ("sizes", "archive") else 3)
     options.parked_runs = options.parked_runs or (5000 if options.quick else 1_000_000)
     options.bystanders = options.bystanders or (2000 if options.quick else 100_000)
+    options.archived_runs = options.archived_runs or (5000 if options.quick else 1_000_000)
     return options
 
 
@@ -91,7 +95,9 @@ def _conditions(options: argparse.Namespace, sizes: Sizes, results: Results) -> 
     if "dbos" in measured:
         software += [install.DBOS, f"PostgreSQL {version(install.postgres_bin() / 'postgres', 2)}"]
     taken = sorted({len(values) for values in results.rounds.values()}) or [0]
-    samples = "" if options.set == "sizes" else f", each with {sizes.samples} samples per latency"
+    samples = (
+        "" if options.set in ("sizes", "archive") else f", each with {sizes.samples} samples per latency"
+    )
     return (
         f"Rounds per figure: {' or '.join(map(str, taken))}{samples}. "
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
@@ -113,6 +119,10 @@ def main() -> int:
             from bench import sizes as large_values
 
             uvloop.run(large_values.measure(options, results))
+        elif options.set == "archive":
+            from bench import archive
+
+            uvloop.run(archive.measure(options, results))
         else:
             compare.measure(options, sizes, results)
     except KeyboardInterrupt:
@@ -123,6 +133,10 @@ def main() -> int:
         results.fail("the rest")
     if options.set == "compare":
         print(compare.table(results))
+    elif options.set == "archive":
+        from bench import archive
+
+        print(archive.table(options, results))
     else:
         print((growth_table if options.set == "growth" else sizes_table).table(options, results))
     conditions = _conditions(options, sizes, results)

@@ -8,6 +8,7 @@ import pytest
 from rdurable.client.doctor import audit, examine
 from rdurable.store.script import prefix
 
+from ..archive.flows import copied
 from ..servers import Server
 from ..support import eventually
 from . import flows
@@ -22,17 +23,25 @@ def server(resources, tmp_path):
 
 
 def markers_in(*files):
-    return {found.decode() for file in files for found in re.findall(rb"MARKER-[\w-]+?-END", file.read_bytes())}
+    return {
+        found.decode() for file in files for found in re.findall(rb"MARKER-[\w-]+?-END", file.read_bytes())
+    }
 
 
 @pytest.mark.parametrize(
     ("encrypted", "offloaded", "keep_warm"), [(True, False, "60s"), (True, True, 0), (False, True, "60s")]
 )
-async def test_every_kind_of_value(server, serve, tmp_path, in_folder, folder, monkeypatch, encrypted, offloaded):
+async def test_every_kind_of_value(
+    server, serve, tmp_path, in_folder, folder, monkeypatch, encrypted, offloaded
+):
     monkeypatch.setattr(flows, "mark", mark := Marks(LARGE if offloaded else ""))
     settings = {"encryption_keys": NEW if encrypted else None, **(in_folder if offloaded else {})}
-    engine = await serve(*ALL, url=server.url, **settings)
+    (archive := tmp_path / "archive").mkdir()
+    engine = await serve(*ALL, url=server.url, archive=f"sqlite:///{archive}/runs.db", **settings)
     await tour(engine)
+    await copied(engine)
+    outputs = [run.output for run in await engine.list_runs(archived=True, workflow="guide")]
+    assert outputs == [mark("result")]
     assert await audit(engine) == []
     server.call("SAVE")
     found = markers_in(*blob_files(tmp_path))
@@ -44,6 +53,7 @@ async def test_every_kind_of_value(server, serve, tmp_path, in_folder, folder, m
         # Texts never become blobs, and the refusal is short.
         texts = {"log", "label", "question", "reason-False", "reason-True", "refusal"}
         assert markers_in(*blob_files(tmp_path / "redis")) == {mark.short(kind) for kind in texts}
+        assert mark.short("log") in markers_in(*blob_files(archive)), "the search would miss the archive"
 
 
 async def test_an_ingest_entry_is_encrypted_once_it_is_applied(server, serve, namespace, tmp_path, in_folder):
