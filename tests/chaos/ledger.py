@@ -7,6 +7,7 @@ appends lines of JSON to its own file:
     ["sent", stream, writer, count, unsure]    items 0 to count - 1 were acknowledged, but for the unsure
     ["took", stream, reader, position, items]  a reader's items from that position on, as [writer, number]
     ["ran", step, execution]                   a step's body began
+    ["replied", stream, item, reply]           a caller got this reply, as [item, position], to that request
     ["saw", step, execution, time]             workflow code was given the result of that execution
     ["packed", name, size, digest]             a value was made, to be sent
     ["unpacked", name, size, digest]           that value arrived, or was replayed
@@ -54,6 +55,7 @@ def check(lines, finished=True):
     counts = Counter(longest=max((closed[stream] - opened[stream] for stream in closed), default=0) / 1e9)
     violations = [
         *_check_streams(kinds["sent"], kinds["took"], closed, counts),
+        *_check_replies(kinds["replied"], kinds["took"], closed),
         *_check_steps(kinds["ran"], kinds["saw"], counts),
         *_check_values(kinds["packed"], kinds["unpacked"], closed, counts),
         *(("ended badly", f"run {run}: {error}") for run, error in kinds["ended"]),
@@ -91,6 +93,13 @@ def _check_streams(sent, took, closed, counts):
                 numbers = [n for by, n in order if by == writer]
                 if swaps := [pair for pair in pairwise(numbers) if pair[0] > pair[1]]:
                     yield "reordered", f"{stream}: writer {writer}'s {swaps[:10]}"
+
+
+def _check_replies(replied, took, closed):
+    taken = {(stream, position): items for stream, _, position, items in took}
+    for stream, item, (named, position) in replied:
+        if named != item or (stream in closed and taken.get((stream, position)) != [item]):
+            yield "wrong reply", f"{stream}: the caller of {item} was told of {named} at place {position}"
 
 
 def _check_values(packed, unpacked, closed, counts):

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 import rdurable
 
-from . import ledger, parcels
+from . import clerks, ledger, parcels
 from .flows import END, LEASE, WORKFLOWS, Shelf, parent, plodder, reader
 
 SETTINGS = {
@@ -40,7 +40,7 @@ def run(role, directory, url, broken, *args):
 
 
 async def work(url, keep_warm):
-    engine = rdurable.Engine(url, WORKFLOWS, keep_warm=keep_warm, **SETTINGS)
+    engine = rdurable.Engine(url, WORKFLOWS + clerks.WORKFLOWS, keep_warm=keep_warm, **SETTINGS)
     await surely(lambda: engine.worker(drain_timeout="200ms", interval="250ms").run())
 
 
@@ -81,9 +81,9 @@ class Sender:
     async def keep_going(self, name, index):
         lane = f"{name}.{index}"
         choices = random.Random(lane)
-        kinds = [self.signals, self.events, self.children, self.operations, self.values]
+        kinds = [self.signals, self.events, self.children, self.operations, self.values, self.requests]
         for number in self.numbers():
-            (kind,) = choices.choices(kinds, [30, 2, 3, 1, 2])
+            (kind,) = choices.choices(kinds, [30, 2, 3, 1, 2, 2])
             if number == 0 and index < len(kinds):  # so that even a short round has every kind
                 kind = kinds[index]
             stream = f"{'signals' if kind == self.children else kind.__name__}-{lane}.{number}"
@@ -199,6 +199,21 @@ class Sender:
         await surely(lambda: engine.signal(run_id, signal, run_id))
         await surely(lambda: engine.publish_event("parcel", event, run_id))
         await self.finish(run, check=lambda result: parcels.unpack(run_id, "result", result))
+
+    async def requests(self, stream, choices):
+        """Two clients and a run call a clerk, and tell the ledger each reply."""
+        run = await self.start(clerks.clerk, {"stream": stream}, f"{stream}/clerk")
+        job = {"stream": stream, "clerk": run.id, "writer": 2, "count": 6}
+        customer = await self.start(clerks.customer, job, f"{stream}/customer")
+
+        async def request(item, id=None):
+            ledger.write("replied", stream, item, await self.engine.request(run.id, "file", item, id=id))
+
+        await asyncio.gather(*(self.write(stream, writer, 10, choices, request) for writer in range(2)))
+        await self.finish(customer)
+        ledger.write("sent", stream, job["writer"], job["count"], [])
+        await surely(lambda: self.engine.request(run.id, "file", END, id=END))
+        await self.finish(run)
 
     async def operations(self, stream, choices):
         shelf = self.engine.entity(Shelf, str(choices.randrange(16)))

@@ -63,3 +63,12 @@ def test_the_checker_judges(case):
 def test_a_torn_line_is_passed_over(tmp_path):
     (tmp_path / "work-1.ledger").write_bytes(b'\n["ran","a",[1,2]];\n["ran","b",[3\n["ran","c",[5,6]];')
     assert [line[1] for line in ledger.read(tmp_path)] == ["a", "c"]
+
+
+@pytest.mark.parametrize(
+    "reply, wrong", [([[0, 0], 0], False), ([[0, 1], 1], True), ([[0, 0], 1], True), ([[0, 0], 2], True)]
+)
+def test_a_reply_must_name_its_request_and_where_that_was_taken(reply, wrong):
+    lines = [["opened", "s", 0], ["closed", "s", 1], ["replied", "s", [0, 0], reply]]
+    lines += [["took", "s", 0, number, [[0, number]]] for number in range(2)]
+    assert ("wrong reply" in dict(ledger.check(lines)[1])) == wrong

@@ -29,6 +29,7 @@ def test_a_round_with_every_fault_has_no_violation():
     signals, *others = (int(count.replace(",", "")) for count in load.groups())
     assert signals >= 4000 and all(others)
     assert re.search(r"^values: [1-9]\S* of 1 to 4,194,304 bytes", report, re.MULTILINE), report
+    assert re.search(r"^requests: [1-9]", report, re.MULTILINE), report
     assert "violations: none" in report
 
 
