@@ -102,7 +102,7 @@ class _Pass(PassHook):
         if status == "TIMED_OUT" or (status == "COMPLETED" and kind == "sleep"):
             if entry["wake"] < entry["ended"] + 1:  # or it was answered by hand
                 heapq.heappush(self._wakes, (entry["n"], max(entry["wake"], entry["started"]), "timer"))
-        elif status == "COMPLETED" and kind in ANSWERED:
+        elif status == "COMPLETED" and (kind in ANSWERED or kind == "request"):
             # A stamp is finer than `ended`, but is from before the wait if the signal was buffered.
             sent = int(entry.get("origin", {}).get("stamp", 0)) / 1000
             heapq.heappush(self._wakes, (entry["n"], max(sent, entry["ended"]), kind))
