@@ -69,5 +69,11 @@ end
 function fire.close_generation(argument)
   local generation, id = argument:match('^(%d+)|(.*)$')
   local run = runs.get(id)
-  if run and (run.ended or run.generation > tonumber(generation)) then waits.close(run, generation) end
+  if not run then return end
+  if run.ended or run.generation > tonumber(generation) then waits.close(run, generation) end
+  if run.returning == tonumber(generation) and not (run.closing and run.closing[generation]) then
+    run.returning = nil
+    runs.touch(run)
+    ready.add(run)
+  end
 end

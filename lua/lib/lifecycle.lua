@@ -161,6 +161,8 @@ function lifecycle.continue_as_new(run, input)
   run.bytes = 0
   run.seen, run.began, run.cancel = nil, nil, nil
   waits.close(run, old)
+  -- Until a job has put all its requests back, the new generation could take them out of order.
+  if run.requested and run.closing and run.closing[digits[old]] then run.returning = old end
   if run.children then children.cancel_all(run) end
   minted.retire(run, old - 1)
   lifecycle.drop_reserved(run, 'a|')

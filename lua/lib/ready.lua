@@ -20,7 +20,7 @@ function ready.stir(worker)
 end
 
 function ready.add(run)
-  if run.queue or run.owner or run.paused or run.start_at or run.ended then return end
+  if run.queue or run.owner or run.paused or run.start_at or run.returning or run.ended then return end
   run.queue = (run.suspect and 's' or run.gave_way or 'n') .. '|' .. digits[run.version] .. '|' .. run.workflow
   fresh[#fresh + 1] = run
   is_fresh[run] = #fresh

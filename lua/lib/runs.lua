@@ -131,7 +131,7 @@ function runs.status(run)
   return run.ended
     or run.paused and 'paused'
     or run.busy and 'running'
-    or (run.queue or run.start_at) and 'pending'
+    or (run.queue or run.start_at or run.returning) and 'pending'
     or 'suspended'
 end
 

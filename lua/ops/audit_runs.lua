@@ -28,6 +28,10 @@ function audit.run_rules(whole, each, tools)
     return #names == SAMPLE
   end
 
+  local function is_returning(run)
+    return run.returning and score(keys.timers, TIMER.close_generation .. digits[run.returning] .. '|' .. run.id)
+  end
+
   local function live(run)
     if run.owner then
       need(in_set(keys.owned .. run.owner, run.id), 'runs', 'a run is missing from the runs of its owner')
@@ -35,7 +39,7 @@ function audit.run_rules(whole, each, tools)
     if run.queue then need(score(keys.ready .. run.queue, run.id), 'runs', 'a ready run is missing from its queue') end
     if run.start_at then need(score(keys.timers, TIMER.start_run .. run.id), 'runs', 'a delayed run has no timer') end
     need(
-      run.owner or run.queue or run.start_at or run.paused or can_wake(run),
+      run.owner or run.queue or run.start_at or run.paused or is_returning(run) or can_wake(run),
       'runs',
       'nothing can wake a suspended run'
     )
