@@ -13,6 +13,7 @@ local NAMES = {
   schedules = 'schedules',
   timers = 'timers',
   expiries = 'expiries',
+  sweeps = 'sweeps',
   sender = 'sender:', -- <id>
   collection = 'collection',
   moved_blobs = 'moved',
@@ -77,6 +78,11 @@ local NAMES = {
   triggers = 'triggers:', -- <event>
   window = 'window:', -- <pair>
 
+  -- Streams
+  streams = 'streams:', -- <run's stamp><id>
+  stream = 'stream:', -- <run's stamp><pair of run id and name>
+  emitters = 'emitters:', -- <run's stamp><id>
+
   -- Limits
   limit = 'limit:', -- <key>
   grants = 'grants:', -- <key>
@@ -125,4 +131,5 @@ local TIMER = {
   remove_limit = 'u|', -- <key>: nothing uses it any more
   expire_event = 'v|', -- <stamp><event>: it was buffered for too long
   wake_wait = 'w|', -- <reference>: a sleep, timeout or backoff is over
+  sweep_streams = 'x|', -- <run's stamp><id>: remove its streams if it is gone
 }

@@ -69,6 +69,7 @@ local scan = setmetatable({}, lazy) -- paging through a large key
 local schedules = setmetatable({}, lazy) -- runs that start by the calendar
 local signals = setmetatable({}, lazy) -- sending, buffering and taking signals
 local step_commit = setmetatable({}, lazy) -- the fast path for one completed step
+local streams = setmetatable({}, lazy) -- the chunks that a run emits
 local timers = setmetatable({}, lazy) -- setting and firing timers
 local waits = setmetatable({}, lazy) -- opening and ending waits
 local workers = setmetatable({}, lazy) -- worker records and inboxes

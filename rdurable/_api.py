@@ -7,6 +7,7 @@ from .model.durations import parse_duration
 from .model.errors import (
     BudgetExceededError,
     ChildError,
+    CursorExpiredError,
     DuplicateStepError,
     EntityError,
     LimitExceededError,
@@ -38,6 +39,7 @@ from .model.errors import (
 from .model.options import Batch, Budget, Debounce, Limit
 from .model.records import (
     Approval,
+    Chunk,
     Delivery,
     EntryStatus,
     ErrorInfo,
@@ -61,6 +63,7 @@ from .runtime.entity_runs import entity
 from .runtime.loop import is_suspend_signal
 from .runtime.requests import Request
 from .runtime.steps import current_step
+from .runtime.streams import emit
 from .runtime.tasks import Task, task
 from .runtime.waits import Webhook
 from .worker.worker import Worker
@@ -73,8 +76,10 @@ __all__ = [
     "BudgetExceededError",
     "ChildError",
     "ChildHandle",
+    "Chunk",
     "Context",
     "Cron",
+    "CursorExpiredError",
     "Debounce",
     "Delivery",
     "DuplicateStepError",
@@ -127,6 +132,7 @@ __all__ = [
     "Workflow",
     "current_context",
     "current_step",
+    "emit",
     "entity",
     "is_suspend_signal",
     "parse_duration",

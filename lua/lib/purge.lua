@@ -10,13 +10,17 @@ function lifecycle.drop_reserved(run, purpose)
   return #tokens < 200
 end
 
+local function drop_streams(run)
+  return not run.streams or streams.drop(streams.owner(run))
+end
+
 -- Removes an ended run. Returns false if there was too much for one go and it must be called again.
 -- `replacing` keeps its ending for those who were waiting for it, as a new run is about to take its id.
 function lifecycle.purge(run, replacing)
   waits.close(run, run.closing and next(run.closing) or run.generation)
   if run.closing or call('EXISTS', keys.open(run)) == 1 then return false end
   if run.requested and not requests.tell_callers(run, '') then return false end
-  if not (minted.retire(run, '+inf') and lifecycle.drop_reserved(run, '')) then
+  if not (minted.retire(run, '+inf') and lifecycle.drop_reserved(run, '') and drop_streams(run)) then
     run.dismantled = true
     runs.touch(run)
     return false

@@ -3,6 +3,7 @@
 --
 -- timers    sorted set: what wakes or starts something
 -- expiries  sorted set: what only cleans up
+-- sweeps    sorted set: what cleans up after a release of format 1, which must never see it
 local earliest
 
 -- Asks a worker to look at the timers at this moment.
@@ -88,6 +89,11 @@ function timers.fire_due()
     if at then timers.notice(at) end
     work.left = math.max(work.left, 20)
   end
+end
+
+function timers.fire_sweeps()
+  fire_from(keys.sweeps)
+  work.left = math.max(work.left, 20)
 end
 
 -- A worker hears of its own timers in the reply. Those of other senders are announced to all workers,

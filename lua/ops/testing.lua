@@ -28,11 +28,20 @@ local function only_delays(timer)
   return true
 end
 
+-- `awaited` names a run or a request, or is a reader's [run id, stream, last entry read].
+local function is_blocked_on(awaited)
+  if type(awaited) == 'table' then
+    local run = runs.get(awaited[1])
+    return run and not run.ended and streams.load(run, awaited[2]).last == awaited[3]
+  end
+  local run = runs.get(awaited)
+  return run and run.watchers or requests.is_awaited(awaited)
+end
+
 -- A timeout is skipped to only while the test is blocked, or the test could never send in time.
 local function may_skip(timer, waited)
-  for _, id in ipairs(waited) do
-    local run = runs.get(id)
-    if not (run and run.watchers or requests.is_awaited(id)) then return false end -- the test is about to wake
+  for _, awaited in ipairs(waited) do
+    if not is_blocked_on(awaited) then return false end -- the test is about to wake
   end
   return #waited > 0 or only_delays(timer)
 end

@@ -4,6 +4,7 @@
 function ops.tick(thorough)
   timers.fire_due()
   if not thorough then return end
+  timers.fire_sweeps()
   backlog.sweep()
   ready.stir(workers.get(config.worker))
 end

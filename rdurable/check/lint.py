@@ -12,6 +12,7 @@ from rdurable.check.effects import effects
 from rdurable.check.loops import loop_capture, name_in_loop
 from rdurable.check.nesting import nested
 from rdurable.check.reach import Code
+from rdurable.check.streams import awaited_emit
 from rdurable.check.waits import (
     as_completed,
     bare_sleep,
@@ -29,6 +30,7 @@ _RULES = (
     unawaited,
     unawaited_answer,
     nested,
+    awaited_emit,
     bare_sleep,
     swallowed_suspension,
     as_completed,

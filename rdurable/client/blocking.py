@@ -19,10 +19,11 @@ from typing import (
 
 from ..model.durations import Duration
 from ..model.errors import OutsideStepError
-from ..model.records import RunInfo
+from ..model.records import Chunk, RunInfo
 from ..runtime.loop import PrivateLoop
 from .core import INHERITED
 from .handles import EntityHandle, RunHandle
+from .streams import decoded, read_batches
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -115,6 +116,19 @@ class BlockingRunHandle(Generic[Out]):
 
         while info := background.run(step()):
             yield info
+
+    def stream(
+        self, name: str = "default", after: str | None = None, type: Any = None
+    ) -> Iterator[Chunk[Any]]:
+        # A batch at a time, as each crossing to the loop's thread takes far longer than a chunk does.
+        batches = read_batches(self._target._client, self.id, name, after)  # noqa: SLF001
+
+        async def step() -> list[Chunk[str]] | None:
+            return await anext(batches, None)
+
+        while batch := background.run(step()):
+            for chunk in batch:
+                yield decoded(chunk, type)
 
 
 class BlockingEntityHandle(Generic[State]):

@@ -14,6 +14,7 @@ from ..runtime.importable import refuse_while_loading_main
 from ..runtime.loop import PrivateLoop
 from ..store.client import Store
 from ..store.connect import check_url
+from ..store.notices import Awaited
 from ..worker.hooks import Hooks
 from ..worker.worker import Lifespan
 
@@ -80,8 +81,8 @@ class Client:
         if self._pid == os.getpid() and (store := self._stores.pop(asyncio.get_running_loop(), None)):
             await store.close()
 
-    def awaited(self) -> list[str]:
-        """The runs and replies that callers on any loop are waiting for."""
+    def awaited(self) -> list[Awaited]:
+        """The runs, replies and chunks that callers on any loop are waiting for."""
         return [key for store in list(self._stores.values()) for key in store.awaited()]
 
     def resolve(self, workflow: Workflow[Any, Any] | str) -> Workflow[Any, Any] | str:

@@ -1,6 +1,8 @@
 """Handles to one run and to one entity."""
 
+import builtins
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
 from typing import Any, Generic, TypeVar, TypeVarTuple, cast, overload
 
 from pydantic_core import to_json
@@ -9,7 +11,7 @@ from ..model import codec
 from ..model.durations import Duration, format_duration, to_datetime
 from ..model.errors import RunNotFoundError
 from ..model.minted import hide
-from ..model.records import ENDED, JournalEntry, LogLine, RunInfo
+from ..model.records import ENDED, Chunk, JournalEntry, LogLine, RunInfo
 from ..protocol.replies import StoredRun
 from ..runtime import values
 from ..runtime.entities import Address
@@ -18,6 +20,7 @@ from ..worker.gate import awaiting_run
 from . import views
 from .arguments import seconds
 from .core import HasClient, internals
+from .streams import decoded, read_batches
 
 Out = TypeVar("Out", covariant=True)
 State = TypeVar("State")
@@ -95,6 +98,21 @@ class RunHandle(Generic[Out]):
         while last is None or last.status not in ENDED:
             last = await runs.watch(run, if_changed)
             yield last
+
+    # fmt: off
+    @overload
+    def stream(self, name: str = ..., after: str | None = ..., *, type: builtins.type[R]) -> AsyncGenerator[Chunk[R], None]: ...  # noqa: E501
+    @overload
+    def stream(self, name: str = ..., after: str | None = ..., type: Any = ...) -> AsyncGenerator[Chunk[Any], None]: ...  # noqa: E501
+    # fmt: on
+    async def stream(
+        self, name: str = "default", after: str | None = None, type: Any = None
+    ) -> AsyncGenerator[Chunk[Any], None]:
+        """Give each chunk after the cursor, in order, until the run has ended. Raises CursorExpiredError."""
+        async with aclosing(read_batches(self._client, self.id, name, after)) as batches:
+            async for batch in batches:
+                for chunk in batch:
+                    yield decoded(chunk, type)
 
 
 class EntityHandle(Generic[State]):

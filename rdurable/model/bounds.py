@@ -12,6 +12,8 @@ MAX_TAGS = 50
 MAX_TAG = 200
 MAX_MATCH_KEYS = 16
 MAX_PRIORITY = 100
+MAX_STREAMS_PER_STEP = 100
+MAX_UNSENT_BYTES = 16 * 2**20  # of one attempt's chunks
 
 
 def check_text(value: object, what: str, limit: int) -> str:

@@ -101,6 +101,10 @@ class RunStateError(RDurableError):
     """The operation does not fit the run's state."""
 
 
+class CursorExpiredError(RDurableError):
+    """A stream cannot be read from this cursor: what follows it was trimmed away, or it is another's."""
+
+
 class WaitNotFoundError(RDurableError):
     """The run has no such open wait."""
 

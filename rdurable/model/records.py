@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
+
+T = TypeVar("T", covariant=True)
 
 
 class RunStatus(StrEnum):
@@ -125,6 +127,17 @@ class LogLine:
     at: datetime
     level: str
     message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk(Generic[T]):
+    """One value of a stream. With `reset`, the step's earlier chunks in this generation are void."""
+
+    cursor: str
+    step: str | None  # None for the workflow's body
+    value: T
+    reset: bool
+    generation: int
 
 
 @dataclass(frozen=True, slots=True)

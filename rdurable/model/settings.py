@@ -77,6 +77,7 @@ class SettingOptions(TypedDict, total=False):
     max_passes: int | str
     max_journal_entries: int | str
     max_payload_bytes: int | str
+    max_stream_bytes: int | str
     max_retries: int | str
     max_crashes: int | str
     wait_for_replicas: int | str
@@ -109,6 +110,7 @@ class Settings(BaseSettings):
     max_passes: _Positive = 10_000
     max_journal_entries: _Positive = 200_000
     max_payload_bytes: _Size = _written("4MiB")
+    max_stream_bytes: _Size = _written("8MiB")
     max_retries: _Count = 10
     max_crashes: _Positive = 5
     wait_for_replicas: _Count = 0

@@ -78,6 +78,24 @@ class Log(NamedTuple):
     lines: list[tuple[str, str]]
 
 
+class Emit(NamedTuple):
+    """Add an entry to a stream. `text` holds chunks, as protocol/streams.py packs them."""
+
+    stream: str
+    text: str
+    size: int  # of the text in bytes, before it is sealed
+    max_stream_bytes: int
+    steps: list[str]  # whose chunks these are
+    mark: tuple[int, int, int] | None  # for the body's, how far it has got: see runtime/chunks.py
+
+
+class ResetStep(NamedTuple):
+    """Tell readers that this step's chunks are void, if it has any."""
+
+    name: str
+    max_stream_bytes: int
+
+
 class NumberCancel(NamedTuple):
     """The attempts in flight are recorded, so a cancellation can take the next number."""
 
@@ -153,7 +171,8 @@ class PauseForCodeError(NamedTuple):
 Ending: TypeAlias = Finish | ContinueAsNew | PauseForCodeError
 Command: TypeAlias = (
     BeginCall | RecordAttempt | QueueForLimit | Take | RefuseRequest | TakeEvent | Abandon | StoreDefaults
-    | Log | NumberCancel | Failing | Undoing | RetryVerdicts | PinNames | RetryPlan | GiveWay | Ending
+    | Log | NumberCancel | Failing | Undoing | RetryVerdicts | PinNames | RetryPlan | GiveWay | Emit
+    | ResetStep | Ending
 )  # fmt: skip
 
 NAMES: dict[type[Command], str] = {
@@ -166,6 +185,8 @@ NAMES: dict[type[Command], str] = {
     Abandon: "abandon",
     StoreDefaults: "pin",
     Log: "log",
+    Emit: "emit",
+    ResetStep: "reset",
     NumberCancel: "number_cancel",
     Failing: "failing",
     Undoing: "undoing",

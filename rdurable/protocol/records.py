@@ -84,6 +84,8 @@ class Record(_Started, total=False):
     scheduled: int  # the tick that started it
     watchers: dict[str, Literal["any", "end"]]  # clients to tell of its next change, or of its end
     trimmed: int  # how many log lines have been dropped
+    streams: bool  # it has keys for streams
+    emitted: list[int]  # the mark of the body's last stored chunk: see runtime/chunks.py
 
     # Its generation
     generation: Required[int]

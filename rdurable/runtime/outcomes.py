@@ -12,11 +12,13 @@ from ..protocol.records import VOID, Cancellation, Entry, Record
 
 class Outcomes:
     __slots__ = (
-        "_due", "_last_replayed", "_seen_before", "_taken", "cancel", "now", "position", "replaying", "seen",
+        "_due", "_last_replayed", "_seen_before", "_taken", "cancel", "highest", "now", "position",
+        "replaying", "seen",
     )  # fmt: skip
 
     def __init__(self, record: Record) -> None:
         self.position = 0
+        self.highest = 0  # the highest `position` of this pass alone
         self.seen = record.get("seen")
         self.now = record["began"]  # the time of the latest outcome delivered
         self.replaying = self.seen is not None
@@ -41,6 +43,8 @@ class Outcomes:
     def move_to(self, number: int, at: int) -> None:
         """The code is about to be given this outcome."""
         self.position = number
+        if number > self.highest:
+            self.highest = number
         if at > self.now:
             self.now = at
         if number > (self.seen or 0):

@@ -26,6 +26,7 @@ from ..protocol.commands import Abandon, BeginCall, Command, ContinueAsNew, Endi
 from ..protocol.records import FINAL, VOID, Entry, Record
 from ..protocol.waits import TIMED
 from .calls import Call, Output
+from .chunks import BodyChunks
 from .definitions import Workflow
 from .loop import Callback, PrivateLoop, log
 from .names import Names
@@ -41,9 +42,9 @@ class Pass:
     """Joins the code's calls to their entries. Once it is `over`, the run may yet go on in another pass."""
 
     __slots__ = (
-        "_abandons_unreached", "_raised", "_root", "_timer", "_unstarted", "awaited", "continuing", "ending",
-        "journal", "log_room", "logs", "loop", "names", "on_log", "outcomes", "output", "over", "record",
-        "retry", "settings", "workflow",
+        "_abandons_unreached", "_raised", "_root", "_timer", "_unstarted", "awaited", "body_chunks",
+        "continuing", "ending", "journal", "log_room", "logs", "loop", "names", "on_log", "outcomes",
+        "output", "over", "record", "retry", "settings", "workflow",
     )  # fmt: skip
 
     def __init__(
@@ -65,6 +66,7 @@ class Pass:
         self.logs: list[tuple[str, str]] = []
         self.log_room = 0
         self.on_log: Callable[[], None] | None = None  # hears that a step has added to `logs`
+        self.body_chunks: BodyChunks | None = None  # once the body has emitted
         self._unstarted: dict[str, Call] = {}
         self._abandons_unreached = True  # until the first `advance` has done so
         self._timer = ""  # the last asyncio timer that fired

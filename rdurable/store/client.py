@@ -11,8 +11,10 @@ from .archive import Archive
 from .asking import Asking
 from .blobs import BlobReferences
 from .control import Control
+from .following import Streams
 from .homes import Homes
 from .listing import Listing
+from .notices import Awaited
 from .runs import Runs
 from .schedules import Scheduling
 from .sending import Sending
@@ -30,6 +32,7 @@ class Store:
         self.runs = self.runs_in_redis = Runs(homes)
         self.control = Control(homes)
         self.waits = Waits(homes)
+        self.streams = Streams(homes, settings.request_timeout / 1000)
         self.listing = Listing(homes)
         self.counting = Counting(homes)
         self.schedules = Scheduling(homes)
@@ -49,8 +52,8 @@ class Store:
         """Whether any try to reach Redis has failed."""
         return any(home.has_failed() for home in self.homes.all)
 
-    def awaited(self) -> list[str]:
-        """The runs and replies that callers are waiting for."""
+    def awaited(self) -> list[Awaited]:
+        """The runs, replies and chunks that callers are waiting for."""
         return [key for home in self.homes.all for key in home.notices.awaited()]
 
     def _abandon(self, loop: asyncio.AbstractEventLoop, pid: int) -> None:

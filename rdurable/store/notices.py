@@ -3,16 +3,26 @@
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from ..model.errors import StoreUnavailableError
 from ..model.settings import Settings
+from ..protocol.streams import ReaderPlace
 from .inbox import Inbox
 
 T = TypeVar("T")
+Awaited: TypeAlias = str | ReaderPlace
 
 # A notice can be lost with no sign of it, so those who wait look again now and then.
 _LOOK_AGAIN = 30
+
+
+class Listener(Protocol):
+    """Hears every notice about one run, and each entry that Redis pushes from the run's streams."""
+
+    def on_notice(self, notice: list[Any]) -> None: ...
+
+    def blocked_at(self) -> ReaderPlace | None: ...
 
 
 class Notices:
@@ -21,14 +31,31 @@ class Notices:
         channels = [f"inbox:{self.address}", f"sealed:{self.address}"]
         self._inbox = Inbox(settings, channels, self._on_message, self._wake_all)
         self._waiting: dict[str, set[asyncio.Future[list[Any]]]] = {}
+        self._listeners: dict[str, set[Listener]] = {}
         self._timer: asyncio.TimerHandle | None = None
-        self._closed = False
+        self.closed = False
         # Redis sends a notice before its replicas have the write. Only a look waits for them.
-        self._trusts_notices = not settings.wait_for_replicas
+        self.trusted = not settings.wait_for_replicas
 
-    def awaited(self) -> list[str]:
-        """The keys that someone is waiting on."""
-        return list(self._waiting)
+    def awaited(self) -> list[Awaited]:
+        """The keys and streams that someone is waiting on. Any thread may ask."""
+        places = [each.blocked_at() for group in list(self._listeners.values()) for each in list(group)]
+        return [*list(self._waiting), *filter(None, places)]
+
+    async def listening(self) -> None:
+        await self._inbox.listening()
+
+    def add_listener(self, run_id: str, listener: Listener) -> None:
+        self._listeners.setdefault(run_id, set()).add(listener)
+
+    def remove_listener(self, run_id: str, listener: Listener) -> None:
+        self._listeners[run_id].remove(listener)
+        if not self._listeners[run_id]:
+            del self._listeners[run_id]
+
+    def look_again_later(self) -> None:
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_LOOK_AGAIN, self._wake_all)
 
     async def until(
         self,
@@ -55,17 +82,16 @@ class Notices:
             try:
                 if first and (found := await look()):
                     return found
-                if self._timer is None:
-                    self._timer = loop.call_later(_LOOK_AGAIN, self._wake_all)
+                self.look_again_later()
                 async with asyncio.timeout_at(deadline):
                     if not first and (found := await look()):
                         return found
                     first = False
                     message = await notice
-                if pushed and len(message) > 1 and self._trusts_notices and (found := pushed(*message)):
+                if pushed and len(message) > 1 and self.trusted and (found := pushed(*message)):
                     return found
             except StoreUnavailableError:
-                if first or self._closed:
+                if first or self.closed:
                     raise
                 await asyncio.sleep(0.1)
             finally:
@@ -78,18 +104,21 @@ class Notices:
             for notice in self._waiting.get(item[0], ()):
                 if not notice.done():
                     notice.set_result(item)
+            # A stream's entry has no key, so that it wakes nobody who waits for the run.
+            for listener in self._listeners.get(item[0] or item[1], ()):
+                listener.on_notice(item)
 
     def _wake_all(self) -> None:
         if self._timer:
             self._timer.cancel()
         self._timer = None
-        self._on_message([0, [[key] for key in self._waiting]])
+        self._on_message([0, [[key] for key in self._waiting | self._listeners]])
 
     def stop(self) -> None:
         self._inbox.stop()
 
     async def close(self) -> None:
-        self._closed = True
+        self.closed = True
         for notices in self._waiting.values():
             for notice in notices:
                 if not notice.done():

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from ..model.settings import Settings
 from ..store.clock import ClockStore
+from ..store.notices import Awaited
 from ..worker.worker import Worker
 
 _STUCK_AFTER = 30  # seconds
@@ -13,9 +14,9 @@ _MOST_SKIPS = 10_000
 
 
 class Clock:
-    """Use it on the worker's loop. `waited` lists the runs that the test is blocked on."""
+    """Use it on the worker's loop. `waited` lists what the test is blocked on."""
 
-    def __init__(self, settings: Settings, worker: Worker, waited: Callable[[], list[str]]) -> None:
+    def __init__(self, settings: Settings, worker: Worker, waited: Callable[[], list[Awaited]]) -> None:
         self._worker = worker
         self._waited = waited
         self._store = ClockStore(settings)
@@ -34,7 +35,7 @@ class Clock:
                 return "idle"
             return await self._travel(limit, self._waited() if skip else None)
 
-    async def _travel(self, limit: int | None, waited: list[str] | None) -> str:
+    async def _travel(self, limit: int | None, waited: list[Awaited] | None) -> str:
         worker = self._worker
         assert worker.session
         move = await self._store.travel(worker.session.id, worker.setup.concurrency, limit, waited)

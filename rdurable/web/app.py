@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect
 from ..client.core import internals
 from ..client.engine import Engine
 from ..model import errors, minted
-from . import api, pages, public
+from . import api, pages, public, streams
 from .access import Access, Guard, hide_in_log, is_open
 from .render import Json, problem
 from .repeats import refuse_repeats
@@ -27,6 +27,7 @@ _STATUSES: dict[type[Exception], int] = {
     errors.RunConflictError: 409,
     errors.RunClosedError: 409,
     errors.RunStateError: 409,
+    errors.CursorExpiredError: 410,
     errors.UpdateRejectedError: 422,
     errors.RequestFailedError: 422,
     errors.PayloadError: 422,
@@ -68,7 +69,7 @@ def build(engine: Engine, access: Access) -> FastAPI:
         telemetry={"exclude": lambda scope: minted.PREFIX in scope.get("path", "")},
     )
     app.state.engine, app.state.access = engine, access
-    for router in (api.router, public.router, pages.router):
+    for router in (api.router, streams.router, public.router, pages.router):
         app.include_router(router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     app.add_middleware(

@@ -5,6 +5,7 @@ import inspect
 import logging
 import os
 import random
+import threading
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -23,7 +24,10 @@ from ..protocol.commands import RecordAttempt
 from ..protocol.records import Record
 from ..runtime.logs import exc_info
 from ..runtime.steps import CURRENT, Step
+from ..runtime.streams import SINK
 from . import forks
+from .chunks import ChunkSender
+from .emitter import Emitter, Item, Sizes
 from .exits import ON_EXIT
 from .gate import ON_AWAITING_RUN, Entrant
 from .process_messages import Job
@@ -35,6 +39,7 @@ log = logging.getLogger("rdurable.worker")
 _ESCAPES = str.maketrans({"%": "%25", ":": "%3A", "~": "%7E"})
 _FOLDER = os.path.dirname(__file__) + os.sep
 _LONGEST_BACKOFF = 100 * 365 * 86_400_000
+_FIRST_CHUNK = threading.Lock()  # what chunks need is made for the first one, which any thread may emit
 
 
 class AttemptCutShortError(RDurableError):
@@ -43,6 +48,10 @@ class AttemptCutShortError(RDurableError):
 
 class AttemptOwner(Entrant, Protocol):
     """What an attempt asks of its run."""
+
+    chunks: ChunkSender | None
+
+    def begin_chunks(self) -> ChunkSender: ...
 
     async def quiet(self) -> None: ...
 
@@ -55,8 +64,8 @@ class Attempt:
     """One attempt. It ends by reporting to its run, unless it was stopped."""
 
     __slots__ = (
-        "_exit", "_in_body", "_record", "_redo", "_services", "_task", "awaits_runs", "began", "name",
-        "number", "reported", "run", "step", "stopped", "thread",
+        "_emitter", "_exit", "_in_body", "_record", "_redo", "_services", "_silenced", "_task", "awaits_runs",
+        "began", "name", "number", "reported", "run", "step", "stopped", "thread",
     )  # fmt: skip
 
     def __init__(
@@ -76,6 +85,8 @@ class Attempt:
         self._exit: BaseException | None = None  # what one of the step's tasks or callbacks exited with
         self.thread: asyncio.Future[tuple[Any, BaseException | None]] | None = None
         self._in_body = False
+        self._emitter: Emitter | None = None
+        self._silenced = False
         self.name = name
         self.step = step
         self.number = number
@@ -97,6 +108,29 @@ class Attempt:
                 variable.set(value)
         CURRENT.set(self._info)
         ON_AWAITING_RUN.set(self._count_awaited)
+        SINK.set(self._sink)
+
+    def _sink(self) -> Emitter:
+        if self._emitter is None:
+            with _FIRST_CHUNK:
+                if self._emitter is None:
+                    sizes = Sizes.of(self._services.setup.settings)
+                    self._emitter = Emitter(self.run.begin_chunks().put, self.name, sizes, self._silenced)
+        return self._emitter
+
+    async def _relay(self, items: list[Item]) -> None:
+        with _FIRST_CHUNK:
+            sender = self.run.begin_chunks()
+        await sender.relay(items)
+
+    def silence(self) -> None:
+        """Put the chunks so far ahead of the run's next command, and drop any that come later."""
+        with _FIRST_CHUNK:
+            self._silenced = True
+            if self._emitter:
+                self._emitter.closed = True
+        if self.run.chunks:
+            self.run.chunks.flush()
 
     def _count_awaited(self, change: int) -> None:
         """The body has begun or ceased to wait for a run. It may be on any thread."""
@@ -122,6 +156,7 @@ class Attempt:
     def stop(self) -> asyncio.Future[Any]:
         """Cancel the body. Gives what to await to know that it has ended: a thread cannot be stopped."""
         self.stopped = True
+        self.silence()
         self._task.cancel()
         if not self._task.done():
             unwinding = self._services.unwinding
@@ -167,6 +202,7 @@ class Attempt:
             if not self.stopped and not self._task.cancelling():
                 raise
         finally:
+            self.silence()
             self.run.attempt_ended(self, outcome)
             if not self.stopped:
                 del self._task  # its context refers back to this attempt
@@ -220,9 +256,10 @@ class Attempt:
         max_bytes = self._services.setup.settings.max_payload_bytes if step.keeps_result else None
         try:
             async with processes.lend() as process:
-                await process.load(Job(step.fn, step.args, replace(self._info(), deps=None), max_bytes))
+                info, sizes = replace(self._info(), deps=None), Sizes.of(self._services.setup.settings)
+                await process.load(Job(step.fn, step.args, info, max_bytes, sizes))
                 await self.run.may_begin(self)
-                return await self._timed(process.call)
+                return await self._timed(partial(process.call, self._relay))
         finally:
             processes.gate.release(self)
 

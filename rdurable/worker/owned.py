@@ -21,6 +21,7 @@ from ..runtime.body import begin_pass
 from ..runtime.calls import Call
 from ..runtime.passes import Pass
 from .attempts import Attempt, AttemptCutShortError
+from .chunks import ChunkSender
 from .committer import Committer
 from .hooks import PassHook, PassStart
 from .services import Services
@@ -29,6 +30,7 @@ log = logging.getLogger("rdurable.worker")
 
 _MOST_LOG_LINES = 1000
 _REPLAY_SECONDS = 30e-6  # roughly, for each entry
+_LAST_COMMANDS = commands.Finish, commands.ContinueAsNew  # of a generation
 
 
 class Phase(Enum):
@@ -48,8 +50,8 @@ class OwnedRun:
 
     __slots__ = (
         "_cancel_is_being_numbered", "_committer", "_defaults_stored", "_hook", "_lingering", "_needs",
-        "_paused", "_services", "arrived", "attempts", "claim", "current_pass", "generation", "id", "phase",
-        "priority", "queued_for",
+        "_paused", "_services", "arrived", "attempts", "chunks", "claim", "current_pass", "generation", "id",
+        "phase", "priority", "queued_for",
     )  # fmt: skip
 
     def __init__(self, services: Services, record: Record) -> None:
@@ -62,6 +64,7 @@ class OwnedRun:
         self.phase = Phase.LOADING
         self.current_pass: Pass | None = None
         self.attempts: dict[str, Attempt] = {}
+        self.chunks: ChunkSender | None = None  # once a step has emitted
         self._services = services
         self._committer = Committer(self, services, record["commits"])
         self._hook: PassHook | None = None
@@ -164,6 +167,9 @@ class OwnedRun:
             self.phase = Phase.SPENT
         if self._hook is not None:
             self._hook.advanced(output)
+        for name in self.attempts if isinstance(output.ending, _LAST_COMMANDS) else output.to_stop:
+            if attempt := self.attempts.get(name):
+                attempt.silence()
         urgent = False
         for command in output.commands:
             urgent = urgent or not isinstance(command, commands.Take)
@@ -184,7 +190,7 @@ class OwnedRun:
             self._commit_later()
 
     def _on_pass_over(self, ending: Ending | None) -> None:
-        if isinstance(ending, commands.Finish | commands.ContinueAsNew):
+        if isinstance(ending, _LAST_COMMANDS):
             self.stop_attempts(lambda attempt: True)
             if (hook := self._hook) is not None:
                 # If this worker dies or has lost the run, another reaches the same ending and reports it.
@@ -259,9 +265,20 @@ class OwnedRun:
         if time.monotonic() >= self._services.lease.valid_until:
             await self._services.lease.renewed()  # or another worker may have run this step by now
         attempt.began = time.monotonic()
+        if self.chunks or (self.current_pass and "streams" in self.current_pass.record):
+            # Only Redis knows whether an earlier attempt's chunks reached it.
+            self._committer.add(
+                commands.ResetStep(attempt.name, self._services.setup.settings.max_stream_bytes)
+            )
         self._commit_later()
         if self._hook is not None:
             self._hook.attempt_began(attempt)
+
+    def begin_chunks(self) -> ChunkSender:
+        if self.chunks is None:
+            most = self._services.setup.settings.max_stream_bytes
+            self.chunks = ChunkSender(self._committer, most, self._services.loop)
+        return self.chunks
 
     async def quiet(self) -> None:
         """Return once Redis has every command so far, and the bodies of abandoned attempts have ended."""

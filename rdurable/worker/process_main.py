@@ -19,8 +19,10 @@ from typing import Any
 from ..model.errors import LimitExceededError, SerializationError, describe
 from ..runtime import importable
 from ..runtime.steps import CURRENT
+from ..runtime.streams import SINK
 from . import forks
-from .process_messages import LENGTH, Job, Loaded, Raised, Returned, frame
+from .process_chunks import ProcessChunks
+from .process_messages import LENGTH, Chunks, Job, Loaded, Raised, Returned, frame
 
 _PICKLE_SLACK = 16  # a pickle can be several times the size of the JSON that the limit is about
 
@@ -35,7 +37,7 @@ class Channel:
         self._reader = self._socket.makefile("rb")
         self._sending = threading.Lock()
 
-    def send(self, message: Loaded | Returned | Raised) -> None:
+    def send(self, message: Loaded | Chunks | Returned | Raised) -> None:
         data = frame(message)
         with self._sending:
             self._socket.sendall(data)
@@ -119,6 +121,8 @@ def _serve(channel: Channel, main_module: _MainModule) -> None:
     channel.send(Loaded())
     channel.receive()
     pid = os.getpid()
+    chunks = ProcessChunks(channel.send, job.info.name, job.chunk_sizes)
+    SINK.set(lambda: chunks.emitter)
     reply: Returned | Raised
     try:
         result = _call(job)
@@ -128,6 +132,7 @@ def _serve(channel: Channel, main_module: _MainModule) -> None:
     else:
         forks.end_if_child(pid, None)
         reply = _packed(job, result)
+    chunks.close()
     for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):  # the step may have closed or replaced it
             stream.flush()

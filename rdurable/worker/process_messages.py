@@ -1,6 +1,7 @@
 """What a worker and a step's process say to each other.
 
-The worker sends a Job, and gets Loaded or Raised. After Loaded it sends Begin, and gets Returned or Raised.
+The worker sends a Job, and gets Loaded or Raised. After Loaded it sends Begin, and gets any number of
+Chunks, and then Returned or Raised.
 """
 
 import io
@@ -16,6 +17,7 @@ from typing import Any, NamedTuple
 from ..model.errors import describe
 from ..model.records import StepInfo
 from ..runtime.importable import behind_task
+from .emitter import Item, Sizes
 
 LENGTH = struct.Struct("!Q")  # precedes each message
 _MAX_ERROR_BYTES = 2**20
@@ -27,6 +29,7 @@ class Job(NamedTuple):
     args: tuple[Any, ...]
     info: StepInfo
     max_payload_bytes: int | None  # None if the result is not wanted
+    chunk_sizes: Sizes
 
 
 class Loaded(NamedTuple):
@@ -35,6 +38,10 @@ class Loaded(NamedTuple):
 
 class Begin(NamedTuple):
     """Call the job's function."""
+
+
+class Chunks(NamedTuple):
+    items: list[Item]
 
 
 class Returned(NamedTuple):
@@ -76,7 +83,7 @@ class _Pickler(pickle.Pickler):
         return NotImplemented
 
 
-def frame(message: Job | Loaded | Begin | Returned | Raised) -> bytes:
+def frame(message: Job | Loaded | Begin | Chunks | Returned | Raised) -> bytes:
     buffer = io.BytesIO()
     _Pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(message)
     return LENGTH.pack(buffer.tell()) + buffer.getbuffer()

@@ -12,18 +12,21 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import Any
 
 from ..model.errors import RDurableError, SerializationError, describe
 from ..runtime.importable import main_module
+from .emitter import Item
 from .gate import Gate
-from .process_messages import LENGTH, Begin, Job, Loaded, Raised, Returned, frame
+from .process_messages import LENGTH, Begin, Chunks, Job, Loaded, Raised, Returned, frame
 
 # The path comes first, since it may be the only way to rdurable itself.
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[3:]; from {__package__}.process_main import main; main()"
 _SECONDS_TO_EXIT = 1
+
+Relay = Callable[[list[Item]], Awaitable[None]]
 
 _lifelines: set[int] = set()  # the worker's end of a pipe to each process, which dies when that is closed
 
@@ -67,9 +70,9 @@ class StepProcess:
             ) from None
         await self._ask(data)
 
-    async def call(self) -> Any:
-        """Run the job that was loaded."""
-        return await self._ask(frame(Begin()))
+    async def call(self, relay: Relay) -> Any:
+        """Run the job that was loaded, and hand `relay` what it emits."""
+        return await self._ask(frame(Begin()), relay)
 
     def kill(self) -> None:
         self._ending.set()
@@ -82,12 +85,15 @@ class StepProcess:
         self.kill()
         await asyncio.wait([self.life])
 
-    async def _ask(self, data: bytes) -> Any:
+    async def _ask(self, data: bytes, relay: Relay | None = None) -> Any:
         self.is_idle = False
         reader, writer = await asyncio.shield(self._streams)
         if not self.is_ending:
             writer.write(data)
-        match await self._reply(reader):
+        while isinstance(reply := await self._reply(reader), Chunks):
+            assert relay
+            await relay(reply.items)
+        match reply:
             case Loaded():
                 return None
             case Returned(pickled):
@@ -97,10 +103,10 @@ class StepProcess:
                 self.is_idle = True
                 raise RaisedInProcess(raised)
 
-    async def _reply(self, reader: asyncio.StreamReader) -> Loaded | Returned | Raised:
+    async def _reply(self, reader: asyncio.StreamReader) -> Loaded | Chunks | Returned | Raised:
         try:
             [size] = LENGTH.unpack(await reader.readexactly(LENGTH.size))
-            reply: Loaded | Returned | Raised = pickle.loads(await reader.readexactly(size))
+            reply: Loaded | Chunks | Returned | Raised = pickle.loads(await reader.readexactly(size))
         except (asyncio.IncompleteReadError, ConnectionError):
             await asyncio.wait([self.life], timeout=_SECONDS_TO_EXIT)
             raise ProcessDiedError(f"the step's process {_how_it_ended(self._status)}") from None
