@@ -4,21 +4,29 @@ function ops.now()
   return clock.now
 end
 
--- A page of definitions: [next cursor, name -> [definition, its number of workers]].
+-- How many live workers serve a workflow, in all and by version. Only another worker reaps a dead one, so
+-- the last to die stays listed.
+local function count_workers(name)
+  local members = call('ZRANGE', keys.serving .. name, 0, -1)
+  local seen, by_version = {}, {}
+  local count = 0
+  for _, member in ipairs(members) do
+    local version, worker = member:match('^(%d+)|(.*)$')
+    if tonumber(call('ZSCORE', keys.leases, worker) or 0) >= clock.real then
+      by_version[version] = (by_version[version] or 0) + 1
+      if not seen[worker] then count = count + 1 end -- it may serve several versions
+      seen[worker] = true
+    end
+  end
+  work.left = work.left - 0.1 - #members / 20
+  return count, by_version
+end
+
+-- A page of definitions: [next cursor, name -> [definition, its live workers, version -> live workers]].
 function ops.workflow_page(cursor)
   local found = {}
   cursor = scan.hash(keys.workflows, cursor, function(name, text)
-    local members = call('ZRANGE', keys.serving .. name, 0, -1)
-    local seen = {}
-    local count = 0
-    for _, member in ipairs(members) do
-      local worker = member:match('|(.*)') -- it may serve several versions
-      if not seen[worker] then
-        seen[worker], count = true, count + 1
-      end
-    end
-    found[name] = { decode(text), count }
-    work.left = work.left - 0.1 - #members / 100
+    found[name] = { decode(text), count_workers(name) }
   end)
   return { cursor, found }
 end
@@ -27,7 +35,7 @@ function ops.forget_workflow(name)
   if not registry.get(name) then
     refuse('RunNotFoundError', 'no workflow "' .. name .. '" is registered. `rdurable workflows` lists them.')
   end
-  if call('EXISTS', keys.serving .. name) == 1 then
+  if count_workers(name) > 0 then
     refuse('RunStateError', 'a live worker serves "' .. name .. '". Deploy without it first.')
   end
   registry.replace(name)

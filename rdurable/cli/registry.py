@@ -15,7 +15,7 @@ from .inputs import read_duration
 from .output import count, listing, note, print_json, progress, relative, report, status, text
 
 if TYPE_CHECKING:
-    from ..client.admin import Buffer
+    from ..client.admin import Buffer, WorkflowInfo
     from ..client.engine import Engine
 
 PANEL = "Manage"
@@ -60,13 +60,21 @@ async def workflows(
             each.name,
             each.version,
             each.queue,
-            each.workers or text("none", "yellow"),
+            _workers(each) if each.workers else text("none", "yellow"),
             ", ".join(each.on_event),
         )
         for each in found
     ]
     empty = "No workflow is registered. A worker registers its own: rdurable worker APP"
     listing(["WORKFLOW", "VERSION>", "QUEUE", "WORKERS>", "STARTED BY EVENTS"], rows, empty)
+
+
+def _workers(workflow: "WorkflowInfo") -> str:
+    """The count, and its split unless all of them serve just the latest version."""
+    if list(workflow.workers_by_version) == [workflow.version]:
+        return str(workflow.workers)
+    split = ", ".join(f"v{version}: {count}" for version, count in workflow.workers_by_version.items())
+    return f"{workflow.workers} ({split})"
 
 
 @command(PANEL, "schedules", "schedules pause nightly_report")

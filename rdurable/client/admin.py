@@ -22,6 +22,7 @@ class WorkflowInfo:
     queue: str
     on_event: list[str]
     workers: int
+    workers_by_version: dict[int, int]
 
 
 @dataclass(frozen=True)
@@ -66,9 +67,14 @@ async def workflows(engine: Engine) -> list[WorkflowInfo]:
     found = await internals(engine).store().admin.workflows()
     return [
         WorkflowInfo(
-            name, definition["version"], definition["queue"], definition.get("on_event", []), workers
+            name,
+            definition["version"],
+            definition["queue"],
+            definition.get("on_event", []),
+            workers,
+            dict(sorted((int(version), count) for version, count in by_version.items())),
         )
-        for name, (definition, workers) in sorted(found.items())
+        for name, (definition, workers, by_version) in sorted(found.items())
     ]
 
 

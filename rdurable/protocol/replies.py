@@ -96,7 +96,8 @@ class StoredStats(TypedDict):
 
 class StoredWorkflow(NamedTuple):
     definition: dict[str, Any]
-    workers: int
+    workers: int  # that are live
+    workers_by_version: dict[str, int]
 
 
 class StoredBuffer(NamedTuple):

@@ -29,6 +29,13 @@ async def test_workflows_and_schedules(cli, connect):
     assert await engine.publish_event("wanted", buffer=False) == 0
 
 
+async def test_workers_of_several_versions_are_counted_apart(cli, connect):
+    old, new = (rdurable.workflow(name="report", version=number)(report.fn) for number in (1, 2))
+    async with connect(old, new).worker(), connect(old).worker():
+        assert (await cli("workflows")).rows[1:] == ["report 2 default 2 (v1: 2, v2: 1)"]
+        assert (await cli("workflows", "--json")).json[0]["workers_by_version"] == {"1": 2, "2": 1}
+
+
 async def test_buffers_are_listed_and_dropped(cli, connect):
     engine = connect()
     for kind, send in {"signal": engine.signal, "event": engine.publish_event}.items():

@@ -1,0 +1,236 @@
+"""A worker holds only what it can run now, and the rest waits in Redis for whoever has room."""
+
+import asyncio
+import threading
+import time
+
+import pytest
+
+import rdurable
+from rdurable.client import admin
+from tests.processes import worker_process
+from tests.support import eventually, reaches
+
+
+@pytest.fixture
+def keep_warm():
+    return "60s"
+
+
+@rdurable.workflow
+async def quick(ctx):
+    return None
+
+
+class Desk:
+    """`hold` keeps a slot until its run is let go. `waiter` notes each replay, and each signal."""
+
+    def __init__(self):
+        self.gates, self.passes, self.served = {}, [], []
+        self.workflows = [rdurable.workflow(name=flow.__name__)(flow) for flow in (self.hold, self.waiter)]
+
+    def gate(self, run_id):
+        return self.gates.setdefault(run_id, asyncio.Event())
+
+    async def _hold(self, run_id):
+        self.served.append(run_id)
+        await self.gate(run_id).wait()
+
+    async def hold(self, ctx):
+        await ctx.step("hold", self._hold, ctx.run_id)
+
+    async def waiter(self, ctx, count: int):
+        self.passes.append(ctx.run_id)
+        got = await asyncio.gather(*(ctx.wait_for_signal(ctx.run_id) for _ in range(count)))
+        await ctx.step(self.served.append, ctx.run_id)
+        return got
+
+
+async def woken_at_a_full_worker(serve, count=1, **settings):
+    desk = Desk()
+    engine = await serve(*desk.workflows, worker={"concurrency": 1}, **settings)
+    run = await engine.start("waiter", count, run_id="warm")
+    await reaches(run, "suspended")
+    await engine.start("hold", run_id="busy")
+    for number in range(count):
+        await engine.signal("warm", number)
+    assert (await run.info()).status == "pending" and (await engine.stats()).queue_depth == 1
+    return desk, engine, run
+
+
+@pytest.mark.parametrize("count", [1, 3, 30])
+async def test_a_warm_run_queues_behind_better_work_and_is_not_replayed(serve, count):
+    desk, engine, run = await woken_at_a_full_worker(serve, count)
+    desk.gate("urgent").set()
+    await engine.start("hold", run_id="urgent", priority=10)
+    desk.gate("busy").set()
+    assert await run.result() == list(range(count))
+    assert (desk.served, desk.passes) == (["busy", "urgent", "warm"], ["warm"])
+
+
+async def test_a_warm_run_moves_to_a_worker_that_joins_without_using_a_pass(serve):
+    desk, _, run = await woken_at_a_full_worker(serve, max_passes=1)
+    await serve(*desk.workflows, max_passes=1)
+    assert await run.result() == [0]
+    assert desk.passes == ["warm", "warm"]
+
+
+async def test_a_run_that_leaves_memory_while_it_queues_is_replayed(serve):
+    desk, engine, run = await woken_at_a_full_worker(serve)
+    await engine.pause(run.id)
+    await engine.resume(run.id)
+    desk.gate("busy").set()
+    assert await run.result() == [0]
+    assert desk.passes == ["warm", "warm"]
+
+
+async def test_a_cancellation_reaches_a_warm_run_that_queues(serve):
+    desk, engine, run = await woken_at_a_full_worker(serve)
+    await engine.cancel(run.id)
+    desk.gate("busy").set()
+    with pytest.raises(rdurable.RunCancelledError):
+        await run.result()
+    assert (desk.served, desk.passes) == (["busy"], ["warm"])
+
+
+async def test_a_long_journal_stays_with_its_worker_until_it_has_waited_there(serve, monkeypatch):
+    monkeypatch.setattr("rdurable.worker.room._PATIENCE_FOR_SLOT", 0.1)
+    monkeypatch.setattr("rdurable.worker.room._REPLAYS_WORTH", 0)
+    desk = Desk()
+
+    @rdurable.workflow
+    async def long(ctx):
+        await asyncio.gather(*(ctx.step(asyncio.sleep, 0) for _ in range(400)))
+        await ctx.wait_for_signal("go")
+
+    engine = await serve(long, *desk.workflows, worker={"concurrency": 1})
+    run = await engine.start(long)
+    home = (await reaches(run, "suspended")).worker
+    await engine.start("hold", run_id="busy")
+    await serve(long)
+    await engine.signal("go")
+    assert (await run.info()).worker == home
+    await run.result()
+
+
+async def test_runs_that_find_no_thread_wait_in_redis_for_any_worker(serve):
+    began, finish = [], threading.Event()
+
+    def block(number):
+        began.append(number)
+        finish.wait(20)
+
+    @rdurable.workflow
+    async def flow(ctx, number: int):
+        await ctx.step(block, number)
+
+    async def has_backlog(depth):
+        return (await engine.stats()).queue_depth == depth
+
+    engine = await serve(flow, quick, worker={"threads": 2}, max_passes=1)
+    try:
+        runs = [await engine.start(flow, number) for number in range(12)]
+        await eventually(lambda: has_backlog(10))
+        await engine.run(quick)
+        await serve(flow, worker={"threads": 3}, max_passes=1)
+        await eventually(lambda: len(began) == 5)
+        assert await has_backlog(7)
+    finally:
+        finish.set()
+    await asyncio.gather(*(run.result() for run in runs))
+    assert sorted(began) == list(range(12))
+
+
+async def test_other_runs_take_turns_with_a_map_by_priority(serve):
+    began, may_end = [], asyncio.Semaphore(0)
+
+    async def work(name):
+        began.append(name)
+        await may_end.acquire()
+
+    @rdurable.workflow
+    async def flow(ctx, count: int):
+        await asyncio.gather(*(ctx.step(work, ctx.run_id) for _ in range(count)))
+
+    engine = await serve(flow, quick, worker={"concurrency": 4})
+    runs = [await engine.start(flow, 30, run_id="map")]
+    await eventually(lambda: len(began) == 4)
+    runs += [await engine.start(flow, 1, run_id=id, priority=n) for n, id in enumerate(["plain", "urgent"])]
+    await engine.run(quick)  # so those two have asked for their steps
+    for _ in range(32):
+        may_end.release()
+    await asyncio.gather(*(run.result() for run in runs))
+    assert began[4:8] == ["urgent", "map", "plain", "map"]
+
+
+async def test_a_worker_whose_loop_is_blocked_is_given_no_runs_until_it_answers(serve, connect):
+    blocked = connect(quick, lease="500ms")
+    unblock, loops = threading.Event(), []
+
+    async def work():
+        async with blocked.worker() as worker:
+            loops.append((asyncio.get_running_loop(), worker))
+            await worker.stopped()
+        await blocked.close()
+
+    engine = connect(quick)
+    thread = asyncio.create_task(asyncio.to_thread(asyncio.run, work()))
+    ((loop, worker),) = await eventually(lambda: loops)
+    try:
+        loop.call_soon_threadsafe(unblock.wait, 20)
+
+        async def is_passed_over():
+            run = await engine.start(quick)
+            return (await run.info()).status == "pending" and run
+
+        waiting = await eventually(is_passed_over)
+        unblock.set()
+        await waiting.result()
+    finally:
+        unblock.set()
+        loop.call_soon_threadsafe(worker.stop)
+        await thread
+
+
+async def test_steps_that_hold_every_thread_while_they_wait_for_runs_are_named(serve, caplog, monkeypatch):
+    monkeypatch.setattr("rdurable.worker.room._DEADLOCK_AFTER", 0)
+
+    @rdurable.workflow
+    async def inner(ctx):
+        return await ctx.step(time.time)
+
+    def ask():
+        both.wait(20)
+        return engine.sync.run(inner)
+
+    @rdurable.workflow
+    async def outer(ctx):
+        return await ctx.step(ask)
+
+    both = threading.Barrier(2)
+    engine = await serve(outer, inner, worker={"threads": 2})
+    runs = [await engine.start(outer, run_id=id) for id in "ab"]
+    try:
+        await eventually(lambda: "possible deadlock" in caplog.text)
+    finally:
+        await serve(inner)
+    assert "'ask#1' of run 'a', 'ask#1' of run 'b'" in caplog.text and "ctx.child" in caplog.text
+    await asyncio.gather(*(run.result() for run in runs))
+    await asyncio.to_thread(engine.sync.close)
+
+
+async def test_only_live_workers_count_and_by_version(serve, connect):
+    async def counts():
+        (found,) = await admin.workflows(engine)
+        return found.workers, found.workers_by_version
+
+    async def has_none():
+        return await counts() == (0, {})
+
+    engine = connect(rdurable.workflow(name="quick", version=2)(quick.fn))
+    async with worker_process(engine, __name__, lease="500ms") as process:
+        async with engine.worker():
+            assert await counts() == (2, {1: 1, 2: 1})
+        process.kill()
+        await eventually(has_none)
+    await admin.forget_workflow(engine, "quick")
