@@ -24,7 +24,9 @@ from pydantic_ai.models import Model
 from pydantic_ai.tools import AgentDepsT
 
 from ... import NonRetryableError, current_context
-from .steps import METADATA_KEY, Options, Steps, checked, workflow_context
+from ...model.bounds import MAX_NAME, check_text
+from .steps import IN_MODEL_CALL, METADATA_KEY, Options, Steps, checked, workflow_context
+from .tokens import EmittingModel, emitting_handler
 from .waits import Approvals, WebhookWaiter
 
 
@@ -56,6 +58,7 @@ class RDurableDurability(BaseDurabilityCapability[AgentDepsT]):
         name: str | None = None,
         model_step: Options | None = None,
         tool_step: Options | None = None,
+        stream: str | None = "default",
         approvals: bool = True,
         approval_notify: Callable[[str], object] | None = None,
         approval_timeout: str | timedelta | None = "7d",
@@ -68,6 +71,7 @@ class RDurableDurability(BaseDurabilityCapability[AgentDepsT]):
             "model": {"interruptible": True, **checked(model_step or {}, "model_step")},
             "tool": checked(tool_step or {}, "tool_step"),
         }
+        self._stream = None if stream is None else check_text(stream, "a stream's name", MAX_NAME)
         self._approvals = Approvals(approval_notify, approval_timeout) if approvals else None
 
     @property
@@ -88,6 +92,13 @@ class RDurableDurability(BaseDurabilityCapability[AgentDepsT]):
             return await handler()
         with disable_threads(), replay_scope(is_replaying=lambda: workflow.is_replaying):
             return await super().wrap_run(ctx, handler=handler)
+
+    def get_wrapper_model(self, model: Model) -> Model | None:
+        return EmittingModel(model, self._stream) if self._stream and IN_MODEL_CALL.get() else None
+
+    def _model_stream_event_handler(self) -> EventStreamHandler[AgentDepsT] | None:
+        own = super()._model_stream_event_handler()
+        return emitting_handler(self._stream, own) if self._stream else own
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[AgentDepsT], *, requests: DeferredToolRequests

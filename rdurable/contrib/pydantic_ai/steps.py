@@ -14,6 +14,7 @@ from pydantic_ai.durable_exec import (
     DurableOperationBackend,
     DynamicToolsetCallToolParams,
     JournalOperationNamer,
+    ModelRequestParams,
     ParameterTransport,
     ParameterTransports,
     ToolsetCallToolParams,
@@ -26,6 +27,8 @@ from . import failures
 Options = Mapping[str, Any]
 
 METADATA_KEY = "rdurable"
+# It is false in a tool, so that an agent which the tool runs adds nothing to the stream.
+IN_MODEL_CALL = contextvars.ContextVar("rdurable model call", default=False)
 
 # A step inherits the workflow's context variables, and these two of pydantic-ai's must stay behind. The first
 # would run a sync tool on the worker's loop. The second would deliver a tool's events to the agent before
@@ -97,6 +100,7 @@ class _Step(BoundDurableOperation[Any, Any, Any]):
         return operation.result_codec.load(recorded)
 
     async def _perform(self, params: Any) -> object:
+        IN_MODEL_CALL.set(isinstance(params, ModelRequestParams))
         return self.declared.result_codec.dump(await self.declared.handler(params))
 
     async def _call_tool(

@@ -1,0 +1,106 @@
+"""A model's tokens go to the run's stream."""
+
+import asyncio
+
+import pytest
+from pydantic_ai import Agent, ModelHTTPError, ModelResponse, TextPart
+from pydantic_ai.capabilities import ModelFallback
+from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.test import TestModel
+from pydantic_ai.models.wrapper import WrapperModel
+
+import rdurable
+from rdurable.contrib.pydantic_ai import RDurableDurability
+from tests.streams.flows import read, shown
+
+
+async def ignore(ctx, events):
+    pass
+
+
+streamed_or_not = pytest.mark.parametrize("handler", [None, ignore], ids=["plain", "with a handler"])
+
+
+@pytest.fixture
+def start(serve):
+    async def start(model, *capabilities, tools=(), **options):
+        capabilities = [RDurableDurability(**options), *capabilities]
+        agent = Agent(model, name="bot", tools=tools, capabilities=capabilities)
+
+        @rdurable.workflow
+        async def chat(ctx):
+            output = (await agent.run("hello")).output
+            await ctx.sleep("1ms")
+            return output
+
+        return await (await serve(chat)).start(chat)
+
+    return start
+
+
+@pytest.fixture
+def keep_warm():
+    return 0
+
+
+@streamed_or_not
+async def test_tokens_arrive_as_they_come_and_a_retry_voids_them(start, handler):
+    heard = asyncio.Event()
+
+    async def words(messages, info):
+        yield "one "
+        await heard.wait()
+        if rdurable.current_step().attempt == 1:
+            raise ModelHTTPError(500, "m")
+        yield "two"
+
+    retry = {"retries": 1, "backoff": "1ms"}
+    run = await start(FunctionModel(stream_function=words), model_step=retry, event_stream_handler=handler)
+    chunks = []
+    async for chunk in run.stream():
+        chunks.append(chunk)
+        heard.set()
+    assert shown(chunks) == ["one ", f"reset {chunks[0].step}", "one ", "two"]
+    assert await run.result() == "one two"
+
+
+@streamed_or_not
+async def test_half_an_answer_is_void_once_a_fallback_takes_over(start, handler):
+    async def broken(messages, info):
+        yield "half"
+        raise ModelHTTPError(500, "m")
+
+    spare = TestModel(custom_output_text="whole")
+    options = {"models": {"spare": spare}, "event_stream_handler": handler}
+    run = await start(FunctionModel(stream_function=broken), ModelFallback(spare), **options)
+    half, reset, *rest = await read(run)
+    assert (half.value, reset.reset, reset.step) == ("half", True, half.step)
+    assert "".join(shown(rest)) == await run.result() == "whole"
+
+
+class Cached(WrapperModel):
+    async def request(self, *args):
+        return ModelResponse([TextPart("all at once")])
+
+
+@pytest.mark.parametrize(
+    "model", [FunctionModel(lambda *_: ModelResponse([TextPart("all at once")])), Cached(TestModel())]
+)
+async def test_a_model_that_cannot_stream_gives_one_chunk(start, model):
+    run = await start(model, stream="answer")
+    assert (shown(await read(run, "answer")), await read(run)) == (["all at once"], [])
+
+
+async def test_the_stream_can_be_turned_off(start):
+    run = await start(TestModel(custom_output_text="quiet"), stream=None)
+    assert (await read(run), await run.result()) == ([], "quiet")
+
+
+async def test_an_agent_in_a_tool_adds_nothing(start):
+    inner = Agent(TestModel(custom_output_text="inner"), name="inner", capabilities=[RDurableDurability()])
+
+    async def ask() -> str:
+        return (await inner.run("hello")).output
+
+    run = await start(TestModel(custom_output_text="outer"), tools=[ask])
+    assert "".join(shown(await read(run))) == "outer"
