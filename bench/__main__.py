@@ -1,4 +1,4 @@
-"""Measure rdurable beside its peers, or by itself: as it grows, with large values, or with an archive.
+"""Measure rdurable beside its peers, or by itself: as it grows, with large values, an archive or streams.
 
 Prints a Markdown table; progress goes to standard error. Run it on an otherwise idle machine.
 The exit status is 1 if a measurement failed. A missed target is a result, not a failure.
@@ -47,7 +47,7 @@ def _at_least(least: int) -> Callable[[str], int]:
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
-    add("set", nargs="?", choices=["compare", "growth", "sizes", "archive"], default="compare")
+    add("set", nargs="?", choices=["compare", "growth", "sizes", "archive", "streams"], default="compare")
     add("--rounds", type=_at_least(1), help="default 3, and 1 for sizes and archive")
     add("--fsync", choices=["always", "everysec"], default="always", help="of Redis only")
     add("--quick", action="store_true", help="one small round, to check the harness")
@@ -123,6 +123,10 @@ def main() -> int:
             from bench import archive
 
             uvloop.run(archive.measure(options, results))
+        elif options.set == "streams":
+            from bench import streams
+
+            uvloop.run(streams.measure(options, sizes, results))
         else:
             compare.measure(options, sizes, results)
     except KeyboardInterrupt:
@@ -133,6 +137,8 @@ def main() -> int:
         results.fail("the rest")
     if options.set == "compare":
         print(compare.table(results))
+    elif options.set == "streams":
+        print(streams.table(results))
     elif options.set == "archive":
         from bench import archive
 

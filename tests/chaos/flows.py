@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 import rdurable
 
-from . import ledger, parcels
+from . import ledger, narrators, parcels
 
 END = "end"
 PER_STEP = 25
@@ -132,4 +132,4 @@ class Shelf(BaseModel):
         self.streams.pop(stream, None)
 
 
-WORKFLOWS = [reader, plodder, relay, parent, Shelf, parcels.courier, parcels.echo]
+WORKFLOWS = [reader, plodder, relay, parent, Shelf, parcels.courier, parcels.echo, narrators.narrator]

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 import rdurable
 
-from . import clerks, ledger, parcels
+from . import clerks, ledger, narrators, parcels
 from .flows import END, LEASE, WORKFLOWS, Shelf, parent, plodder, reader
 
 SETTINGS = {
@@ -81,9 +81,17 @@ class Sender:
     async def keep_going(self, name, index):
         lane = f"{name}.{index}"
         choices = random.Random(lane)
-        kinds = [self.signals, self.events, self.children, self.operations, self.values, self.requests]
+        kinds = [
+            self.signals,
+            self.events,
+            self.children,
+            self.operations,
+            self.values,
+            self.requests,
+            self.chunks,
+        ]
         for number in self.numbers():
-            (kind,) = choices.choices(kinds, [30, 2, 3, 1, 2, 2])
+            (kind,) = choices.choices(kinds, [30, 2, 3, 1, 2, 2, 2])
             if number == 0 and index < len(kinds):  # so that even a short round has every kind
                 kind = kinds[index]
             stream = f"{'signals' if kind == self.children else kind.__name__}-{lane}.{number}"
@@ -213,6 +221,16 @@ class Sender:
         await self.finish(customer)
         ledger.write("sent", stream, job["writer"], job["count"], [])
         await surely(lambda: self.engine.request(run.id, "file", END, id=END))
+        await self.finish(run)
+
+    async def chunks(self, stream, choices):
+        """A run's stream, read by a listener that keeps dropping out and going on from its cursor."""
+        run = await self.start(narrators.narrator, 0, f"{stream}/narrator")
+        listener = narrators.Listener(run)
+        while not await surely(lambda: listener.listen(choices.randint(1, 60))):
+            pass
+        ledger.write("sent", stream, 0, narrators.CHUNKS, [])
+        ledger.write("took", stream, 0, 0, [chunk.value for chunk in listener.kept])
         await self.finish(run)
 
     async def operations(self, stream, choices):

@@ -25,7 +25,9 @@ def test_a_round_with_every_fault_has_no_violation():
         f"--signals 4000 --faults {len(FAULTS)} --streams 12 --seed 2"
     )  # its values reach both ends
     assert set(re.findall(r"\b1 ([a-z_]+)", re.search("^faults: .*", report, re.MULTILINE)[0])) == set(FAULTS)
-    load = re.search(r"load: (\S+) signals, (\S+) events, (\S+) entity operations, (\S+) steps", report)
+    load = re.search(
+        r"load: (\S+) signals, (\S+) events, (\S+) entity operations, (\S+) steps, (\S+) chunks", report
+    )
     signals, *others = (int(count.replace(",", "")) for count in load.groups())
     assert signals >= 4000 and all(others)
     assert re.search(r"^values: [1-9]\S* of 1 to 4,194,304 bytes", report, re.MULTILINE), report

@@ -117,6 +117,7 @@ def validate(value: str) -> None:
 
 
 def flaky():
+    rdurable.emit(mark("step-chunk"))
     if rdurable.current_step().attempt == 1:
         raise ValueError(mark("retried-error"))
     return mark("step-result")
@@ -131,6 +132,7 @@ async def guide(ctx, given):
     if given == mark("input"):
         await ctx.continue_as_new(mark("next-input"))
     assert given == mark("next-input")
+    rdurable.emit(mark("body-chunk"))
     ctx.log.info("%s", mark("log"))
     assert await ctx.step(flaky, retries=1, backoff=0) == mark("step-result")
     with pytest.raises(rdurable.StepError, match=mark("step-error")) as failed:
@@ -188,6 +190,8 @@ async def _guided(engine):
     info = await run.info()
     assert (info.input, info.output) == (mark("next-input"), mark("result"))
     assert [line.message for line in await run.logs()] == [mark("log")]
+    chunks = [chunk.value async for chunk in run.stream()]
+    assert chunks == [mark("body-chunk"), mark("step-chunk"), None, mark("step-chunk")]
     journal = {entry.name: entry for entry in await run.journal()}
     assert journal["hopeless#1"].error.message == mark("step-error")
     exported = await run.export()

@@ -4,7 +4,7 @@ import asyncio
 
 import httpx
 import schemathesis
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, assume, given, settings
 from schemathesis import GenerationMode, checks
 
 from . import flows
@@ -17,6 +17,7 @@ CHECKS = [
     checks.content_type_conformance,
     checks.response_schema_conformance,
 ]
+STREAM = "/api/streams/{id}"
 
 
 def fuzz(url, known):
@@ -25,14 +26,18 @@ def fuzz(url, known):
     with httpx.Client(trust_env=False, verify=False, headers=BEARER) as http:
         schema = schemathesis.openapi.from_dict(http.get(f"{url}/api/openapi.json").json())
     schema.validate()
-    for result in schema.get_all_operations():
-        operation = result.ok()
+    operations = [result.ok() for result in schema.get_all_operations()]
+    # A live run's stream does not end. So it goes before any run is started here, and reads an ended one.
+    for operation in sorted(operations, key=lambda operation: operation.path != STREAM):
         real = {key: value for key, value in known.items() if f"{{{key}}}" in operation.path}
+        if operation.path == STREAM:
+            real = {"id": "ended"}
         cases = operation.as_strategy() | operation.as_strategy(path_parameters=real)
 
         @settings(max_examples=15, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
         @given(cases | operation.as_strategy(GenerationMode.NEGATIVE))
         def check(case):
+            assume(case.operation.path != STREAM or case.path_parameters.get("id") not in ("r", "u"))
             if case.call_and_validate(url, headers=BEARER, checks=CHECKS).status_code < 300:
                 succeeded.add(case.operation.path)
 
@@ -44,6 +49,13 @@ async def test_responses_keep_to_the_document(engine, listen):
     run = await suspended(engine, flows.hooked, 1000, run_id="r")
     token = (await link_of(run)).rpartition("/")[2]
     await suspended(engine, flows.updated, run_id="u")
+    await engine.cancel((await suspended(engine, flows.updated, run_id="ended")).id, force=True)
     known = {"id": "u", "name": "cancel", "token": token}
     succeeded = await asyncio.to_thread(fuzz, await listen(engine, TOKEN), known)
-    assert succeeded >= {"/api/runs", "/api/runs/{id}", "/api/signals/{token}", "/api/webhooks/{token}"}
+    assert succeeded >= {
+        "/api/runs",
+        "/api/runs/{id}",
+        "/api/signals/{token}",
+        "/api/webhooks/{token}",
+        STREAM,
+    }
