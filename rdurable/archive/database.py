@@ -79,8 +79,8 @@ class Database:
         try:
             with self._engine.connect() as connection:
                 yield connection
-        except DBAPIError as error:
-            cause = str(error.orig).strip().partition("\n")[0].rstrip(".")
+        except (DBAPIError, self._engine.dialect.loaded_dbapi.Error) as error:  # COPY raises the driver's own
+            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0].rstrip(".")
             raise StoreUnavailableError(f"the archive at {self.name} is unavailable: {cause}.") from None
 
     def _make_tables(self, connection: Connection) -> None:

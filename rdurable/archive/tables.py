@@ -27,14 +27,19 @@ INDEXED_CHARACTERS = 240
 Row = dict[str, Any]
 
 
+def escaped(text: str | None) -> str | None:
+    """PostgreSQL cannot store a NUL, so it is written ␀0, and a ␀ is doubled."""
+    return text and text.replace("␀", "␀␀").replace("\0", "␀0")
+
+
 class Name(TypeDecorator[str]):
-    """A user's text. PostgreSQL cannot store a NUL, so it is written ␀0, and a ␀ is doubled."""
+    """A user's text, which is stored `escaped`."""
 
     impl = Text
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and value.replace("␀", "␀␀").replace("\0", "␀0")
+        return escaped(value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
         return value and re.sub("␀(.)", lambda escape: "\0" if escape[1] == "0" else "␀", value)

@@ -1,13 +1,14 @@
 """Every change to the archive's rows. Each is made under the namespace's lock, and is safe to repeat."""
 
 from datetime import datetime
+from typing import Any
 
 from sqlalchemy import Connection, Table, bindparam, exists, select
 
 from . import tables
 from .reads import stamps_of
 from .rows import Piece, Rows
-from .tables import entries, generations, runs
+from .tables import Name, Row, entries, escaped, generations, runs
 
 _OF_ENDING = (runs, tables.tags, tables.superseded, tables.logs, tables.published)
 _OF_GENERATION = (generations, entries)
@@ -28,7 +29,7 @@ class Writer:
             self._rows.add(piece)
         for table, rows in self._rows.take().items():
             if rows:
-                self._connection.execute(table.insert(), rows)
+                self._insert(table, rows)
         for piece in pieces:
             if piece["kind"] == "deletion":
                 self.delete(piece["id"], int(piece["stamp"]))
@@ -52,6 +53,18 @@ class Writer:
         found = self._connection.execute(of_live_runs.limit(_EXPIRED_AT_ONCE)).all()
         self._drop_generations([(stamp, generation) for stamp, generation in found])
         return _EXPIRED_AT_ONCE in (len(stamps), len(found))
+
+    def _insert(self, table: Table, rows: list[Row]) -> None:
+        if self._connection.dialect.name == "sqlite":
+            self._connection.execute(table.insert(), rows)
+            return
+        # psycopg takes longer to parse a large INSERT than all the rest of archiving takes.
+        columns = [(column.name, isinstance(column.type, Name)) for column in table.columns]
+        names = ", ".join(f'"{name}"' for name, _ in columns)
+        driver: Any = self._connection.connection.driver_connection
+        with driver.cursor() as cursor, cursor.copy(f"COPY {table.name} ({names}) FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row([escaped(row[name]) if is_name else row[name] for name, is_name in columns])
 
     def _drop_earlier_endings(self, pieces: list[Piece]) -> None:
         """There is one if the run was retried, or if a worker died between its commit and telling Redis."""

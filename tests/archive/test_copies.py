@@ -7,9 +7,12 @@ import pytest
 import redis
 
 import rdurable
+from rdurable.client.blobs import collect
+from rdurable.client.doctor import audit
 from rdurable.store.script import prefix
 from tests.archive import flows
 from tests.archive.flows import archived, copied, ended, in_redis, left_redis, on_both
+from tests.payloads.flows import LARGE, NEW, Diary, blob_files
 from tests.support import eventually, internals, reaches
 
 TABLES = "runs tags generations entries superseded logs published".split()
@@ -198,3 +201,73 @@ async def test_archive_retention_removes_runs_and_old_generations(archiving, sql
     await eventually(has_continued)
     await copied(engine)
     await eventually(lambda: counts(sql) == {})
+
+
+@on_both
+async def test_runs_that_were_replaced_before_their_copy_are_all_kept(
+    serve, connect, archiving, archive, sql
+):
+    engine = connect(archive=archive)
+    await serve(*flows.ALL, retention=0, worker={"interval": "20ms"})  # it lacks the setting
+    await ended(engine, flows.fragile, "card", run_id="other")
+    for value in ("first", "second", "third"):
+        assert await engine.run(flows.simple, value, run_id="same", if_exists="replace_ended") == value
+    assert await audit(engine) == []
+
+    await archiving(retention=0)
+    await left_redis(engine)
+
+    page = await engine.list_runs(archived=True, status="completed")
+    assert [(run.input, run.output) for run in page] == [
+        (each, each) for each in ("third", "second", "first")
+    ]
+    assert await engine.handle("same").result() == await engine.get_event("same", "progress") == "third"
+    assert counts(sql) == {"runs": 4, "entries": 2 + 3 * 2, "logs": 3, "published": 3}
+
+
+@on_both
+async def test_blobs_gc_keeps_what_only_the_archive_refers_to(archiving, connect, tmp_path):
+    folder = tmp_path / "blobs"
+    blobs = {"blob_store": folder.as_uri(), "blob_threshold": 1000, "encryption_keys": NEW}
+    engine = await archiving(retention=0, failed_retention="1h", **blobs)
+    kept = await ended(engine, flows.simple, LARGE)
+    retried = await ended(engine, flows.fragile, LARGE)
+    flows.MENDED.add(LARGE)
+    await engine.retry(retried.id)
+    await left_redis(engine)
+    before = [await everything(run) for run in (kept, retried)]
+    assert before[0][0].output == LARGE and LARGE in str(before[1][3]["superseded"])
+
+    with pytest.raises(rdurable.RDurableError, match="no `archive` setting"):
+        await collect(connect(**blobs), 0)
+    with pytest.raises(rdurable.StoreUnavailableError, match="another database"):
+        await collect(connect(archive=f"sqlite:///{tmp_path}/mistyped.db", **blobs), 0)
+    assert (await collect(engine, 0)).in_use >= 7
+    assert [await everything(run) for run in (kept, retried)] == before
+
+    for run in (kept, retried):
+        await engine.delete(run.id)
+    await collect(engine, 0)
+    assert blob_files(folder) == []
+
+
+async def test_a_workflows_own_retention_applies_to_failures_if_it_is_longer(serve):
+    brief = rdurable.workflow(name="brief", retention=0)(flows.fragile.fn)
+    lasting = rdurable.workflow(name="lasting", retention="forever")(flows.fragile.fn)
+    options = {"worker": {"interval": "20ms"}}
+    engine = await serve(lasting, flows.fragile, failed_retention=0, **options)
+    await serve(brief, failed_retention="1h", **options)
+    for workflow in (brief, lasting, flows.fragile):
+        await ended(engine, workflow, "no", run_id=workflow.name)
+    await left_redis(engine, but=["brief", "lasting"])
+
+
+async def test_an_entity_that_only_the_archive_has_starts_afresh(serve, archive):
+    engine = await serve(Diary, archive=archive, retention=0, worker={"interval": "20ms"})
+    diary = engine.entity(Diary, "d")
+    await diary.call(Diary.write, "old")
+    (run_id,) = await in_redis(engine)
+    await engine.cancel(run_id, force=True)
+    await left_redis(engine)
+    assert await archived(engine) == [run_id]
+    assert (await diary.state()).lines == []

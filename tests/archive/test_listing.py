@@ -85,6 +85,8 @@ async def test_the_web_app_reads_the_archive(engine):
         assert "good-child" in page and "&lt;fine&gt;" in page and "Archived" in page
         page = (await http.get("/run", params={"id": "bad"})).text
         assert "KeyError" in page and "run/retry" not in page
+        page = (await http.get("/runs", params={"archived": "true", "status": "completed"})).text
+        assert "good-child" in page and "run?id=bad" not in page
         assert (await http.get("/api/runs/good")).json()["output"] == "<fine>"
         listed = (await http.get("/api/runs", params={"archived": True, "status": "failed"})).json()
         assert [run["id"] for run in listed["runs"]] == ["bad"]
