@@ -10,12 +10,13 @@ import redis
 
 from ..model.errors import StoreUnavailableError
 from ..model.settings import Settings
+from . import snapshots
 from .connect import LEAVE_IO_THREADS, connect_async
 from .link import patience
 from .refusals import FAULTS, unavailable
 from .script import prefix
 
-_LOSES_DATA = ("eviction", "persistence", "replication")
+_LOSES_DATA = ("eviction", "persistence", "replication", "restore")
 _NEARLY_FULL = 0.8
 
 Facts = dict[str, str]
@@ -44,7 +45,7 @@ async def inspect(settings: Settings) -> list[Finding]:
             facts = await _facts(settings)
     except FAULTS as problem:
         raise unavailable(settings, problem) from None
-    return list(judge(facts, settings.wait_for_replicas))
+    return [*_restore(facts), *judge(facts, settings.wait_for_replicas)]
 
 
 async def _facts(settings: Settings) -> Facts:
@@ -58,7 +59,7 @@ async def _facts(settings: Settings) -> Facts:
                 line.partition(":")[::2] for line in str(await connection.read_response()).splitlines()
             )
         with suppress(redis.ResponseError):  # hosted servers deny or rename CONFIG
-            await connection.send_command("CONFIG", "GET", "*appendfsync*")
+            await connection.send_command("CONFIG", "GET", "*append*", "dir", "dbfilename")
             pairs = iter(await connection.read_response())
             facts.update(zip(pairs, pairs, strict=True))
         with suppress(redis.ResponseError):
@@ -110,7 +111,10 @@ def _persistence(facts: Facts) -> Finding:
     fsync, fix = facts.get("appendfsync"), "Set appendfsync always."
     if facts.get("aof_enabled") != "1":
         message = "appendonly is off, so a Redis restart loses every write since its last snapshot, if any."
-        fix = "Set appendonly yes and appendfsync always."
+        fix = (
+            "Set appendonly yes and appendfsync always, first with CONFIG SET on the running server: "
+            "one that only restarts with them ignores its snapshot, and comes up empty."
+        )
     elif facts.get("aof_last_write_status") == "err":
         message, fix = "Redis cannot write its append-only file.", "Check its disk and its log."
     elif fsync in ("always", None) and _replies_early(facts) and "tracking" not in facts:
@@ -136,6 +140,23 @@ def _persistence(facts: Facts) -> Finding:
     else:
         return Finding("ok", "persistence", "Every write is on disk before it is acknowledged.")
     return Finding("warning", "persistence", message, fix)
+
+
+def _restore(facts: Facts) -> Iterator[Finding]:
+    if snapshot := snapshots.passed_over(facts):
+        message = (
+            f"Redis started without the data in {str(snapshot)!r}: with appendonly yes it reads only its "
+            "append-only file."
+        )
+        fix = (
+            "Copy the snapshot elsewhere now, before Redis saves over it. To restore it, stop Redis, move "
+            f"{facts['appenddirname']} aside, and copy the snapshot to {facts['appendfilename']} beside "
+            "it. If it is not wanted, remove it."
+        )
+        yield Finding("warning", "restore", message, fix)
+    elif facts.get("aof_enabled") == "1" and snapshots.is_empty(facts):
+        message = "Redis is empty. If it should hold a backup: with appendonly yes it does not read dump.rdb."
+        yield Finding("ok", "restore", message)
 
 
 def _replies_early(facts: Facts) -> bool:
