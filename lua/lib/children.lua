@@ -25,6 +25,7 @@ function children.start(run, entry, spec, input)
       'run "' .. run.id .. '" has started all ' .. run.max_children .. ' children that its budget allows.'
     )
   end
+  if run.inherit_tags or run.inherited then children.inherit_tags(run, spec) end
   if old and not lifecycle.purge(old) then
     refuse('RunConflictError', 'the earlier run "' .. spec.id .. '" is still being removed. Use another run_id.')
   end

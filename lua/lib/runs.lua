@@ -140,7 +140,7 @@ end
 function runs.save(run, stepping)
   dirty[run] = false
   if changed[run] then
-    run.updated = clock.now
+    if not run.ended or run.ended ~= run.status then run.updated = clock.now end -- it stays at the time of ending
     if run.watchers then runs.tell_watchers(run) end
   end
   if cache[run.id] ~= run then return end

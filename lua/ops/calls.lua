@@ -73,6 +73,11 @@ function begin.value(run, entry, args)
   done(run, entry)
 end
 
+function begin.tags(run, entry, args)
+  lifecycle.add_tags(run, args.tags)
+  done(run, entry)
+end
+
 function begin.secret(run, entry, args)
   minted.mint(run, args.secret, args.approval, entry.name)
   done(run, entry, args.output)

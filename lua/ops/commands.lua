@@ -64,7 +64,11 @@ function commands.code_error(run, problem, knew_of_cancel)
 end
 
 -- `spare` begins the names of results that a retry keeps although they follow the cut.
-function commands.finish(run, status, text, cut, spare)
+function commands.finish(run, status, text, cut, spare, failure)
+  if failure then
+    failure.retried = run.retried
+    run.failure = failure
+  end
   if spare then run.spare = spare end
   lifecycle.finish(run, status, text, cut or nil)
 end

@@ -1,12 +1,23 @@
 -- Lists runs, newest first, by merging indexes that are sorted by creation stamp.
 --
--- filter  any of: workflow, statuses, version, tags (all must match), parent
+-- filter  any of: workflow, statuses, version, tags (all must match), parent, ended_since, cause_type, failed_step
 -- span    [newest, oldest], as bounds of ZRANGE
 
-local function head(key, newest, oldest)
+local MOST_AHEAD = 64 -- runs
+
+-- An index's newest run in the span. With a `count` above 1, those that follow it are read ahead into `rows`.
+local function head(key, newest, oldest, count)
   work.left = work.left - 0.05
-  local row = call('ZRANGE', key, newest, oldest, 'BYSCORE', 'REV', 'LIMIT', '0', '1', 'WITHSCORES')
-  return row[1] and { key = key, id = row[1], stamp = tonumber(row[2]) }
+  local rows = call('ZRANGE', key, newest, oldest, 'BYSCORE', 'REV', 'LIMIT', '0', digits[count or 1], 'WITHSCORES')
+  return rows[1] and { key = key, rows = rows, at = 1, id = rows[1], stamp = tonumber(rows[2]) }
+end
+
+-- Moves a head on to the next older run. Each read of an index takes twice as many as the one before.
+local function advance(old, oldest)
+  local rows, at = old.rows, old.at + 2
+  if not rows[at] then return head(old.key, '(' .. digits[old.stamp], oldest, math.min(#rows, MOST_AHEAD)) end
+  old.at, old.id, old.stamp = at, rows[at], tonumber(rows[at + 1])
+  return old
 end
 
 -- A page of the workflows that have runs in the span: [next cursor, workflow -> its newest stamp].
@@ -54,6 +65,14 @@ local function among(value, list)
   end
 end
 
+-- A failed run with no `failure` passes, and the client judges it by its error.
+local function matches_failure(run, filter)
+  local failure = runs.failure(run)
+  if not failure then return true end
+  return (not filter.cause_type or failure.cause_type == filter.cause_type)
+    and (not filter.failed_step or failure.step == filter.failed_step)
+end
+
 local function matches(run, filter)
   for _, tag in ipairs(filter.tags or {}) do
     if not among(tag, run.tags) then return false end
@@ -61,6 +80,8 @@ local function matches(run, filter)
   return (not filter.workflow or run.workflow == filter.workflow)
     and (not filter.version or run.version == filter.version)
     and (not filter.statuses or among(runs.status(run), filter.statuses))
+    and (not filter.ended_since or run.updated >= filter.ended_since)
+    and (not (filter.cause_type or filter.failed_step) or matches_failure(run, filter))
     and (not filter.parent or call('ZSCORE', keys.children .. filter.parent, run.id))
 end
 
@@ -103,11 +124,12 @@ function ops.list_runs(filter, workflows, span, count, payloads)
       if payloads then runs.add_payloads(described) end
       found[#found + 1] = described
       spend_bytes(size(described))
+      work.left = work.left - 0.3
     end
-    last = digits[newest.stamp]
-    work.left = work.left - 0.5
-    insert(heads, head(newest.key, '(' .. last, span[2]))
+    last = newest.stamp
+    work.left = work.left - 0.2
+    insert(heads, advance(newest, span[2]))
   end
   work.left = work.left - opening
-  return { found, #heads > 0 and last }
+  return { found, #heads > 0 and last and digits[last] }
 end

@@ -64,9 +64,21 @@ local function cut_page(run, scope, cursor)
   return following ~= '0' and following or nil
 end
 
-local function reopen(run)
+-- A run that ended before any worker began it has yet to get what its definition gives.
+local function move_to_version(run, version)
+  if run.version == 0 then
+    lifecycle.begin_generation(run, version)
+    run.began = run.start_at or run.began
+    run.paused = nil -- the resume that follows looks at the budget again
+  end
+  run.version = version
+end
+
+local function reopen(run, to_version)
   local problem = call('HGET', keys.data .. run.id, 'error')
-  supersede(run, encode({ kind = 'ending', status = run.ended, error = problem or nil, at = clock.now }))
+  local ending = { kind = 'ending', status = run.ended, error = problem or nil, at = clock.now }
+  if to_version and run.version > 0 then ending.version = run.version end
+  supersede(run, encode(ending))
   call('HDEL', keys.data .. run.id, 'error')
   if run.plan and run.plan.pinned then
     format.upgrade() -- the first release ignores pins, and could give one task another's result
@@ -80,7 +92,9 @@ local function reopen(run)
     run.start_at = run.delayed_to
     timers.set(TIMER.start_run .. run.id, run.start_at)
   end
-  run.delayed_to, run.undoing = nil, nil
+  run.delayed_to, run.undoing, run.failure = nil, nil, nil
+  run.updated = clock.now -- even if this batch ends it again
+  if to_version then move_to_version(run, to_version) end
   timers.keep(TIMER.remove_run .. run.id)
   if stamped.archive then archive.run_reopened(run) end
   if not run.detached and children.wanted(run) then call('SADD', keys.attached .. run.parent, run.id) end
@@ -89,7 +103,7 @@ end
 
 -- Cuts the journal a page at a time, and reopens the run after the last. Returns the cursor to send
 -- next, or false when done. The run stays ended meanwhile, so a caller that dies leaves it retryable.
-function ops.retry(id, from_step, cursor)
+function ops.retry(id, from_step, cursor, to_version)
   local run = runs.need(id)
   local scope = journal.retry_scope(run, cursor == '0' and from_step)
   if run.children and scope.cut and not run.cut then children.cancel_all(run) end -- an engine failure left them running
@@ -106,7 +120,7 @@ function ops.retry(id, from_step, cursor)
     run.seen = run.seen and run.cut > 1 and math.min(run.seen, run.cut - 2) or nil
     run.cancel = nil
   end
-  reopen(run)
+  reopen(run, to_version)
   return false
 end
 

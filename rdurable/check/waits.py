@@ -16,7 +16,7 @@ COROUTINES = {"asyncio.sleep"} | {
     f"ctx.{method}"
     for methods in (
         "step map sleep sleep_until wait_for_signal wait_for_event wait_for_approval on_update webhook",
-        "signal publish_event set_event child start_child continue_as_new rollback patched",
+        "signal publish_event set_event add_tags child start_child continue_as_new rollback patched",
         "on_request request",
         "entity(...).call entity(...).send entity(...).state",
     )

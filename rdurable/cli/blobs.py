@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 async def blobs(
     engine: "Engine",
     action: Annotated[Literal["gc"], Argument(metavar="ACTION", help="gc is the only one.")],
-    grace: Annotated[str, Option(metavar="DURATION", help="Keep every blob that is younger than this.")] = "24h",
+    grace: Annotated[
+        str, Option(metavar="DURATION", help="Keep every blob that is younger than this.")
+    ] = "24h",
     dry_run: Annotated[bool, Option("--dry-run", help="Count, and delete nothing.")] = False,
     json: Json = False,
 ) -> None:

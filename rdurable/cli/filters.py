@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
-from ..model.records import RunInfo, RunPage, RunStatus
+from ..model.records import ENDED, RunInfo, RunPage, RunStatus
 from .completion import run_ids, workflow_names
 from .inputs import read_moment
 
@@ -34,6 +34,11 @@ class Filters:
     parent: Annotated[str | None, _option("--parent", "RUN", "Children of this run.", run_ids)] = None
     since: Annotated[str | None, _option("--since", "TIME", 'Created since: "2h", "2030-01-31 UTC".')] = None
     before: Annotated[str | None, _option("--before", "TIME", "Created before.")] = None
+    ended_since: Annotated[str | None, _option("--ended-since", "TIME", "Ended since.")] = None
+    cause_type: Annotated[
+        str | None, _option("--cause-type", "CLASS", "Failed with this root cause, as `failures` names it.")
+    ] = None
+    failed_step: Annotated[str | None, _option("--failed-step", "NAME", "Failed in this step.")] = None
     paused_by: Annotated[
         Literal["code-error", "budget-pause", "manual-pause"] | None,
         _option("--paused-by", "REASON", "code-error, budget-pause or manual-pause."),
@@ -51,6 +56,10 @@ class Filters:
 
         named = {parse_status(each) for value in self.status or () for each in value.split(",")}
         given = named or set(RunStatus)
+        if self.ended_since is not None:
+            given &= ENDED
+        if self.cause_type is not None or self.failed_step is not None:
+            given &= {RunStatus.FAILED}
         return given & {RunStatus.PAUSED} if self.paused_by else given
 
     async def page(
@@ -68,11 +77,22 @@ class Filters:
         from ..client.listing import list_runs
 
         since, before = read_moment(self.since, "--since"), read_moment(self.before, "--before")
+        ended_since = read_moment(self.ended_since, "--ended-since")
         if cursor is None and before is not None:
             cursor = f"{before}000"  # a cursor is a time of creation, in microseconds
         runs: list[RunInfo] = []
         while (statuses := self.statuses() & set(among)) and len(runs) < limit:
-            wanted = run_filter(statuses, self.workflow, self.version, self.tag, self.parent, since)
+            wanted = run_filter(
+                statuses,
+                self.workflow,
+                self.version,
+                self.tag,
+                self.parent,
+                since,
+                ended_since=ended_since,
+                cause_type=self.cause_type,
+                failed_step=self.failed_step,
+            )
             page = await list_runs(
                 internals(engine),
                 wanted,

@@ -42,7 +42,7 @@ _SHORT_OUTPUT = 1024  # bytes; a listing gives only the size of a longer one
 AlwaysJson = Annotated[bool, Option("--json", help="Changes nothing: the output is always JSON.")]
 
 
-@command(PANEL, "runs", "runs --status failed --workflow checkout --since 2h")
+@command(PANEL, "runs", "runs --status failed --workflow checkout --ended-since 2h")
 async def runs(
     engine: "Engine",
     filters: Filters,
@@ -166,12 +166,6 @@ async def get(
         hint = "" if wait else f" To wait for it: rdurable get {quote(run)} {quote(key)} --wait 30s"
         raise RDurableError(f"run {run} has published no value under {key!r}.{hint}")
     print_json(value)
-
-
-@command(PANEL, "export order-42 > tests/histories/order-42.json")
-async def export(engine: "Engine", run: Run, json: AlwaysJson = False) -> None:
-    """Print a run's history, for rdurable.testing.replay."""
-    print_json(await engine.handle(run).export())
 
 
 @command(PANEL, "stats")

@@ -44,6 +44,7 @@ async def start(
     delay: Annotated[str | None, Option(metavar="DURATION", help="Start after this long.")] = None,
     at: Annotated[str | None, Option(metavar="TIME", help='Start then: "2030-01-31 08:00 UTC".')] = None,
     tag: Annotated[list[str] | None, Option("--tag", metavar="TAG", help="May repeat.")] = None,
+    inherit_tags: Annotated[bool, Option("--inherit-tags", help="Its descendants get its tags.")] = False,
     priority: Annotated[int, Option(metavar="N", help="Of the ready runs, the highest goes first.")] = 0,
     wait: Annotated[bool, Option("--wait", help="Wait for the result, and print that.")] = False,
     json: Json = False,
@@ -65,6 +66,7 @@ async def start(
         delay=delay,
         start_at=start_at,
         tags=tag or (),
+        inherit_tags=inherit_tags,
         priority=priority,
     )
     if not run.created:

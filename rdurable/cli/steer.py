@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +16,7 @@ from .base import Json, command
 from .completion import run_ids
 from .filters import Filters
 from .inputs import interruptible
-from .output import complain, count, draw, note, print_json, progress, safe, say, table
+from .output import complain, count, draw, note, print_json, progress, safe, say, table, warn
 
 if TYPE_CHECKING:
     from ..client.engine import Engine
@@ -64,12 +65,17 @@ async def resume(engine: "Engine", choice: Choice, filters: Filters) -> None:
     await Action("resume", "Resumed", {RunStatus.PAUSED}, engine.resume).apply(engine, choice, filters)
 
 
-@command(PANEL, "retry order-42 --from-step charge --preview", "retry --status failed --since 2h")
+@command(
+    PANEL, "retry order-42 --from-step charge --preview", "retry --cause-type TimeoutError --ended-since 2h"
+)
 async def retry(
     engine: "Engine",
     choice: Choice,
     filters: Filters,
     from_step: Annotated[str | None, Option(metavar="NAME", help="Run again from this step.")] = None,
+    to_version: Annotated[
+        int | None, Option(metavar="N", min=1, help="Go on under this version of the workflow.")
+    ] = None,
     preview: Annotated[
         bool, Option("--preview", help="List the completed steps that would run again, and change nothing.")
     ] = False,
@@ -80,13 +86,26 @@ async def retry(
     """
     asked = choice.runs or filters.status
     among = {RunStatus.FAILED, RunStatus.CANCELLED} if asked else {RunStatus.FAILED}
-    action = Action("retry", "Retried", among, lambda run: engine.retry(run, from_step))
+    action = Action(
+        "retry", "Retried", among, lambda run: engine.retry(run, from_step, to_version=to_version)
+    )
     runs = await action.choose(engine, choice, filters)
     if preview:
         return _print_preview(await _preview(engine, runs, from_step, bool(filters)), choice.json)
+    if to_version and runs:
+        await _warn_unless_served(engine, runs[0], to_version)
     if filters and runs and not choice.yes:
         note((await _preview(engine, runs, from_step, True)).total())
     await action.perform(engine, runs, choice, filters)
+
+
+async def _warn_unless_served(engine: "Engine", run: str, version: int) -> None:
+    from ..client import admin
+
+    with suppress(errors.RunNotFoundError):  # which the retry reports
+        wanted = f"{(await admin.outline(engine, run)).workflow} v{version}"
+        if not any(wanted in worker.workflows for worker in (await engine.stats()).workers):
+            warn(f"no live worker runs {wanted}, so a run that is retried waits for one.")
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """Checks callers' arguments, and turns them into what the store takes."""
 
 import secrets
-from collections.abc import Iterable
-from typing import Any, Unpack
+from collections.abc import Collection, Iterable
+from typing import Any, TypedDict, Unpack
 
 from ..model import codec
 from ..model.bounds import MAX_ID, MAX_TAG, MAX_TAGS, check_text
 from ..model.durations import Duration, Moment, expiry_ms, moment_ms, to_ms
 from ..model.options import StartOptions, check_count
-from ..model.records import RunStatus
+from ..model.records import ENDED, RunStatus
 from ..protocol.records import IfExists
 from ..runtime.definitions import Workflow, encode_input, name_of, note_none, stored_expiry
 from ..runtime.starts import note_if_exists, start_spec
@@ -30,6 +30,18 @@ class SignalOptions(RunOptions, total=False):
     payload: Any
     id: str | None
     ttl: Duration | None
+
+
+class RunFilters(TypedDict, total=False):
+    status: str | Iterable[str] | None
+    workflow: Workflow[Any, Any] | str | None
+    version: int | None
+    tag: str | Iterable[str] | None
+    parent: str | None
+    since: Moment | None
+    ended_since: Moment | None
+    cause_type: str | None
+    failed_step: str | None
 
 
 def check_id(run_id: str) -> str:
@@ -88,6 +100,10 @@ def run_filter(
     tag: str | Iterable[str] | None = None,
     parent: str | None = None,
     since: Moment | None = None,
+    *,
+    ended_since: Moment | None = None,
+    cause_type: str | None = None,
+    failed_step: str | None = None,
 ) -> RunFilter:
     wanted: RunFilter = {}
     if status is not None:
@@ -103,7 +119,27 @@ def run_filter(
         wanted["parent"] = check_id(parent)
     if since is not None:
         wanted["since"] = str(moment_ms(since, "since"))
+    if ended_since is not None:
+        wanted["ended_since"] = moment_ms(ended_since, "ended_since")
+        _narrow(wanted, ENDED)
+    if cause_type is not None:
+        wanted["cause_type"] = _class_name(cause_type)
+        _narrow(wanted, {RunStatus.FAILED})
+    if failed_step is not None:
+        wanted["failed_step"] = check_text(failed_step, "failed_step", _MAX_STORED_ID)
+        _narrow(wanted, {RunStatus.FAILED})
     return wanted
+
+
+def _narrow(wanted: RunFilter, statuses: Collection[RunStatus]) -> None:
+    wanted["statuses"] = [each for each in wanted.get("statuses", statuses) if each in statuses]
+
+
+def _class_name(given: str) -> str:
+    """A traceback shows a class with its module, which is not stored."""
+    if isinstance(given, type):
+        raise TypeError(f"cause_type is the name of a class. Pass {given.__name__!r}.")
+    return check_text(given, "cause_type", MAX_ID).strip().rpartition(".")[2]
 
 
 def _tags(given: str | Iterable[str]) -> list[str]:

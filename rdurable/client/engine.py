@@ -1,6 +1,6 @@
 """The public client, `Engine`, and its blocking twin. Each names the other, so they share a file."""
 
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
@@ -8,7 +8,8 @@ from ..model import codec
 from ..model.bounds import MAX_ID, MAX_NAME, check_text
 from ..model.durations import Duration, Moment
 from ..model.forms import NO_INPUT, NO_TYPE
-from ..model.records import Delivery, RunPage, Stats
+from ..model.options import check_count
+from ..model.records import Delivery, FailureGroup, RunPage, Stats
 from ..model.settings import SettingOptions, load_settings, redact
 from ..runtime.definitions import NeedsNoInput, Workflow
 from ..runtime.entities import workflow_of
@@ -17,8 +18,8 @@ from ..store.requests import SignalWithStart
 from ..worker.gate import awaiting_run
 from ..worker.hooks import Hooks
 from ..worker.worker import Lifespan, Worker
-from . import answers, arguments, listing, requests, views
-from .arguments import RunOptions, SignalOptions, check_id, check_step
+from . import answers, arguments, exports, listing, requests, views
+from .arguments import RunFilters, RunOptions, SignalOptions, check_id, check_step
 from .blocking import BlockingEntityHandle, BlockingRunHandle, background, blocking
 from .core import Client
 from .handles import EntityHandle, RunHandle
@@ -244,9 +245,12 @@ class Engine:
         """Lift a pause. After a `budget-pause` the run has no wall budget any more."""
         await self._internals.store().control.resume(check_id(run_id))
 
-    async def retry(self, run_id: str, from_step: str | None = None) -> None:
+    async def retry(
+        self, run_id: str, from_step: str | None = None, *, to_version: int | None = None
+    ) -> None:
         """Reopen a failed or cancelled run, keeping the results from before the failure or `from_step`."""
-        await self._internals.store().control.retry(check_id(run_id), check_step(from_step))
+        version = None if to_version is None else check_count(to_version, "to_version", 1)
+        await self._internals.store().control.retry(check_id(run_id), check_step(from_step), version)
 
     async def preview_retry(self, run_id: str, from_step: str | None = None) -> list[str]:
         """Name the completed steps that `retry` would run again, oldest first. Changes nothing."""
@@ -267,17 +271,46 @@ class Engine:
         limit: int = 50,
         cursor: str | None = None,
         *,
+        ended_since: Moment | None = None,
+        cause_type: str | None = None,
+        failed_step: str | None = None,
         archived: bool = False,
     ) -> RunPage:
         """A page of the runs that match every filter and tag, newest first. `since` is a time of creation.
 
         Costs Redis one range read per workflow and status, or one in all with `tag` or `parent`.
+        It then reads each run that those leave, to apply the other filters.
         With `archived` it lists the archive instead.
         """
-        wanted = arguments.run_filter(status, workflow, version, tag, parent, since)
+        wanted = arguments.run_filter(
+            status,
+            workflow,
+            version,
+            tag,
+            parent,
+            since,
+            ended_since=ended_since,
+            cause_type=cause_type,
+            failed_step=failed_step,
+        )
         return await listing.list_runs(
             self._internals, wanted, limit, cursor, payloads=True, archived=archived
         )
+
+    async def failures(
+        self, workflow: Workflow[Any, Any] | str | None = None, ended_since: Moment | None = None
+    ) -> list[FailureGroup]:
+        """Failed runs by workflow, step and root cause, largest group first. Costs Redis a read of each."""
+        wanted = arguments.run_filter(workflow=workflow, ended_since=ended_since)
+        failures = self._internals.store().failures
+        return await failures.groups(wanted.get("workflow"), wanted.get("ended_since", 0))
+
+    def export_runs(
+        self, *, archived: bool = False, **filters: Unpack[RunFilters]
+    ) -> AsyncGenerator[dict[str, Any], None]:
+        """The `export()` of every run that matches these filters of `list_runs`, newest first."""
+        ids = listing.run_ids(self._internals, arguments.run_filter(**filters), archived)
+        return exports.histories(ids, lambda run_id: self.handle(run_id).export())
 
     async def stats(self) -> Stats:
         """Counts of runs, queues, timers, buffers and workers. Costs Redis seven counts per workflow."""
@@ -360,6 +393,16 @@ class BlockingEngine:
     def entity(self, cls: type[State] | str, key: str) -> BlockingEntityHandle[State]:
         return BlockingEntityHandle(self._target.entity(cls, key))
 
+    def export_runs(
+        self, *, archived: bool = False, **filters: Unpack[RunFilters]
+    ) -> Iterator[dict[str, Any]]:
+        histories = self._target.export_runs(archived=archived, **filters)
+
+        async def step() -> dict[str, Any] | None:
+            return await anext(histories, None)
+
+        return iter(lambda: background.run(step()), None)
+
     signal = blocking(Engine.signal)
     publish_event = blocking(Engine.publish_event)
     get_event = blocking(Engine.get_event)
@@ -375,5 +418,6 @@ class BlockingEngine:
     preview_retry = blocking(Engine.preview_retry)
     delete = blocking(Engine.delete)
     list_runs = blocking(Engine.list_runs)
+    failures = blocking(Engine.failures)
     stats = blocking(Engine.stats)
     close = blocking(Engine.close)

@@ -1,5 +1,6 @@
 """Gives callers a page of runs."""
 
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from ..model.errors import RunNotFoundError, StoreUnavailableError
@@ -9,6 +10,8 @@ from ..store.listing import RunFilter
 from . import views
 from .arguments import run_filter
 from .core import Client
+
+_PAGE = 200
 
 
 async def list_runs(
@@ -46,3 +49,14 @@ async def children(client: Client, parent: RunInfo, limit: int) -> RunPage:
     by_id = {run.id: run for run in [*reversed(archived.runs), *reversed(live.runs)]}
     runs = sorted(by_id.values(), key=lambda run: run.created_at)[::-1]
     return RunPage(runs[:limit], archived.cursor or ("more" if len(runs) > limit else None))
+
+
+async def run_ids(client: Client, wanted: RunFilter, archived: bool) -> AsyncIterator[str]:
+    """Every run that matches, newest first."""
+    cursor = None
+    while True:
+        page = await list_runs(client, wanted, _PAGE, cursor, payloads=False, archived=archived)
+        for run in page:
+            yield run.id
+        if (cursor := page.cursor) is None:
+            return

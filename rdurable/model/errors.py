@@ -151,15 +151,24 @@ class StepError(RDurableError):
 
 
 class ChildError(RDurableError):
-    """A child run failed or was cancelled."""
+    """A child run failed or was cancelled. `cause_type` is the class of the root cause within it."""
 
-    def __init__(self, run_id: str, error_type: str, message: str, cancelled: bool = False) -> None:
+    def __init__(
+        self,
+        run_id: str,
+        error_type: str,
+        message: str,
+        cancelled: bool = False,
+        *,
+        cause_type: str | None = None,
+    ) -> None:
         ending = _cause("was cancelled", message) if cancelled else f"failed: {_cause(error_type, message)}"
         super().__init__(f"child run {run_id} {ending}")
         self.run_id = run_id
         self.error_type = error_type
         self.message = message
         self.cancelled = cancelled
+        self.cause_type = cause_type or error_type
 
 
 class MapError(RDurableError):
@@ -238,7 +247,8 @@ def root_cause(exc: BaseException) -> RootCause:
             exc = exc.failures[min(exc.failures)]
         elif isinstance(exc.__cause__, Exception):  # not the cancellation behind a TimeoutError
             exc = exc.__cause__
-    name = getattr(exc, "error_type", None) if isinstance(exc, RDurableError) else None
+    field = "cause_type" if isinstance(exc, ChildError) else "error_type"
+    name = getattr(exc, field, None) if isinstance(exc, RDurableError) else None
     return RootCause(_text(str, name or type(exc).__name__, _MAX_MESSAGE), exc)
 
 

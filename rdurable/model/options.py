@@ -104,6 +104,7 @@ class StartOptions(TypedDict, total=False):
     start_at: Moment | None
     delay: Duration | None
     tags: Iterable[str] | None
+    inherit_tags: bool
     priority: int
     fair_key: str | None
     budget: Budget | None

@@ -110,6 +110,17 @@ class RunPage:
 
 
 @dataclass(frozen=True, slots=True)
+class FailureGroup:
+    """Runs that failed alike. `step` is None if the workflow's own code raised. `example` is a run's id."""
+
+    workflow: str
+    step: str | None
+    cause_type: str
+    count: int
+    example: str
+
+
+@dataclass(frozen=True, slots=True)
 class JournalEntry:
     name: str
     kind: str

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic_core import to_json
 
-from .records import Entry, Need
+from .records import Entry, Need, StoredFailure
 
 
 class BeginCall(NamedTuple):
@@ -153,6 +153,7 @@ class Finish(NamedTuple):
     text: str
     cut: int | None = None
     spare: str | None = None
+    failure: StoredFailure | None = None
 
 
 class ContinueAsNew(NamedTuple):

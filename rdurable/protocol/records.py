@@ -48,6 +48,7 @@ class _Started(TypedDict, total=False):
     version: int  # in a record, 0 until a worker begins the generation
     start_at: int  # while the start is delayed
     tags: list[str]
+    inherit_tags: bool  # its descendants get its tags
     priority: int
     fair_key: str
     wall: int | Literal[False]  # its budget of time, or False once a resume has lifted that
@@ -75,10 +76,18 @@ class Cancellation(TypedDict):
     at: NotRequired[int]  # when it was numbered
 
 
+class StoredFailure(TypedDict):
+    """Why a run failed. Unlike its error, this is never encrypted."""
+
+    cause_type: str
+    step: NotRequired[str]
+    retried: NotRequired[int]  # the record's, when it failed. If they differ, this is of an earlier ending.
+
+
 class Record(_Started, total=False):
     stamp: Required[str]  # of its creation, which orders listings
     created: Required[int]
-    updated: Required[int]
+    updated: Required[int]  # for an ended run, the time of its ending
     status: Status  # derived from the fields below whenever the record is saved
     incarnation: int  # tells it from a removed run that had its id
     scheduled: int  # the tick that started it
@@ -119,6 +128,7 @@ class Record(_Started, total=False):
     parent: str
     maker: str  # a reference to the parent's entry that started it
     children: int  # how many it has started
+    inherited: int  # how many of its first tags an ancestor handed down
     orphaned: bool  # it was cancelled because its parent ended
 
     # Stopping
@@ -126,6 +136,7 @@ class Record(_Started, total=False):
     cancel: Cancellation
     failing: bool  # the body has raised and is cleaning up
     ended: Ended
+    failure: StoredFailure
     failed_retention: int | Literal[False]  # in place of `retention`, unless it has completed
     archive: str  # the stamp at which the archive that has been told of it was switched on
     kept_until: int  # it is not removed before then, as a caller has yet to fetch a large reply

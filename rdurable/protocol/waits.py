@@ -31,7 +31,9 @@ WAITS: dict[str, WaitKind] = {
 QUEUED_STEP = WaitKind("SLEEPING", WaitReason.LIMIT, None, "waiting for limit {about}")
 
 # Those that settle in the commit that begins them.
-INSTANT = frozenset({"start", "send", "publish", "value", "secret", "patch", "accept", "reply", "response"})
+INSTANT = frozenset(
+    {"start", "send", "publish", "value", "tags", "secret", "patch", "accept", "reply", "response"}
+)
 
 TIMED = frozenset(kind for kind, wait in WAITS.items() if wait.reason is WaitReason.TIMER)
 ANSWERED = frozenset(kind for kind, wait in WAITS.items() if wait.answer_with)

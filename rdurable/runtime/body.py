@@ -11,7 +11,7 @@ from ..model import codec
 from ..model.errors import RDurableError, describe, root_cause
 from ..model.settings import Settings
 from ..protocol.commands import Failing, Finish
-from ..protocol.records import Entry, Record
+from ..protocol.records import Entry, Record, StoredFailure
 from . import values
 from .context import Context
 from .definitions import Workflow
@@ -75,7 +75,18 @@ async def _fail(run: Pass, exc: BaseException) -> None:
     if run.retry.cancelled:
         failures = [*failures, run.retry.cancelled]
     run.output.commands += plan_commands(run, failures, cut)
-    run.end(Finish("cancelled" if cancelled else "failed", to_json(error).decode(), cut, spare))
+    text = to_json(error).decode()
+    if cancelled:
+        run.end(Finish("cancelled", text, cut, spare))
+    else:
+        run.end(Finish("failed", text, cut, spare, _failure(error)))
+
+
+def _failure(error: dict[str, Any]) -> StoredFailure:
+    failure = StoredFailure(cause_type=error["cause_type"])
+    if "failed_step" in error:
+        failure["step"] = error["failed_step"]
+    return failure
 
 
 def _describe(run: Pass, exc: BaseException) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from datetime import datetime
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, TypeVarTuple, Unpack, overload
 
 from ..model import codec
 from ..model.bounds import MAX_ID, MAX_NAME, check_text
@@ -19,12 +19,14 @@ from ..model.records import Approval, Delivery
 from ..protocol.commands import BeginCall
 from . import children, requests, rollback, waits
 from .calls import Call
+from .child_options import ChildOptions, MapChildOptions, MapStepOptions, StartChildOptions
 from .children import ChildHandle
 from .definitions import BoundCall, NeedsNoInput, Workflow, encode_input, name_of
 from .entities import EntityRef
 from .logs import RunLog
 from .passes import Pass
 from .requests import Request
+from .starts import check_tags
 from .steps import Step, StepOptions, stem
 from .tasks import TakesFirst, Task
 from .waits import WaitOptions, Webhook
@@ -36,33 +38,6 @@ In = TypeVar("In")
 R = TypeVar("R")
 Args = TypeVarTuple("Args")
 Later: TypeAlias = Coroutine[Any, Any, R]
-
-
-class ChildOptions(StartOptions, total=False):
-    run_id: str | None
-    timeout: Timeout | None
-    label: str | None
-    name: str | None
-
-
-class StartChildOptions(StartOptions, total=False):
-    run_id: str | None
-    detached: bool
-    name: str | None
-
-
-class _MapOptions(TypedDict, total=False):
-    concurrency: int | None
-    fail_fast: bool
-    type: Any
-
-
-class MapStepOptions(_MapOptions, StepOptions, total=False):
-    pass
-
-
-class MapChildOptions(_MapOptions, ChildOptions, total=False):
-    default: Any
 
 
 class Context:
@@ -274,6 +249,12 @@ class Context:
         key = check_text(key, "a key", MAX_NAME)
         args = {"value": self._encode(value, f"the value of {key}")}
         return waits.ask(self._run, "value", f"set:{key}", args, {"about": key}, name=name)
+
+    def add_tags(self, *tags: str, name: str | None = None) -> Later[None]:
+        """Add tags to this run, to list it by. One that it has already is ignored."""
+        checked = check_tags(tags)
+        stem = f"tags:{hide(checked[0])}" if checked else "tags"
+        return waits.ask(self._run, "tags", stem, {"tags": checked}, {}, name=name)
 
     # fmt: off
     @overload

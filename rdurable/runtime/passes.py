@@ -403,7 +403,8 @@ class Pass:
 
     def give_up(self, error: BaseException) -> None:
         """Fail the run with nothing rolled back or cut."""
-        self.end(Finish("failed", to_json(describe(error)).decode()))
+        text = to_json(describe(error)).decode()
+        self.end(Finish("failed", text, failure={"cause_type": type(error).__name__}))
 
 
 def current_pass() -> Pass:

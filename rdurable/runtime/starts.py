@@ -26,6 +26,7 @@ def start_spec(
     start_at: Moment | None = None,
     delay: Duration | None = None,
     tags: Iterable[str] | None = None,
+    inherit_tags: bool = False,
     priority: int = 0,
     fair_key: str | None = None,
     budget: Budget | None = None,
@@ -37,7 +38,8 @@ def start_spec(
     if unknown:
         raise TypeError(
             f"unknown start option {next(iter(unknown))!r}. The options are run_id, if_exists, start_at, "
-            "delay, tags, priority, fair_key and budget; a workflow's arguments go in its one input."
+            "delay, tags, inherit_tags, priority, fair_key and budget; "
+            "a workflow's arguments go in its one input."
         )
     spec = cast(StartSpec, {"id": run_id, "workflow": workflow, **budget_spec(budget)})
     if start_at is not None and delay is not None:
@@ -47,14 +49,11 @@ def start_spec(
     if delay is not None:
         spec["delay"] = to_ms(delay, "delay")
     if tags:
-        if isinstance(tags, dict):
-            raise TypeError('tags are a list of text, like ["customer:42"], not a dict.')
-        unique: dict[str, None] = {}
-        for tag in [tags] if isinstance(tags, str) else tags:
-            unique[check_text(tag, "a tag", MAX_TAG)] = None
-            if len(unique) > MAX_TAGS:
-                raise LimitExceededError(f"a run may have {MAX_TAGS} tags. Put data in its input.")
-        spec["tags"] = list(unique)
+        spec["tags"] = check_tags(tags)
+    if inherit_tags:
+        if inherit_tags is not True:
+            raise TypeError(f"inherit_tags must be true or false, not {inherit_tags!r:.100}.")
+        spec["inherit_tags"] = True
     if priority:
         if type(priority) is not int or abs(priority) > MAX_PRIORITY:
             raise ValueError(f"priority must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
@@ -62,3 +61,15 @@ def start_spec(
     if fair_key is not None:
         spec["fair_key"] = check_text(fair_key, "fair_key", MAX_TAG)
     return spec
+
+
+def check_tags(tags: Iterable[str]) -> list[str]:
+    """Give each tag once, in order."""
+    if isinstance(tags, dict):
+        raise TypeError('tags are a list of text, like ["customer:42"], not a dict.')
+    unique: dict[str, None] = {}
+    for tag in [tags] if isinstance(tags, str) else tags:
+        unique[check_text(tag, "a tag", MAX_TAG)] = None
+        if len(unique) > MAX_TAGS:
+            raise LimitExceededError(f"a run may have {MAX_TAGS} tags. Put data in its input.")
+    return list(unique)

@@ -13,6 +13,7 @@ from ..model.forms import NO_DEFAULT, NO_TYPE
 from ..model.options import present
 from ..model.records import Approval
 from ..protocol.commands import Take, TakeEvent
+from ..protocol.failures import read_failure
 from ..protocol.records import Entry
 from ..protocol.waits import INSTANT, WAITS
 from . import values
@@ -112,7 +113,11 @@ def _error(run: Pass, entry: Entry) -> Exception:
     if "child" in cause:
         inner = cause["error"]
         return errors.ChildError(
-            entry["about"], inner["type"], inner["message"], cause["child"] == "cancelled"
+            entry["about"],
+            inner["type"],
+            inner["message"],
+            cause["child"] == "cancelled",
+            cause_type=read_failure(entry["about"], inner).cause_type,
         )
     error: Exception = getattr(errors, cause["type"])(cause["message"])
     return error

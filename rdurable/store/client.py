@@ -11,6 +11,7 @@ from .archive import Archive
 from .asking import Asking
 from .blobs import BlobReferences
 from .control import Control
+from .failures import Failures
 from .following import Streams
 from .homes import Homes
 from .listing import Listing
@@ -34,6 +35,7 @@ class Store:
         self.waits = Waits(homes)
         self.streams = Streams(homes, settings.request_timeout / 1000)
         self.listing = Listing(homes)
+        self.failures = Failures(homes)
         self.counting = Counting(homes)
         self.schedules = Scheduling(homes)
         self.admin = Admin(homes)

@@ -14,9 +14,9 @@ class Control(Topic):
     async def resume(self, run_id: str) -> None:
         await self._homes.home(run_id).steer.call("resume", run_id)
 
-    async def retry(self, run_id: str, from_step: str | None) -> None:
+    async def retry(self, run_id: str, from_step: str | None, to_version: int | None) -> None:
         batcher, cursor = self._homes.home(run_id).steer, "0"
-        while cursor := await batcher.call("retry", run_id, from_step or False, cursor):
+        while cursor := await batcher.call("retry", run_id, from_step or False, cursor, to_version or False):
             pass
 
     async def preview_retry(self, run_id: str, from_step: str | None) -> list[str]:

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypedDict
 
 from ..model.errors import RunNotFoundError
 from ..payloads.envelopes import plain_size
+from ..protocol.failures import failure_of
 from ..protocol.replies import StoredRun
 from .batcher import Batcher
 from .homes import Topic
@@ -22,6 +23,10 @@ class RunFilter(TypedDict, total=False):
     tags: list[str]  # a run must have them all
     parent: str
     since: str  # epoch milliseconds
+    # These three come with `statuses` narrowed to those that they apply to.
+    ended_since: int  # epoch milliseconds
+    cause_type: str
+    failed_step: str
 
 
 class Listed(NamedTuple):
@@ -75,9 +80,23 @@ class Listing(Topic):
         )
         whole = []
         for found in piece:
+            if not _fails_as_wanted(found, wanted):
+                continue
             with suppress(RunNotFoundError):  # it was removed between the two reads
                 whole.append(await with_input(home, found))
         return Listed(whole, cursor or floor)
+
+
+def _fails_as_wanted(found: StoredRun, wanted: RunFilter) -> bool:
+    """Redis cannot tell for a run that the first release ended."""
+    if "cause_type" not in wanted and "failed_step" not in wanted:
+        return True
+    failure = failure_of(found["record"], found["error"] or None)
+    return (
+        failure is not None
+        and wanted.get("cause_type") in (None, failure.cause_type)
+        and wanted.get("failed_step") in (None, failure.step)
+    )
 
 
 def _take_some(runs: list[StoredRun]) -> list[StoredRun]:
@@ -90,17 +109,24 @@ def _take_some(runs: list[StoredRun]) -> list[StoredRun]:
     return taken
 
 
-async def _latest_workflows(
-    batcher: Batcher, wanted: RunFilter, span: list[str]
-) -> tuple[list[str], str | None]:
-    """The workflows with the newest runs. If there are others, also the stamp that all their runs precede."""
+async def newest_stamps(
+    batcher: Batcher, wanted: RunFilter, span: Sequence[str] = ("+inf", "-inf")
+) -> dict[str, int]:
+    """The workflows that have runs of the wanted statuses in the span, each with its newest run's stamp."""
     stamps: dict[str, int] = {}
     cursor = "0"
     while True:
         cursor, page = await batcher.call("newest_runs", wanted, span, cursor)
         stamps.update((workflow, int(stamp)) for workflow, stamp in page.items())
         if cursor == "0":
-            break
+            return stamps
+
+
+async def _latest_workflows(
+    batcher: Batcher, wanted: RunFilter, span: list[str]
+) -> tuple[list[str], str | None]:
+    """The workflows with the newest runs. If there are others, also the stamp that all their runs precede."""
+    stamps = await newest_stamps(batcher, wanted, span)
     ranked = sorted(stamps, key=stamps.__getitem__, reverse=True)
     chosen, others = ranked[:_WORKFLOWS_AT_ONCE], ranked[_WORKFLOWS_AT_ONCE:]
     return chosen, str(stamps[others[0]] + 1) if others else None

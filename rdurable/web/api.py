@@ -1,16 +1,19 @@
 """The JSON routes that need the server's secret."""
 
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, fields
 from typing import Annotated, Any
 from urllib.parse import unquote
 
-from fastapi import APIRouter, Body, Header, HTTPException, Query, Response, Security
+from fastapi import APIRouter, Body, Depends, Header, HTTPException, Query, Response, Security
+from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, StrictBool, StrictInt
+from pydantic_core import to_json
 
 from ..model.bounds import MAX_ID, MAX_NAME, MAX_PRIORITY
 from ..model.options import Budget
-from ..model.records import Delivery, JournalEntry, RunInfo, RunPage, RunStatus, Stats
+from ..model.records import Delivery, FailureGroup, JournalEntry, RunInfo, RunPage, RunStatus, Stats
 from ..protocol.records import IfExists
 from .render import TheEngine, problems
 
@@ -19,6 +22,8 @@ router = APIRouter(
     dependencies=[Security(HTTPBearer(auto_error=False))],  # for the OpenAPI document; the guard checks it
     responses=problems(400, 401, 403, 404, 409, 413, 422, 503),
 )
+
+_JSON_LINES = "application/x-ndjson"
 
 Segment = Annotated[str, AfterValidator(unquote)]  # the guard leaves a part of the escaping in place
 Payload = Annotated[Any, Body(description="Any JSON. No body is null.")]
@@ -44,6 +49,7 @@ class Start(_Body):
     start_at: StrictInt | AwareDatetime | None = Field(None, description="Epoch milliseconds or RFC 3339.")
     delay: Duration | None = None
     tags: list[str] | None = None
+    inherit_tags: StrictBool = False
     priority: StrictInt = Field(0, ge=-MAX_PRIORITY, le=MAX_PRIORITY)
     budget: RunBudget | None = None
 
@@ -55,6 +61,7 @@ class Cancel(_Body):
 
 class Retry(_Body):
     from_step: str | None = None
+    to_version: Annotated[StrictInt, Field(ge=1)] | None = None
 
 
 class Answer(_Body):
@@ -97,23 +104,52 @@ async def start_run(engine: TheEngine, start: Start, response: Response, key: Ke
     return Started(id=run.id, created=run.created)
 
 
+@dataclass(frozen=True)
+class Filters:
+    status: Annotated[list[RunStatus] | None, Query()] = None
+    workflow: str | None = None
+    version: Annotated[int | None, Query(ge=1)] = None
+    tag: Annotated[list[str] | None, Query(description="A run must have them all.")] = None
+    parent: str | None = None
+    since: Annotated[int | AwareDatetime | None, Query(description="Created since.")] = None
+    ended_since: int | AwareDatetime | None = None
+    cause_type: Annotated[str | None, Query(description="The class of a failure's root cause.")] = None
+    failed_step: str | None = None
+    archived: Annotated[bool, Query(description="Look in the archive instead of Redis.")] = False
+
+
 @router.get("/runs")
 async def list_runs(
     engine: TheEngine,
-    status: Annotated[list[RunStatus] | None, Query()] = None,
-    workflow: str | None = None,
-    version: Annotated[int | None, Query(ge=1)] = None,
-    tag: Annotated[list[str] | None, Query(description="A run must have them all.")] = None,
-    parent: str | None = None,
-    since: int | AwareDatetime | None = None,
+    filters: Annotated[Filters, Depends()],
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
     cursor: str | None = None,
-    archived: Annotated[bool, Query(description="List the archive instead of Redis.")] = False,
 ) -> RunPage:
     """A page of the runs that match every filter, newest first."""
-    return await engine.list_runs(
-        status, workflow, version, tag, parent, since, limit, cursor, archived=archived
-    )
+    return await engine.list_runs(**vars(filters), limit=limit, cursor=cursor)
+
+
+@router.get("/failures")
+async def list_failures(
+    engine: TheEngine, workflow: str | None = None, ended_since: int | AwareDatetime | None = None
+) -> list[FailureGroup]:
+    """Failed runs by workflow, step and root cause, largest group first."""
+    return await engine.failures(workflow, ended_since)
+
+
+@router.get("/export", response_class=StreamingResponse, responses={200: {"content": {_JSON_LINES: {}}}})
+async def export_runs(engine: TheEngine, filters: Annotated[Filters, Depends()]) -> StreamingResponse:
+    """The history of every run that matches, one on each line. An error midway breaks the connection."""
+    histories = engine.export_runs(**vars(filters))
+    first = await anext(histories, None)  # while an error can still set the status
+
+    async def lines() -> AsyncIterator[bytes]:
+        history = first
+        while history is not None:
+            yield to_json(history) + b"\n"
+            history = await anext(histories, None)
+
+    return StreamingResponse(lines(), media_type=_JSON_LINES)
 
 
 @router.get("/runs/{id:path}")
@@ -152,14 +188,14 @@ async def resume_run(engine: TheEngine, id: Segment) -> Done:
 
 @router.post("/runs/{id:path}/retry")
 async def retry_run(engine: TheEngine, id: Segment, body: Retry | None = None) -> Done:
-    await engine.retry(id, **dict(body or {}))
+    await engine.retry(id, **(body.model_dump(exclude_unset=True) if body else {}))
     return Done(id=id)
 
 
 @router.post("/runs/{id:path}/preview_retry")
 async def preview_retry(engine: TheEngine, id: Segment, body: Retry | None = None) -> RetryPreview:
     """The completed steps that a retry would run again. Changes nothing."""
-    return RetryPreview(id=id, steps=await engine.preview_retry(id, **dict(body or {})))
+    return RetryPreview(id=id, steps=await engine.preview_retry(id, body.from_step if body else None))
 
 
 @router.post("/runs/{id:path}/answer")

@@ -16,7 +16,7 @@ class _Object(list[tuple[str, Any]]):
 async def refuse_repeats(request: Request) -> None:
     """A dependency of every route. Payloads are the caller's own data, and are not looked into."""
     declared = request.scope["route"].dependant
-    for field in declared.query_params:
+    for field in (field for part in (declared, *declared.dependencies) for field in part.query_params):
         if not any(get_origin(each) is list for each in _choices(field.field_info.annotation)):
             _check(field.alias, request.query_params.getlist(field.alias))
     for field in declared.header_params:

@@ -27,7 +27,18 @@ from ..store.trouble import Trouble
 
 log = logging.getLogger("rdurable.worker")
 
-_START = ("start", "input", "run_id", "if_exists", "delay", "start_at", "tags", "priority", "traceparent")
+_START = (
+    "start",
+    "input",
+    "run_id",
+    "if_exists",
+    "delay",
+    "start_at",
+    "tags",
+    "inherit_tags",
+    "priority",
+    "traceparent",
+)
 _SIGNAL = ("signal", "payload", "id", "ttl")
 _FIELDS = {
     ("start",): _START,
@@ -35,7 +46,7 @@ _FIELDS = {
     ("start", "signal"): _START + _SIGNAL,
     ("publish",): ("publish", "payload", "id", "buffer"),
 }
-_JSON = ("input", "payload", "start_at", "tags", "priority", "buffer")
+_JSON = ("input", "payload", "start_at", "tags", "inherit_tags", "priority", "buffer")
 _MAX_OPTION = 128 * 1024  # room for the most tags, however they are escaped
 _KEPT_FIELDS, _KEPT_BYTES = 12, 2000  # of a rejected entry, and of each of its values
 _STAND_BACK = 0.25  # seconds
@@ -143,7 +154,11 @@ def _spec(fields: dict[str, Any]) -> StartSpec:
     run_id = check_text(fields.get("run_id", f"{workflow}-{secrets.token_hex(10)}"), "run_id", MAX_ID)
     if not isinstance(fields.get("tags", []), list):
         raise ValueError('tags must be a JSON list, like ["customer:42"].')
-    options = {name: fields[name] for name in ("delay", "start_at", "tags", "priority") if name in fields}
+    options = {
+        name: fields[name]
+        for name in ("delay", "start_at", "tags", "inherit_tags", "priority")
+        if name in fields
+    }
     spec = start_spec(run_id, workflow, **options)
     note_if_exists(spec, fields.get("if_exists", "keep"))
     note_none(spec, workflow, fields.get("input", NO_INPUT))

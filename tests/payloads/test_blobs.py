@@ -1,11 +1,9 @@
-
 import os
 import subprocess
 import sys
 from contextlib import suppress
 
 import httpx
-
 import pytest
 
 import rdurable

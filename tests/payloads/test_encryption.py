@@ -84,7 +84,11 @@ async def test_without_the_key_runs_can_be_seen_and_steered_but_not_read(connect
     held, done, failed = [await engine.start(each, "secret") for each in (holds, echo, fails)]
     for run, status in [(held, "suspended"), (done, "completed"), (failed, "failed")]:
         await reaches(run, status)
-    reads = [outsider.handle(done.id).result, outsider.handle(failed.id).result, outsider.handle(done.id).export]
+    reads = [
+        outsider.handle(done.id).result,
+        outsider.handle(failed.id).result,
+        outsider.handle(done.id).export,
+    ]
     for read in [*reads, lambda: outsider.get_event(held.id, "kept")]:
         with pytest.raises(UNAVAILABLE, match="no encryption_keys"):
             await read()
@@ -170,7 +174,9 @@ async def test_a_changed_envelope_is_refused_and_a_renamed_key_still_works():
             await payloads.open(text)
 
 
-@pytest.mark.parametrize("keys", ["", NEW[4:], NEW[:-3], NEW + "AAAA", f"{NEW},", f"{NEW},{NEW}", f"a b{NEW}"])
+@pytest.mark.parametrize(
+    "keys", ["", NEW[4:], NEW[:-3], NEW + "AAAA", f"{NEW},", f"{NEW},{NEW}", f"a b{NEW}"]
+)
 def test_bad_keys_are_refused_without_being_shown(keys):
     with pytest.raises(ValueError, match=r"bad setting encryption_keys: key \d") as refused:
         rdurable.Engine(encryption_keys=keys)

@@ -45,7 +45,9 @@ async def test_it_deletes_only_old_blobs_of_its_namespace_that_nothing_refers_to
     assert (await kept.export())["output"] == f'"{LARGE}"'
 
 
-async def test_it_keeps_a_blob_wherever_it_is_referred_to(serve, in_folder, folder, client, namespace, monkeypatch):
+async def test_it_keeps_a_blob_wherever_it_is_referred_to(
+    serve, in_folder, folder, client, namespace, monkeypatch
+):
     monkeypatch.setattr(flows, "mark", Marks(LARGE))
     engine = await serve(*ALL, **in_folder)
     await tour(engine)

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def keep_warm():
+    return "60s"
