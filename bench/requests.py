@@ -1,6 +1,6 @@
 """The round trip of a request to a warm run, against the latency of a signal to one.
 
-A signal is timed one way, to the first line after the wait. A request is timed until the caller has the reply.
+A signal is timed one way, to the first line after the wait. A request is timed there and back.
 The target is 2.5 times the signal's latency, at p50. A missed target is a result, not a failure.
 """
 
