@@ -109,6 +109,7 @@ class Record(_Started, total=False):
     holds: bool  # its steps may hold slots under limits
     missed: bool  # events await its next matching wait
     requested: bool  # it has been sent a request, or has waited for one
+    returning: int  # this earlier generation is still giving back requests, and the run waits for that
 
     # Its owner
     queue: str  # the ready queue that it is in
