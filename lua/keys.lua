@@ -84,8 +84,10 @@ local NAMES = {
   emitters = 'emitters:', -- <run's stamp><id>
 
   -- Limits
+  limits = 'limits',
   limit = 'limit:', -- <key>
   grants = 'grants:', -- <key>
+  stack = 'stack:', -- <stack>
   holds = 'holds:', -- <id>
 }
 

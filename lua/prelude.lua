@@ -68,6 +68,7 @@ local runs = setmetatable({}, lazy) -- run records
 local scan = setmetatable({}, lazy) -- paging through a large key
 local schedules = setmetatable({}, lazy) -- runs that start by the calendar
 local signals = setmetatable({}, lazy) -- sending, buffering and taking signals
+local stacks = setmetatable({}, lazy) -- steps that need several limits at once
 local step_commit = setmetatable({}, lazy) -- the fast path for one completed step
 local streams = setmetatable({}, lazy) -- the chunks that a run emits
 local timers = setmetatable({}, lazy) -- setting and firing timers

@@ -68,6 +68,11 @@ function fairness.leave(line, member, run, served)
   end
 end
 
+-- Whether keys take turns in the line. Otherwise each priority is in order of arrival.
+function fairness.takes_turns(line)
+  return call('EXISTS', turns_of(line)) == 1
+end
+
 -- For a line that is empty.
 function fairness.forget(line)
   call('UNLINK', turns_of(line))

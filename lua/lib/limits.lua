@@ -1,23 +1,84 @@
--- Concurrency and rate limits on steps. A step queues as any other waiter does.
+-- Concurrency and rate limits on steps: taking and freeing slots. limit_lines.lua decides whose turn it is.
 --
+-- limits        set of the keys of the limits that are in use
 -- limit:<key>   hash: the rule, and `used`, the slots taken
 -- grants:<key>  list of the times of the attempts in the current rate window
--- holds:<id>    set of a run's steps that hold a slot
-local FEW = 8 -- this many are handled even with no allowance left, so that the usual case needs no job
-local stirred = {} -- the limits that may be able to grant a slot at the end of the batch
+-- holds:<id>    set of a run's steps that hold slots
+--
+-- A step needs one limit, named by its key, or a stack of them (limit_stacks.lua). While it waits, its entry's
+-- `token` is `l|<need>`, and while it has the slots its `held` is the need.
+local FEW = 8 -- this many are freed even with no allowance left, so that the usual case needs no job
+local known = {} -- the limits that this batch has read
 
-function limits.request(run, entry, key, rule)
-  entry.token = 'l|' .. key
-  call('HSET', keys.limit .. key, 'rule', encode(rule))
+function limits.is_stack(need)
+  return need:sub(1, 1) == '['
+end
+
+function limits.keys_of(need)
+  return limits.is_stack(need) and decode(need) or { need }
+end
+
+local function read(key)
+  if not known[key] then
+    local state = call('HMGET', keys.limit .. key, 'rule', 'used')
+    known[key] = { rule = state[1] and decode(state[1]) or {}, used = tonumber(state[2] or 0) }
+  end
+  return known[key]
+end
+
+function limits.is_taken(key)
+  local limit = read(key)
+  return limit.rule.concurrency ~= nil and limit.used >= limit.rule.concurrency
+end
+
+-- Whether a step would have to wait for this limit. If only for its rate, the limit is served when that allows.
+function limits.blocks(key)
+  if limits.is_taken(key) then return true end
+  local rule = read(key).rule
+  local oldest = rule.count and call('LINDEX', keys.grants .. key, -rule.count)
+  if not oldest or oldest + rule.period <= clock.exact then return false end
+  timers.set(TIMER.serve_limit .. key, oldest + rule.period)
+  return true
+end
+
+-- Queues the step. `wanted` lists its limits as [key, rule], the most widely shared first.
+function limits.request(run, entry, wanted)
+  local list = {}
+  for i, limit in ipairs(wanted) do
+    list[i], known[limit[1]] = limit[1], nil
+    call('HSET', keys.limit .. limit[1], 'rule', encode(limit[2]))
+    limits.stir(limit[1])
+  end
+  call('SADD', keys.limits, unpack(list))
+  if #list > 1 and not stamped.upgraded then format.upgrade() end
+  if entry.token then waits.detach(run, entry) end
+  entry.token = 'l|' .. (#list > 1 and encode(list) or list[1])
   waits.open(run, entry)
-  stirred[key] = true
+end
+
+-- Gives the step a slot under each of its limits, which all have room.
+function limits.take(run, entry, need)
+  entry.held, run.holds = need, true
+  call('SADD', keys.holds .. run.id, entry.name)
+  for _, key in ipairs(limits.keys_of(need)) do
+    local limit = read(key)
+    local count = limit.rule.count
+    limit.used = call('HINCRBY', keys.limit .. key, 'used', 1)
+    if count and call('RPUSH', keys.grants .. key, clock.exact) > count then
+      call('LTRIM', keys.grants .. key, -count, -1)
+    end
+  end
 end
 
 function limits.release(run, entry, generation)
-  call('HINCRBY', keys.limit .. entry.held, 'used', -1)
+  for i, key in ipairs(limits.keys_of(entry.held)) do
+    call('HINCRBY', keys.limit .. key, 'used', -1)
+    known[key] = nil
+    limits.stir(key, i > 1)
+  end
   -- By now the name may be that of a later generation's step.
   if not generation or tonumber(generation) == run.generation then call('SREM', keys.holds .. run.id, entry.name) end
-  stirred[entry.held], entry.held = true, nil
+  entry.held = nil
 end
 
 -- Frees the slots of a run that has stopped executing. Its steps queue again if they go on.
@@ -49,66 +110,30 @@ local function release_rest(id)
   runs.touch(run)
 end
 
--- When the window next has room; nil if it has now.
-local function full_until(key, rule)
-  if not rule.count then return end
-  local oldest = call('LINDEX', keys.grants .. key, -rule.count)
-  return oldest and oldest + rule.period > clock.exact and oldest + rule.period or nil
-end
-
-local function grant(key)
-  local state = call('HMGET', keys.limit .. key, 'rule', 'used')
-  if not state[1] then return end
-  local rule, used = decode(state[1]), tonumber(state[2] or 0)
-  timers.expire(TIMER.remove_limit .. key, clock.now + (rule.period or 0) + 1)
-  while not rule.concurrency or used < rule.concurrency do
-    local run, entry, unfinished = waits.next('l|' .. key, clock.exact)
-    if unfinished then return timers.job(TIMER.serve_limit .. key) end
-    if not entry then break end
-    local later = full_until(key, rule)
-    if later then return timers.set(TIMER.serve_limit .. key, later) end
-    -- A run that cannot execute would sit on the slot, so it only leaves the queue.
-    if not run.paused and (run.owner or call('ZCOUNT', keys.serving .. run.workflow, run.version, run.version) > 0) then
-      entry.held = key
-      run.holds = true
-      used = call('HINCRBY', keys.limit .. key, 'used', 1)
-      call('SADD', keys.holds .. run.id, entry.name)
-      if rule.count and call('RPUSH', keys.grants .. key, clock.exact) > rule.count then
-        call('LTRIM', keys.grants .. key, -rule.count, -1)
-      end
-    end
-    waits.release_step(run, entry)
-    work.left = work.left - 1
-  end
-end
-
 function fire.serve_limit(key)
-  if key:sub(1, 1) == '|' then
-    release_rest(key:sub(2))
-  else
-    grant(key)
-  end
+  if key:sub(1, 1) == '|' then return release_rest(key:sub(2)) end
+  limits.stir(key)
+  limits.serve()
+end
+
+function limits.remove_when_unused(key)
+  timers.expire(TIMER.remove_limit .. key, clock.now + (read(key).rule.period or 0) + 1)
+end
+
+local function unlist(key)
+  call('SREM', keys.limits, key)
+  fairness.forget(limits.line(key))
 end
 
 -- Removes a limit that nothing has used for a whole window.
 function fire.remove_limit(key)
-  if call('HINCRBY', keys.limit .. key, 'used', 0) > 0 or call('EXISTS', keys.waiters .. 'l|' .. key) == 1 then
-    return
-  end
+  local state = call('HMGET', keys.limit .. key, 'used', 'stacked')
+  if tonumber(state[1] or 0) > 0 or tonumber(state[2] or 0) > 0 or limits.first(key) then return end
   call('UNLINK', keys.limit .. key, keys.grants .. key)
-end
-
-function limits.flush()
-  local granted = 0
-  for key in pairs(stirred) do
-    stirred[key] = nil
-    if granted < FEW then work.left = math.max(work.left, 4) end
-    if work.left > 0 then
-      grant(key)
-    else
-      timers.job(TIMER.serve_limit .. key)
-    end
-    granted = granted + 1
-    work.left = work.left - 0.5
+  known[key] = nil
+  unlist(key)
+  -- A release of format 1 removes limits without doing that.
+  for _, other in ipairs(call('SRANDMEMBER', keys.limits, '2')) do
+    if call('EXISTS', keys.limit .. other) == 0 then unlist(other) end
   end
 end

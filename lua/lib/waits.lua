@@ -3,10 +3,12 @@
 -- open:<generation>:<id>  set of entries that are open, or hold a signal or event that code has not taken yet
 -- waiters:<token>         sorted set of references, longest waiting first. A token starts s| for a
 --                         signal, r| if it is reserved to a run, e| for an event's bucket, c| for a
---                         child, l| for a limit and p| for approvals.
+--                         child, l| for a limit (in the order of limit_lines.lua) and p| for approvals.
 
 function waits.join(run, entry)
-  call('ZADD', keys.waiters .. entry.token, clock.stamp(), journal.ref(run, entry.name))
+  local ref = journal.ref(run, entry.name)
+  if entry.kind == 'step' then return limits.join(run, entry, ref) end
+  call('ZADD', keys.waiters .. entry.token, clock.stamp(), ref)
 end
 
 function waits.open(run, entry)
@@ -26,7 +28,11 @@ function waits.detach(run, entry, generation)
   if not entry.open then return end
   entry.open = nil
   local ref = journal.ref(run, entry.name, generation)
-  if entry.token then call('ZREM', keys.waiters .. entry.token, ref) end
+  if entry.token and entry.kind == 'step' then
+    limits.leave(run, entry, ref)
+  elseif entry.token then
+    call('ZREM', keys.waiters .. entry.token, ref)
+  end
   if entry.token and entry.shape then events.left(entry) end
   if entry.wake then timers.clear(TIMER.wake_wait .. ref) end
   local members = entry.group and not generation and run.groups and run.groups[entry.group]

@@ -6,6 +6,7 @@ function audit.wait_rules(whole, each, tools)
   local exists = tools.exists
   local in_set = tools.in_set
   local score = tools.score
+  audit.limit_rules(whole, each, tools)
 
   -- The run behind `<generation>:<id>`, the generation, and whether that is still going.
   local function locate(rest)
@@ -102,14 +103,14 @@ function audit.wait_rules(whole, each, tools)
       local child = runs.get(rest)
       need(child and not child.ended, 'waits', 'a parent waits for a child that has ended or is gone')
     elseif letter == 'l' then
-      need(
-        tonumber(call('HGET', keys.limit .. rest, 'used') or 0) > 0 or score(keys.timers, TIMER.serve_limit .. rest),
-        'waits',
-        'steps queue for a limit that nothing uses'
-      )
+      audit.limit_line(rest, tools)
     end
   end
   each['waiters:'] = function(token, ref)
+    if token:sub(1, 1) == 'l' and limits.is_stack(ref) then
+      local ticket = stacks.ticket(ref)
+      return need(ticket and 'l|' .. ticket.at == token, 'leftovers', 'a line keeps a stack of limits that has left it')
+    end
     need(
       awaited(ref, function(entry)
         return entry.token == token

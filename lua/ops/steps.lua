@@ -31,11 +31,11 @@ function commands.step(run, name, status, attempts, elapsed, text, delay)
   waits.open(run, entry)
 end
 
--- Queues the step for a slot under a limit; `attempts` are those that it has finished.
-function commands.limit(run, name, attempts, label, key, rule)
+-- Queues the step for a slot under each of its limits; `attempts` are those that it has finished.
+function commands.limit(run, name, attempts, label, wanted)
   local entry = load(run, name, attempts, 0)
   if not entry then return end
   if entry.held then limits.release(run, entry) end
   entry.status, entry.about = 'SLEEPING', label
-  limits.request(run, entry, key, rule)
+  limits.request(run, entry, wanted)
 end

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any, TypedDict
 
-from .bounds import MAX_NAME, check_text
+from .bounds import MAX_ID, MAX_NAME, check_text
 from .durations import Duration, Moment, to_ms
 
 _RATE = re.compile(r"\s*([0-9][0-9,_]*)\s*/\s*(.+)")
@@ -55,10 +55,13 @@ class Limit:
     name: str
     concurrency: int | None = None
     rate: str | None = None
+    for_key: str | None = field(default=None, kw_only=True)  # set by `key`
     spec: dict[str, int] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         check_text(self.name, "a limit's name", MAX_NAME)
+        if self.for_key is not None:
+            check_text(self.for_key, "a limit's key", MAX_ID)
         spec = {}
         if self.concurrency is not None:
             spec["concurrency"] = check_count(self.concurrency, "concurrency", 1)
@@ -74,6 +77,12 @@ class Limit:
         if not spec:
             raise ValueError(f'Limit("{self.name}") limits nothing. Give it concurrency=, rate= or both.')
         object.__setattr__(self, "spec", spec)
+
+    def key(self, key: str) -> "Limit":
+        """Give the limit that this key, such as a tenant, has all to itself."""
+        if self.for_key is not None:
+            raise TypeError(f'limit "{self.name}" already has the key {self.for_key!r}. Give it only one.')
+        return replace(self, for_key=check_text(key, "a limit's key", MAX_ID))
 
 
 @dataclass(frozen=True)

@@ -29,13 +29,12 @@ class RecordAttempt(NamedTuple):
 
 
 class QueueForLimit(NamedTuple):
-    """Queue a step for a slot under a limit."""
+    """Queue a step for a slot under each of its limits, to be granted all at once."""
 
     name: str
     attempts_made: int
     label: str
-    key: str
-    rule: dict[str, Any]
+    limits: list[tuple[str, dict[str, int]]]  # keys and rules, the most widely shared first
 
 
 class Take(NamedTuple):

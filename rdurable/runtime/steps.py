@@ -1,7 +1,7 @@
 """A step's options, and the attempt that is running."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar, copy_context
 from functools import partial
 from inspect import iscoroutinefunction
@@ -16,6 +16,7 @@ from ..model.records import StepInfo
 from ..model.settings import Settings
 from .definitions import BoundCall, Workflow, name_of
 from .importable import check_importable
+from .limits import step_limits
 
 log = logging.getLogger("rdurable.workflow")
 
@@ -41,7 +42,7 @@ class StepOptions(TypedDict, total=False):
     interruptible: bool
     at_most_once: bool
     executor: Literal["process"] | None
-    limit: Limit | None
+    limit: Limit | Sequence[Limit] | None
     limit_key: str | None
 
 
@@ -57,8 +58,9 @@ class Step:
     interruptible = False
     at_most_once = False
     executor: Literal["process"] | None = None
-    limit: Limit | None = None
+    limit: Limit | Sequence[Limit] | None = None
     limit_key = ""
+    limits: tuple[Limit, ...] = ()  # what those two come to
     after_commit = False  # wait until Redis has the run's earlier commands and its abandoned threads end
     keeps_result = True
 
@@ -93,8 +95,7 @@ class Step:
         for option, value in options.items():
             if option != "type" or value is not None:
                 setattr(self, option, _checked(option, value))
-        if self.limit_key and not self.limit:
-            raise TypeError('limit_key needs a limit, like limit=Limit("api", concurrency=5).')
+        self.limits = step_limits(self.limit, self.limit_key)
 
 
 def _checked(option: str, value: Any) -> Any:
@@ -113,8 +114,6 @@ def _checked(option: str, value: Any) -> Any:
             not callable(value) or isinstance(value, type) or iscoroutinefunction(value)
         ):
             raise TypeError("retry_if must be a plain function, like lambda e: isinstance(e, OSError).")
-        case "limit" if not isinstance(value, Limit | None):
-            raise TypeError('limit must be a Limit, like Limit("api", concurrency=5).')
         case "executor" if value not in (None, "process"):
             raise ValueError(f'executor must be "process" or None, not {value!r}.')
         case "executor" | "jitter" | "retry_if" | "limit" | "type" | "interruptible" | "at_most_once":

@@ -19,6 +19,7 @@ from ..protocol.messages import EntryChanged, RecordChanged, Snapshot, StillOwne
 from ..protocol.records import FINAL, VOID, Entry, Need, Record
 from ..runtime.body import begin_pass
 from ..runtime.calls import Call
+from ..runtime.limits import stored_key
 from ..runtime.passes import Pass
 from .attempts import Attempt, AttemptCutShortError
 from .chunks import ChunkSender
@@ -241,11 +242,10 @@ class OwnedRun:
                 return True
             if entry["status"] == "RUNNING":
                 made -= 1  # an attempt that its worker did not finish is made again
-        if step.limit and not (entry and "held" in entry):
-            key = f"{len(step.limit.name)}|{step.limit.name}{step.limit_key}"
-            self._committer.add(
-                commands.QueueForLimit(call.name, made, step.limit.name, key, step.limit.spec)
-            )
+        if step.limits and not (entry and "held" in entry):
+            label = ", ".join(dict.fromkeys(limit.name for limit in step.limits))
+            wanted = [(stored_key(limit), limit.spec) for limit in step.limits]
+            self._committer.add(commands.QueueForLimit(call.name, made, label, wanted))
             return True
         if self._hook is not None:
             step = self._hook.choose_step(call.name, step)
@@ -364,7 +364,7 @@ class OwnedRun:
         """Go back to Redis to wait there, unless that would waste an attempt or a place under a limit."""
         if self.phase not in (Phase.BLOCKED, Phase.WOKEN) or self._paused or self._lingering:
             return False
-        if any(attempt.began or attempt.step.limit for attempt in self.attempts.values()):
+        if any(attempt.began or attempt.step.limits for attempt in self.attempts.values()):
             return False
         self.stop_attempts(lambda attempt: True)
         self.phase = Phase.SPENT
