@@ -67,6 +67,7 @@ def _options() -> argparse.Namespace:
     add = parser.add_argument_group("archive").add_argument
     add("--databases", **_some_of(["sqlite", "postgresql"]))
     add("--archived-runs", type=_at_least(100), help="default 1,000,000, at 1,000 a second")
+    add("--paged-runs", type=_at_least(100), help="copies fill the archive up to this; default 1,000,000")
     options = parser.parse_args()
     if options.chart and options.set != "compare":
         parser.error(f"--chart draws the comparison; {options.set} has only a table")
@@ -78,6 +79,7 @@ def _options() -> argparse.Namespace:
     options.parked_runs = options.parked_runs or (5000 if options.quick else 1_000_000)
     options.bystanders = options.bystanders or (2000 if options.quick else 100_000)
     options.archived_runs = options.archived_runs or (5000 if options.quick else 1_000_000)
+    options.paged_runs = options.paged_runs or (20_000 if options.quick else 1_000_000)
     return options
 
 

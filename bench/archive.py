@@ -1,12 +1,14 @@
 """The archive: whether it keeps up, whether Redis's memory stays flat, and how soon a page of it comes.
 
 One worker process executes and archives three-step runs, which are started at a steady rate. The pages are
-then read from the runs that this left in the archive. Run as a module, this file is that worker.
+then read from the runs that this left in the archive. If those are fewer than --paged-runs, older copies of
+their rows make up the number. Run as a module, this file is that worker.
 """
 
 import asyncio
 import json
 import logging
+import math
 import statistics
 import sys
 import tempfile
@@ -18,12 +20,13 @@ from typing import Any
 
 import uvloop
 from redis.asyncio import Redis
-from sqlalchemy import NullPool, create_engine
+from sqlalchemy import Engine, NullPool, create_engine, func, literal, select
 
 import rdurable
 from bench import servers
 from bench.processes import BenchError, process
 from bench.results import Results, Target, markdown, number
+from rdurable.archive import tables
 from rdurable.client.core import internals
 
 RATE = 1_000  # runs a second
@@ -94,10 +97,29 @@ async def _load(engine: rdurable.Engine, url: str, count: int, retention: float)
     return figures
 
 
+def _database(archive: str) -> Engine:
+    return create_engine(archive.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool)
+
+
 def _count(archive: str) -> int:
-    database = create_engine(archive.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool)
-    with database.connect() as connection:
-        return int(connection.exec_driver_sql("SELECT count(*) FROM rdurable_runs").scalar_one())
+    with _database(archive).connect() as connection:
+        return connection.execute(select(func.count()).select_from(tables.runs)).scalar_one()
+
+
+def _fill(archive: str, times: int) -> None:
+    """Repeat the rows that a page reads, each time further in the past."""
+    stamp, long_ago = tables.runs.c.stamp, literal(datetime(2020, 1, 1, tzinfo=UTC), tables.Moment)
+    with _database(archive).begin() as connection:
+        first, last = connection.execute(select(func.min(stamp), func.max(stamp))).one()
+        for copy in range(times - 1, 0, -1):
+            for table in (tables.runs, tables.tags):
+                changed = {"stamp": table.c.stamp - copy * (last - first + 1), "ended_at": long_ago}
+                rows = select(*(changed.get(column.name, column) for column in table.c))
+                connection.execute(
+                    table.insert().from_select(table.c.keys(), rows.where(table.c.stamp >= first))
+                )
+        if connection.dialect.name == "postgresql":  # as autovacuum would have, had they come over time
+            connection.exec_driver_sql("ANALYZE")
 
 
 async def _page_ms(engine: rdurable.Engine, filters: dict[str, Any]) -> float:
@@ -129,6 +151,7 @@ async def measure(options: Namespace, results: Results) -> None:
                 if held != options.archived_runs + 1:
                     raise BenchError(f"the archive has {held} runs, not {options.archived_runs + 1}")
                 pages = _filters(datetime.now(UTC) - timedelta(seconds=2))
+                _fill(archive, math.ceil(options.paged_runs / held))
                 results.add(
                     f"{kind}.page", {name: await _page_ms(engine, each) for name, each in pages.items()}
                 )
@@ -152,7 +175,10 @@ def table(options: Namespace, results: Results) -> str:
         for label, figure, target in figures:
             value = results.median(f"{kind}.{figure}")
             rows.append([kind, label, number(value), *(target.cells(value, results) if target else [""] * 3)])
-    header = ["Archive", f"With {options.archived_runs:,} runs", "rdurable", "Target", "Ratio", "Verdict"]
+    sizes = (
+        f"{options.archived_runs:,} runs, and {max(options.archived_runs, options.paged_runs):,} for pages"
+    )
+    header = ["Archive", sizes, "rdurable", "Target", "Ratio", "Verdict"]
     return markdown(header, rows)
 
 

@@ -5,6 +5,7 @@ import secrets
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Engine, NullPool, create_engine, func, inspect, make_url, select
@@ -27,15 +28,22 @@ class Database:
 
     def __init__(self, settings: Settings, *, pooled: bool = False) -> None:
         assert settings.archive
-        self.name = redact(settings.archive)
         self.namespace = settings.namespace
         self._patience_ms = settings.request_timeout
         self._engine = _engine(settings.archive, settings.request_timeout, pooled)
         self._is_sqlite = self._engine.dialect.name == "sqlite"
+        url = self._engine.url
+        self._file = (
+            Path(url.database or "").absolute() if self._is_sqlite and "uri" not in url.query else None
+        )
+        self.name = str(self._file or redact(settings.archive))
 
     @contextmanager
     def reading(self) -> Iterator[Opened | None]:
         """One snapshot of the archive, or None if nothing has made its tables yet."""
+        if self._file and not self._file.exists():  # connecting would leave an empty one at a mistyped path
+            yield None
+            return
         with self._connected() as connection:
             if self._is_sqlite:
                 connection.exec_driver_sql("BEGIN")

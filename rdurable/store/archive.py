@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal, TypedDict, TypeVar
 
-from ..model.errors import RDurableError
 from ..model.settings import Settings
 from .homes import Homes, Topic
 from .listing import Listed, RunFilter
@@ -104,7 +103,7 @@ class Archive(Topic):
 
     def _need_database(self) -> "Database":
         if not self._database:
-            raise RDurableError(
+            raise ValueError(
                 "this needs the archive, and this process has no `archive` setting. Set RDURABLE_ARCHIVE as "
                 "it is set for the workers."
             )

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from ..model.errors import RunNotFoundError, RunStateError, StoreUnavailableError
+from ..model.errors import RunClosedError, RunNotFoundError, RunStateError, StoreUnavailableError
 from ..payloads import envelopes
 from ..protocol.records import Entry
 from ..protocol.replies import Outcome, StoredLogLine, StoredRun
@@ -141,11 +141,20 @@ class ControlWithArchive(Control):
         self._archive = archive
         self._runs = RunsOrArchived(homes, archive)
 
+    async def cancel(self, run_id: str, reason: str, force: bool) -> None:
+        await self._if_live(run_id, super().cancel(run_id, reason, force))
+
+    async def pause(self, run_id: str) -> None:
+        await self._if_live(run_id, super().pause(run_id))
+
+    async def resume(self, run_id: str) -> None:
+        await self._if_live(run_id, super().resume(run_id))
+
     async def retry(self, run_id: str, *args: Any, **options: Any) -> None:
-        await self._in_redis(run_id, super().retry(run_id, *args, **options))
+        await self._if_retryable(run_id, super().retry(run_id, *args, **options))
 
     async def preview_retry(self, run_id: str, *args: Any, **options: Any) -> list[str]:
-        return await self._in_redis(run_id, super().preview_retry(run_id, *args, **options))
+        return await self._if_retryable(run_id, super().preview_retry(run_id, *args, **options))
 
     async def delete(self, run_id: str) -> None:
         found = await self._runs.outline(run_id)
@@ -162,7 +171,7 @@ class ControlWithArchive(Control):
             # Redis has queued the deletion, so an outage must not stop anyone from freeing its memory.
             log.warning("a worker will delete the archived copy of run %r later: %s", run_id, error)
 
-    async def _in_redis(self, run_id: str, retrying: Awaitable[T]) -> T:
+    async def _if_retryable(self, run_id: str, retrying: Awaitable[T]) -> T:
         try:
             return await retrying
         except RunNotFoundError:
@@ -172,3 +181,11 @@ class ControlWithArchive(Control):
             f'run "{run_id}" is only in the archive, so it cannot be retried. Start a new run instead. '
             "`failed_retention` sets how long a run can be retried."
         )
+
+    async def _if_live(self, run_id: str, steering: Awaitable[None]) -> None:
+        try:
+            return await steering
+        except RunNotFoundError:
+            if not (found := await self._runs.outline(run_id)).get("archived"):
+                raise
+        raise RunClosedError(f'run "{run_id}" has already ended ({found["status"]}).')

@@ -76,7 +76,10 @@ async def test_a_run_reads_the_same_once_redis_has_let_it_go(archiving, redis_ur
     for attempt in (engine.retry, engine.preview_retry):
         with pytest.raises(rdurable.RunStateError, match="only in the archive"):
             await attempt("bad")
-    for attempt in (engine.retry, engine.delete, lambda id: engine.handle(id).info()):
+    for attempt in (engine.cancel, engine.pause, engine.resume, engine.answer):
+        with pytest.raises(rdurable.RunClosedError, match="already ended"):
+            await attempt("bad")
+    for attempt in (engine.retry, engine.cancel, engine.delete, lambda id: engine.handle(id).info()):
         with pytest.raises(rdurable.RunNotFoundError):
             await attempt("other")
 
@@ -238,10 +241,11 @@ async def test_blobs_gc_keeps_what_only_the_archive_refers_to(archiving, connect
     before = [await everything(run) for run in (kept, retried)]
     assert before[0][0].output == LARGE and LARGE in str(before[1][3]["superseded"])
 
-    with pytest.raises(rdurable.RDurableError, match="no `archive` setting"):
+    with pytest.raises(ValueError, match="no `archive` setting"):
         await collect(connect(**blobs), 0)
     with pytest.raises(rdurable.StoreUnavailableError, match="another database"):
         await collect(connect(archive=f"sqlite:///{tmp_path}/mistyped.db", **blobs), 0)
+    assert not (tmp_path / "mistyped.db").exists()
     assert (await collect(engine, 0)).in_use >= 7
     assert [await everything(run) for run in (kept, retried)] == before
 

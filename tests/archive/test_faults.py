@@ -117,9 +117,9 @@ async def test_doctor_warns_when_no_worker_has_the_setting(serve, connect, archi
     await ended(connect(archive=archive), flows.simple, 1, run_id="held")
     await warns(plain, "No worker is copying")
     assert await in_redis(plain) == ["held"]
-    with pytest.raises(rdurable.RDurableError, match="no `archive` setting"):
+    with pytest.raises(ValueError, match="no `archive` setting"):
         await archived(plain)
-    with pytest.raises(rdurable.RDurableError, match="no `archive` setting"):
+    with pytest.raises(ValueError, match="no `archive` setting"):
         await internals(plain).store().archive.find_all(re.compile("x"), "x")
 
     assert await internals(plain).store().archive.switch_off() == 1
