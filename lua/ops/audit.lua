@@ -77,6 +77,7 @@ function ops.audit(names, cursor)
   end
   audit.run_rules(whole, each, tools)
   audit.wait_rules(whole, each, tools)
+  audit.backlog_rules(whole, each, tools)
   audit.stream_rules(whole, each, tools)
   audit.archive_rules(whole, each, tools)
   audit.request_rules(whole, each, tools)
