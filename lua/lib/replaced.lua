@@ -32,8 +32,11 @@ end
 function fire.drop_replaced(name)
   local run = find(name)
   if not run then return end
-  if children.wanted(run) then return timers.expire(TIMER.drop_replaced .. name, clock.now + config.remember) end
   local parent = parent_with_handle(run)
+  -- A parent that failed or was cancelled may yet be retried, and ask then.
+  if parent and parent.ended ~= 'completed' and parent.generation == run.kept then
+    return timers.expire(TIMER.drop_replaced .. name, clock.now + config.remember)
+  end
   if parent and call('HGET', keys.data .. parent.id, '^' .. run.id) == digits[run.incarnation or 0] then
     call('HDEL', keys.data .. parent.id, '^' .. run.id)
   end

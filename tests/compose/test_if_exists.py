@@ -8,7 +8,7 @@ import redis
 
 import rdurable
 from rdurable.store.script import prefix
-from tests.compose.kit import echo, gated, skip, stored, suspended
+from tests.compose.kit import Service, echo, failure, gated, skip, stored, suspended
 from tests.support import eventually, home, reaches
 
 QUICK = {"interval": "20ms"}
@@ -205,6 +205,28 @@ async def test_a_parent_gets_the_result_of_its_own_child_however_late_it_asks(se
     assert await run.result() == "own"
     skip(engine, "1h")
     await eventually(lambda: not any(key.startswith("replaced:") for key in stored(engine)))
+
+
+async def test_a_parent_that_is_retried_much_later_still_gets_its_own_child(serve):
+    service = Service("check")
+
+    @rdurable.workflow
+    async def parent(ctx):
+        child = await ctx.start_child(echo, "own", run_id="a", detached=True)
+        await ctx.step("check", service.call, retries=0)
+        return await child.result()
+
+    engine = await serve(parent, echo, worker=QUICK)
+    run = await engine.start(parent)
+    await failure(run)
+    await engine.handle("a").result()
+    for value in ("second", "third"):
+        await engine.run(echo, value, **REPLACE)
+    skip(engine, "1h")
+    await eventually(lambda: sum(key.startswith("replaced:") for key in stored(engine)) < 2)
+    service.down.clear()
+    await engine.retry(run.id)
+    assert await run.result() == "own"
 
 
 async def test_a_child_takes_no_such_option(serve):
