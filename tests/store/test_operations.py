@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from rdurable.protocol import commit
-from rdurable.store.worker import _Tick
 
 ROOT = Path(__file__).parents[2]
 SENDERS = {"Batcher", "Link", "BlockingLink", "Sender", "Home", "Homes"}
@@ -44,7 +43,7 @@ def test_python_names_exactly_the_operations_that_lua_defines():
     sent = {name for path in (ROOT / "rdurable/store").glob("*.py") for name in named(path.read_text())}
     # These two are written as JSON directly.
     sent.add(json.loads(commit.encode("run", "claim", 1, 0, None, None, "busy", []))[0])
-    sent.add(json.loads(_Tick(lambda: None, print).build())[0])
+    sent.update(re.findall(r'''return b'\["(\w+)"''', (ROOT / "rdurable/store/worker.py").read_text()))
     assert sent == defined
 
 
