@@ -16,8 +16,9 @@ from .link import patience
 from .refusals import FAULTS, unavailable
 from .script import prefix
 
-_LOSES_DATA = ("eviction", "persistence", "replication", "restore")
+_LOSES_DATA = ("eviction", "persistence", "replication")
 _NEARLY_FULL = 0.8
+_FIRST_LOOK = 1  # seconds by which a silent server may delay a worker's start
 
 Facts = dict[str, str]
 
@@ -37,6 +38,15 @@ async def warnings(settings: Settings) -> list[str]:
     except StoreUnavailableError:
         return []
     return [f"{f.message} {f.fix}" for f in findings if f.severity != "ok" and f.topic in _LOSES_DATA]
+
+
+async def restore_warnings(settings: Settings) -> list[str]:
+    """Describe a snapshot that Redis passed over. Ask before writing, which hides that Redis began empty."""
+    with suppress(*FAULTS):
+        async with asyncio.timeout(_FIRST_LOOK):
+            found = _restore(await _facts(settings))
+            return [f"{f.message} {f.fix}" for f in found if f.severity != "ok"]
+    return []
 
 
 async def inspect(settings: Settings) -> list[Finding]:

@@ -157,9 +157,10 @@ class Worker:
     async def _hold(
         self, session: Session, started: asyncio.Future[None], stopping: asyncio.Task[Any]
     ) -> None:
+        passed_over = [] if started.done() else await health.restore_warnings(self.setup.settings)
         await session.begin()
         if not started.done():
-            for warning in await health.warnings(self.setup.settings):
+            for warning in passed_over + await health.warnings(self.setup.settings):
                 logging.getLogger("rdurable.health").warning("%s", warning)
             started.set_result(None)
         await asyncio.wait([stopping, session.lost], return_when=asyncio.FIRST_COMPLETED)

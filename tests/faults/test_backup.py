@@ -90,7 +90,7 @@ async def test_dump_rdb_is_warned_of_and_the_procedure_restores_it(old, shell, t
         await finish(new)
 
 
-async def test_only_a_snapshot_that_is_not_the_servers_own_is_warned_of(old, shell, tmp_path):
+async def test_only_a_snapshot_that_is_not_the_servers_own_is_warned_of(old, shell, tmp_path, caplog):
     with Server(dir=tmp_path / "data") as new:
         assert await restore_warnings(new) == []
         old.call("SAVE")
@@ -100,6 +100,9 @@ async def test_only_a_snapshot_that_is_not_the_servers_own_is_warned_of(old, she
         shutil.copy(tmp_path / "backup.rdb", tmp_path / "data/dump.rdb")  # newer than the empty file
         new.restart()
         assert len(await restore_warnings(new)) == 1
+        with caplog.at_level(logging.WARNING, "rdurable.health"):
+            async with rdurable.Engine(new.url, [order]) as engine, engine.worker():
+                assert "dump.rdb" in caplog.text
 
 
 async def test_a_move_loses_no_write_that_was_acknowledged(old, shell):
