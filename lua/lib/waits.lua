@@ -49,7 +49,7 @@ function waits.settle(run, entry, status, text, origin)
   waits.detach(run, entry)
   entry.status, entry.ended = status, clock.now
   if origin then entry.origin = origin end
-  if entry.error then entry.error = nil end
+  entry.error, entry.expects, entry.refused = nil, nil, nil
   if text then entry[status == 'FAILED' and 'error' or 'output'] = text end
   if entry.kind == 'approval' then waits.remember(run, entry) end
   if origin and entry.kind == 'request' then call('SADD', keys.unanswered .. run.id, entry.name) end

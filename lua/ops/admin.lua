@@ -41,7 +41,8 @@ function ops.forget_workflow(name)
   registry.replace(name)
 end
 
--- Each kind of buffer: its index, then for one member its name, size and oldest stamp, and its removal.
+-- Each kind of buffer: its index, then for one member its name, size and oldest stamp, the payload and
+-- expiry of that oldest item, and its removal.
 local buffers = {
   signals = {
     index = keys.tokens,
@@ -54,6 +55,10 @@ local buffers = {
     member = function(name)
       return 's|' .. name
     end,
+    head = function(token)
+      local stamp, expires, payload = (call('LINDEX', keys.signals .. token, 0) or ''):match('^(%d+)|(%d*)|(.*)$')
+      return tonumber(expires or '') and call('HGET', keys.perishable, stamp) or payload, tonumber(expires or '')
+    end,
     remove = signals.pop,
   },
   events = {
@@ -63,6 +68,10 @@ local buffers = {
     end,
     member = function(name)
       return name
+    end,
+    head = function(event)
+      local kept = decode(call('HGET', keys.events .. event, events.oldest(event) or '') or '{}')
+      return kept.payload, kept.expires
     end,
     remove = events.remove,
   },
@@ -76,6 +85,15 @@ function ops.buffers(kind, cursor)
     work.left = work.left - 0.2
   end)
   return { cursor, found }
+end
+
+-- The oldest item of a buffer: {bytes, expires, payload (if it has at most `most` bytes)}, or false.
+function ops.buffer_head(kind, name, most)
+  local payload, expires = buffers[kind].head(buffers[kind].member(name))
+  if not payload then return false end
+  spend_bytes(#payload)
+  local bytes = envelopes.plain_size(payload)
+  return { bytes = bytes, expires = expires, payload = bytes <= most and payload or nil }
 end
 
 -- Drops a chunk of what was buffered up to the moment `before`, and returns how many that was.

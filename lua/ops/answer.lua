@@ -56,7 +56,19 @@ end
 function ops.answer(id, generation, wait, payload, kind)
   local entry, run = ops.open_wait(id, generation, wait, kind), runs.get(id)
   if entry.kind == 'step' then return waits.release_step(run, entry) end
+  entry.by_hand = entry.expects and entry.kind ~= 'approval' or nil
   waits.settle(run, entry, 'COMPLETED', entry.kind ~= 'sleep' and payload or nil)
+end
+
+-- What became of the wait with this id: {open}, or else {ending, output} as far as they are on record.
+function ops.wait_fate(id, wait)
+  local run = runs.need(id)
+  local name, generation = waits.parse_id(wait)
+  if not name then refuse('WaitNotFoundError', '"' .. wait .. '" is not the id of a wait.') end
+  local open, ending = waits.by_id(run, wait)
+  local entry = ending and journal.get(run, name, generation)
+  local decided = entry and entry.kind == 'approval' and waits.id(run, entry, generation) == wait
+  return { open = open ~= nil, ending = ending, output = decided and entry.output or nil }
 end
 
 -- Up to `count` of the longest-waiting approvals that were opened after the stamp `after`, as far as the

@@ -15,6 +15,14 @@ function commands.take(run, name, misfit)
   end
 end
 
+-- Voids an answer by hand. The code asks again in the same commit, and the wait keeps its deadline.
+function commands.refuse_answer(run, name)
+  local entry = journal.get(run, name)
+  entry.status = 'CANCELLED'
+  entry.n, entry.output, entry.by_hand = nil, nil, nil
+  journal.put(run, entry)
+end
+
 function commands.take_event(run, stamp)
   events.take(run, stamp)
 end

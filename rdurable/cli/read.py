@@ -113,7 +113,8 @@ async def show(
         say(failure)
     for advice, line in run_view.next_steps(info):
         say()
-        say(advice)
+        for each in advice:
+            say(each)
         say(" ", text(f"rdurable {line}", "bold"))
 
 

@@ -1,7 +1,6 @@
 """The commands that list and tidy what is registered or buffered."""
 
-import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -12,11 +11,12 @@ from ..model.durations import to_ms
 from .base import Json, command
 from .completion import workflow_names
 from .inputs import read_duration
-from .output import count, listing, note, print_json, progress, relative, report, status, text
+from .output import clip, count, listing, note, print_json, progress, relative, report, status, text
 
 if TYPE_CHECKING:
     from ..client.admin import Buffer, WorkflowInfo
     from ..client.engine import Engine
+    from ..store.admin import BufferKind
 
 PANEL = "Manage"
 
@@ -108,6 +108,9 @@ async def schedules(
         rows += [("", "", "", text(tick, "dim"), "") for tick in ticks[1:]]
     empty = "No schedule is registered. A worker registers its workflows' schedules."
     listing(["WORKFLOW", "CRON!", "ZONE", "NEXT TICKS!", "LAST RUN"], rows, empty)
+    for each in found:
+        if each.held_up:
+            note(f"{each.workflow}: {each.held_up}")
 
 
 @command(PANEL, "signals", "signals drop packed:42", "signals drop --older-than 30d")
@@ -120,9 +123,7 @@ async def signals(
     json: Json = False,
 ) -> None:
     """List the buffered signals, or drop stale ones."""
-    from ..client import admin
-
-    buffers = _Buffers(engine, "signal", "token", admin.signal_buffers, admin.drop_signals)
+    buffers = _Buffers(engine, "signals", "signal", "token")
     await (buffers.drop(token, older_than, json) if action else buffers.list(older_than, limit, json))
 
 
@@ -136,47 +137,58 @@ async def events(
     json: Json = False,
 ) -> None:
     """List the buffered events, or drop stale ones."""
-    from ..client import admin
-
-    buffers = _Buffers(engine, "event", "event", admin.event_buffers, admin.drop_events)
+    buffers = _Buffers(engine, "events", "event", "event")
     await (buffers.drop(event, older_than, json) if action else buffers.list(older_than, limit, json))
 
 
 @dataclass(frozen=True)
 class _Buffers:
     engine: "Engine"
+    kind: "BufferKind"
     item: str
     key: str
-    read: Callable[["Engine", int], Awaitable[Sequence["Buffer"]]]
-    remove: Callable[["Engine", str, str | None], Awaitable[int]]
 
     async def _stale(self, older_than: str | None) -> Sequence["Buffer"]:
         """Every buffer that holds something this old, oldest first."""
         from ..client import admin
 
         age = timedelta(milliseconds=to_ms(older_than or 0, "--older-than"))
-        found, now = await self.read(self.engine, sys.maxsize), await admin.now(self.engine)
+        found, now = await admin.buffers(self.engine, self.kind), await admin.now(self.engine)
         return [buffer for buffer in found if now - buffer.oldest_at >= age]
 
     async def list(self, older_than: str | None, limit: int, json: bool) -> None:
+        from ..client import admin
+
         found = await self._stale(older_than)
+        shown = await admin.previews(self.engine, self.kind, found[:limit])
         if json:
-            print_json(found[:limit])
+            print_json(shown)
         else:
-            rows = [(each.name, f"{each.count:,}", relative(each.oldest_at)) for each in found[:limit]]
+            rows = [
+                (
+                    each.name,
+                    f"{each.count:,}",
+                    relative(each.oldest_at),
+                    relative(each.expires_at) if each.expires_at else "never",
+                    clip(each.payload, 60) if each.payload else f"({count(each.payload_bytes, 'byte')})",
+                )
+                for each in shown
+            ]
             empty = f"No {self.item} is buffered{' that is so old' if older_than else ''}."
-            listing([self.key.upper(), "BUFFERED>", "OLDEST!"], rows, empty)
+            listing([self.key.upper(), "BUFFERED>", "OLDEST!", "EXPIRES!", "PAYLOAD"], rows, empty)
         if len(found) > limit:
             note(f"These are the oldest {limit:,} of {len(found):,}. --limit shows more.")
 
     async def drop(self, name: str | None, older_than: str | None, json: bool) -> None:
+        from ..client import admin
+
         if name is None and older_than is None:
             raise ValueError(f"name the {self.key}, or pass --older-than to drop from all of them.")
         read_duration(older_than, "--older-than")
         names = [each.name for each in await self._stale(older_than)] if name is None else [name]
-        dropped = 0
+        before, dropped = await admin.ago(self.engine, older_than), 0
         with progress("Dropping", len(names)) as advance:
             for done, each in enumerate(names, 1):
-                dropped += await self.remove(self.engine, each, older_than)
+                dropped += await admin.drop_buffered(self.engine, self.kind, each, before)
                 advance(done, len(names))
         report(json, {"dropped": dropped}, f"Dropped {count(dropped, self.item)}.")

@@ -1,6 +1,5 @@
 """Draws a run: its facts, its journal as a timeline, what it waits for, and its children."""
 
-import re
 from datetime import UTC, datetime
 from shlex import quote
 from typing import TYPE_CHECKING
@@ -16,7 +15,6 @@ if TYPE_CHECKING:
     from ..client.engine import Engine
 
 _CHILDREN_EACH, _CHILDREN_IN_ALL = 20, 100
-_OWN_FRAMES = re.compile(r'^  File ".*/rdurable/(model|runtime|worker)/\w+\.py".*\n(    .*\n)*', re.MULTILINE)
 
 
 def facts(info: RunInfo) -> Table:
@@ -27,6 +25,7 @@ def facts(info: RunInfo) -> Table:
         "Run": text(info.id, "bold"),
         "Workflow": info.workflow + version + generation,
         "Status": text(state(info), colour(info.status)),
+        "Cancelling": info.cancelling is not None and (info.cancelling or "no reason was given"),
         "Created": when(info.created_at),
         "Took": ended and span((info.updated_at - info.created_at).total_seconds()),
         "Parent": info.parent,
@@ -54,13 +53,10 @@ def failure(info: RunInfo, journal: list[JournalEntry]) -> Text | None:
     """The traceback of a run's error. Where a step's caused it, that is the one which tells why."""
     if not (info.error and info.status in ("failed", "paused")):
         return None
-    causes = [
-        entry.error
-        for entry in journal
-        if entry.error and info.error.message.startswith(f'step "{entry.name}" failed')
-    ]
-    error = (causes or [info.error])[0]
-    return Text(safe(_OWN_FRAMES.sub("", error.traceback).rstrip("\n") or error, lines=True), "red")
+    from ..client import tracebacks
+
+    error = tracebacks.cause(info.error, journal)
+    return Text(safe(tracebacks.without_engine(error.traceback) or error, lines=True), "red")
 
 
 def detail(entry: JournalEntry, most: int) -> str:
@@ -96,23 +92,30 @@ def timeline(entries: list[JournalEntry]) -> Table:
     return table(["NAME", "STATUS!", "TOOK>", "TIMELINE!", "DETAIL"], rows)
 
 
-def next_steps(info: RunInfo) -> list[tuple[str, str]]:
+def next_steps(info: RunInfo) -> list[tuple[list[str], str]]:
     """What can be done about the run, each with the command that does it."""
     run = quote(info.id)
     if info.status == "failed" and not info.archived:
-        return [("To run it again from the failure:", f"retry {run}")]
+        return [(["To run it again from the failure:"], f"retry {run}")]
     return [step for wait in info.waits if (step := _answer(wait, run))][:10]
 
 
-def _answer(wait: Wait, run: str) -> tuple[str, str] | None:
+def _answer(wait: Wait, run: str) -> tuple[list[str], str] | None:
     if wait.kind == "pause":
-        return "Once the code is fixed:" if wait.reason == "code-error" else "To go on:", f"resume {run}"
+        return ["Once the code is fixed:" if wait.reason == "code-error" else "To go on:"], f"resume {run}"
     if wait.answer_with is None:
         return None
     what = f"Waiting for {wait.kind} {wait.answer_with}" + (f" ({wait.label})" if wait.label else "")
+    notes = {
+        "It asks": wait.message != wait.label and wait.message,
+        "It matches": wait.match and brief(wait.match, 500),
+        "It expects": wait.expects,
+        "The last answer was refused": wait.refused,
+    }
+    advice = [f"{what}:", *(f"  {title}: {note}" for title, note in notes.items() if note)]
     if wait.kind == "approval":
-        return f"{what}:", f"approve {run} {quote(wait.id)}"
-    return f"{what}:", f"answer {run} [JSON] --wait {quote(wait.id)}"
+        return advice, f"approve {run} {quote(wait.id)}"
+    return advice, f"answer {run} {'JSON' if wait.expects else '[JSON]'} --wait {quote(wait.id)}"
 
 
 async def family(engine: "Engine", root: RunInfo) -> Tree:

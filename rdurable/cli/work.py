@@ -21,10 +21,14 @@ PANEL = "Run"
 _WEB = ("fastapi", "jinja2", "prometheus_client", "python_multipart", "uvicorn")
 
 Port = Annotated[int, Option("--port", min=1, max=65535, metavar="PORT", help="The dashboard's port.")]
+Token = Annotated[
+    str | None,
+    Option("--token", metavar="SECRET", envvar="RDURABLE_TOKEN", help="What callers must present."),
+]
 
 
 @command(PANEL, "dev app.py")
-def dev(app: App, target: Target, port: Port = 8000) -> None:
+def dev(app: App, target: Target, port: Port = 8000, token: Token = None) -> None:
     """Develop with Redis, a reloading worker and the dashboard.
 
     If nothing listens at a local URL, Redis is started there, with its data in .rdurable/.
@@ -47,7 +51,7 @@ def dev(app: App, target: Target, port: Port = 8000) -> None:
     async def develop() -> None:
         async with engine, asyncio.TaskGroup() as group:
             await engine.stats()
-            group.create_task(_web(engine, "127.0.0.1", port, None))
+            group.create_task(_web(engine, "127.0.0.1", port, token))
             group.create_task(workers.reload(folders, env))
 
     with supervisor.redis_unless_listening(settings.url, Path(".rdurable")):
@@ -89,9 +93,7 @@ def serve(
         str, Option("--host", metavar="HOST", help="Any but loopback needs a token.")
     ] = "127.0.0.1",
     port: Port = 8000,
-    token: Annotated[
-        str | None, Option(metavar="SECRET", envvar="RDURABLE_TOKEN", help="What callers must present.")
-    ] = None,
+    token: Token = None,
 ) -> None:
     """Serve the HTTP API and the dashboard."""
     need("web", "serve", *_WEB)

@@ -1,6 +1,7 @@
 """What the command line and the dashboard list and tidy, beyond single runs. None of it is public."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -8,11 +9,14 @@ from ..model import codec, errors, minted
 from ..model.bounds import MAX_ID, check_text
 from ..model.durations import Duration, to_datetime, to_ms
 from ..model.records import Approval, RunInfo, RunStatus
+from ..protocol.replies import StoredLink, WaitFate
 from ..store.admin import BufferKind
 from . import answers, views
 from .arguments import check_id
 from .core import internals
 from .engine import Engine
+
+_PREVIEWED = 2000  # bytes of a buffered payload
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,15 @@ class Buffer:
     name: str
     count: int
     oldest_at: datetime
+
+
+@dataclass(frozen=True)
+class BufferPreview(Buffer):
+    """With its oldest item, whose `payload` is JSON text, or None if it is too large to show."""
+
+    expires_at: datetime | None
+    payload: str | None
+    payload_bytes: int
 
 
 @dataclass(frozen=True)
@@ -83,33 +96,55 @@ async def forget_workflow(engine: Engine, name: str) -> None:
     await internals(engine).store().admin.forget_workflow(check_text(name, "a workflow's name", MAX_ID))
 
 
-async def signal_buffers(engine: Engine, limit: int = 1000) -> list[Buffer]:
-    return await _buffers(engine, "signals", limit)
+async def signal_buffers(engine: Engine) -> list[Buffer]:
+    return await buffers(engine, "signals")
 
 
-async def event_buffers(engine: Engine, limit: int = 1000) -> list[Buffer]:
-    return await _buffers(engine, "events", limit)
+async def event_buffers(engine: Engine) -> list[Buffer]:
+    return await buffers(engine, "events")
 
 
-async def _buffers(engine: Engine, kind: BufferKind, limit: int) -> list[Buffer]:
-    """Up to `limit` buffers, whichever are found first, sorted by the age of their oldest item."""
-    found = await internals(engine).store().admin.buffers(kind, limit)
-    buffers = [Buffer(each.name, each.length, to_datetime(each.oldest_ms)) for each in found]
-    return sorted(buffers, key=lambda buffer: (buffer.oldest_at, buffer.name))[:limit]
+async def buffers(engine: Engine, kind: BufferKind) -> list[Buffer]:
+    """Every buffer, by the age of its oldest item. Costs Redis two reads for each."""
+    found = await internals(engine).store().admin.buffers(kind)
+    listed = [Buffer(each.name, each.length, to_datetime(each.oldest_ms)) for each in found]
+    return sorted(listed, key=lambda buffer: (buffer.oldest_at, buffer.name))
+
+
+async def previews(engine: Engine, kind: BufferKind, listed: Sequence[Buffer]) -> list[BufferPreview]:
+    """Look at the oldest item of each. A buffer that has emptied meanwhile is left out."""
+    store = internals(engine).store()
+    heads = await asyncio.gather(*(store.admin.buffer_head(kind, each.name, _PREVIEWED) for each in listed))
+    return [
+        BufferPreview(
+            each.name,
+            each.count,
+            each.oldest_at,
+            expires_at=to_datetime(int(head["expires"])) if "expires" in head else None,
+            payload=minted.hide(head["payload"]).strip() if "payload" in head else None,
+            payload_bytes=head["bytes"],
+        )
+        for each, head in zip(listed, heads, strict=True)
+        if head
+    ]
 
 
 async def drop_signals(engine: Engine, token: str, older_than: Duration | None = None) -> int:
-    return await _drop(engine, "signals", check_text(token, "a token", MAX_ID), older_than)
+    return await drop_buffered(engine, "signals", token, await ago(engine, older_than))
 
 
 async def drop_events(engine: Engine, event: str, older_than: Duration | None = None) -> int:
-    return await _drop(engine, "events", check_text(event, "an event's name", MAX_ID), older_than)
+    return await drop_buffered(engine, "events", event, await ago(engine, older_than))
 
 
-async def _drop(engine: Engine, kind: BufferKind, name: str, older_than: Duration | None) -> int:
-    return (
-        await internals(engine).store().admin.drop_buffered(kind, name, to_ms(older_than or 0, "older_than"))
-    )
+async def ago(engine: Engine, age: Duration | None) -> int:
+    """That long before now, in epoch milliseconds."""
+    return await internals(engine).store().admin.now() - to_ms(age or 0, "older_than")
+
+
+async def drop_buffered(engine: Engine, kind: BufferKind, name: str, before_ms: int) -> int:
+    name = check_text(name, "a token" if kind == "signals" else "an event's name", MAX_ID)
+    return await internals(engine).store().admin.drop_buffered(kind, name, before_ms)
 
 
 async def approvals(engine: Engine, limit: int = 100) -> list[PendingApproval]:
@@ -130,20 +165,30 @@ def _shown(message: str | None) -> str | None:
 async def approval_link(engine: Engine, secret: str, shown: str | None = None) -> ApprovalLink:
     """What a link is for. `shown` is the id of the wait that a page of this link was drawn for."""
     found = await internals(engine).store().waits.link(secret, shown)
-    ending, decision = found.get("ending", {}), None
-    if "output" in found:
-        decision = Approval(**codec.decode(found["output"]), at=to_datetime(ending["ended"]))
-    elif ending.get("how") in ("approved", "rejected"):  # a retry has discarded the entry
-        decision = Approval(ending["how"] == "approved", ending.get("by"), None, to_datetime(ending["ended"]))
     return ApprovalLink(
         found["run"],
         found["workflow"],
         found["name"],
         _shown(found.get("message")),
         found.get("id"),
-        ending.get("how"),
-        decision,
+        found.get("ending", {}).get("how"),
+        _decision(found),
     )
+
+
+def _decision(found: StoredLink | WaitFate) -> Approval | None:
+    ending = found.get("ending", {})
+    if "output" in found:
+        return Approval(**codec.decode(found["output"]), at=to_datetime(ending["ended"]))
+    if ending.get("how") in ("approved", "rejected"):  # a retry has discarded the entry
+        return Approval(ending["how"] == "approved", ending.get("by"), None, to_datetime(ending["ended"]))
+    return None
+
+
+async def wait_fate(engine: Engine, run_id: str, wait_id: str) -> tuple[str | None, Approval | None]:
+    """How a wait stands, such as "open" or "timed out", if that is on record. Also an approval's decision."""
+    found = await internals(engine).store().waits.fate(check_id(run_id), wait_id)
+    return "open" if found["open"] else found.get("ending", {}).get("how"), _decision(found)
 
 
 async def decide_link(

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..model import codec, errors
 from ..model.bounds import check_text
-from ..model.codec import padding
+from ..model.codec import outlines, padding
 from ..protocol.records import Entry, Record, StartSpec
 from ..protocol.replies import StoredRun
 from ..runtime.updates import PREFIX
@@ -62,7 +62,14 @@ async def decide(client: Client, run_id: str, name: str, decision: Any) -> None:
         )
     name = check_text(name, "an approval's name", MAX_WAIT_ID)
     text = client.encode(decision, "a decision")
-    await client.store().waits.decide(check_id(run_id), name, text, decision["approved"])
+    waits = client.store().waits
+    _check_fit(await waits.find_approval(check_id(run_id), name), text)
+    await waits.decide(run_id, name, text, decision["approved"])
+
+
+def _check_fit(entry: Entry, text: str) -> None:
+    if "expects" in entry and (misfit := outlines.misfit(entry["expects"], text)):
+        raise errors.UpdateRejectedError(str(misfit)) if entry["kind"] == "update" else misfit
 
 
 async def answer(client: Client, run_id: str, payload: Any, wait: str | None) -> None:
@@ -72,6 +79,7 @@ async def answer(client: Client, run_id: str, payload: Any, wait: str | None) ->
     # By id from here on, as the run may ask something else under this name meanwhile.
     wait_id = views.wait_id(found["record"], entry)
     if entry["kind"] == "update":
+        _check_fit(entry, client.encode(payload, "an answer"))
         generation = found["record"]["generation"]
         return await update(
             client,
@@ -93,6 +101,7 @@ async def answer(client: Client, run_id: str, payload: Any, wait: str | None) ->
                 f"this wait matches {entry['match']}, so answer it with an object or nothing."
             )
         text = client.encode({**given, **codec.decode(entry["match"])}, "an answer") + padding.pack(note)
+    _check_fit(entry, text)
     await store.waits.answer(run_id, wait_id, text)
 
 

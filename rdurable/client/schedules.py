@@ -1,12 +1,18 @@
 """Lists and steers schedules, for the command line and the dashboard."""
 
+import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 
 from ..model.cron import ticks, zone
 from ..model.durations import to_datetime
+from ..model.errors import RunNotFoundError
+from ..model.records import ENDED, RunStatus
+from ..protocol.replies import StoredSchedule
 from ..runtime.definitions import name_of
+from . import admin, views
 from .core import internals
 from .engine import Engine
 
@@ -15,7 +21,10 @@ _SHOWN = 3
 
 @dataclass(frozen=True, slots=True)
 class ScheduleInfo:
-    """`next_ticks` are in the schedule's zone; a paused one has none. `last_run` is a run id."""
+    """`next_ticks` are in the schedule's zone; a paused one has none. `last_run` is a run id.
+
+    `held_up` says why a tick would start nothing as things stand, though the schedule is not paused.
+    """
 
     workflow: str
     expression: str
@@ -24,24 +33,49 @@ class ScheduleInfo:
     paused: bool
     next_ticks: list[datetime]
     last_run: str | None
+    last_status: RunStatus | None  # None once that run is removed
+    last_at: datetime | None
+    held_up: str | None
 
 
 async def schedules(engine: Engine) -> list[ScheduleInfo]:
-    """Every registered schedule, by workflow name. One read."""
+    """Every registered schedule, by workflow name. Costs Redis a read for each one's last run."""
     now, stored = await internals(engine).store().schedules.all()
-    found = []
-    for workflow, state in sorted(stored.items()):
-        rule, paused = state["rule"], "paused" in state
-        upcoming = [
-            to_datetime(tick).astimezone(zone(rule["tz"]))
-            for tick in islice(ticks(rule, now), 0 if paused else _SHOWN)
-        ]
-        found.append(
-            ScheduleInfo(
-                workflow, rule["expression"], rule["tz"], rule["overlap"], paused, upcoming, state.get("last")
-            )
-        )
-    return found
+    served = {each.name for each in await admin.workflows(engine) if each.workers} if stored else set()
+    return await asyncio.gather(
+        *(_describe(engine, name, state, now, name in served) for name, state in sorted(stored.items()))
+    )
+
+
+async def _describe(
+    engine: Engine, workflow: str, state: StoredSchedule, now: int, served: bool
+) -> ScheduleInfo:
+    rule, paused = state["rule"], "paused" in state
+    upcoming = [
+        to_datetime(tick).astimezone(zone(rule["tz"]))
+        for tick in islice(ticks(rule, now), 0 if paused else _SHOWN)
+    ]
+    last = None
+    if "last" in state:
+        with suppress(RunNotFoundError):
+            last = views.run_info(await internals(engine).store().runs_in_redis.outline(state["last"]))
+    held_up = None
+    if not paused and not served:
+        held_up = "No live worker runs this workflow, so its ticks start nothing."
+    elif not paused and rule["overlap"] == "skip" and last and last.status not in ENDED:
+        held_up = f"Its ticks are skipped until the last run ends, which is {last.status}."
+    return ScheduleInfo(
+        workflow,
+        rule["expression"],
+        rule["tz"],
+        rule["overlap"],
+        paused,
+        upcoming,
+        last_run=state.get("last"),
+        last_status=last.status if last else None,
+        last_at=last.created_at if last else None,
+        held_up=held_up,
+    )
 
 
 async def pause_schedule(engine: Engine, workflow: str) -> None:

@@ -7,6 +7,7 @@ from hashlib import sha1
 from typing import Any
 
 from ..model import codec
+from ..model.codec.outlines import sketch
 from ..model.durations import to_datetime
 from ..model.errors import RunCancelledError, RunFailedError
 from ..model.minted import hide
@@ -105,6 +106,10 @@ def _wait(record: Record, entry: Entry) -> Wait:
         children=(entry["about"],) if entry["kind"] == "child" else (),
         answer_with=answer_with(entry),
         id=wait_id(record, entry),
+        message=hide(entry.get("message", "")) or None,
+        match=_value(entry.get("match")),
+        expects=sketch(entry["expects"]) if "expects" in entry else None,
+        refused=hide(entry.get("refused", "")) or None,
     )
 
 
@@ -136,6 +141,7 @@ def run_info(found: StoredRun) -> RunInfo:
         created_at=to_datetime(record["created"]),
         updated_at=to_datetime(record["updated"]),
         archived=found.get("archived", False),
+        cancelling=hide(record["cancel"]["reason"]) if "cancel" in record and "ended" not in record else None,
     )
 
 

@@ -63,6 +63,8 @@ class Wait:
     """One thing that a run is waiting for.
 
     `id` names this asking alone, where `name` may come back. It is empty for a pause or a delayed start.
+    `message` is an approval's question, `match` the fields that an event must have, and `expects` the shape
+    of the wait's type. `refused` says why the type's validators refused the last answer by hand.
     """
 
     name: str
@@ -73,6 +75,10 @@ class Wait:
     children: tuple[str, ...] = ()
     answer_with: str | None = None
     id: str = field(default="", compare=False)
+    message: str | None = field(default=None, compare=False)
+    match: Any = field(default=None, compare=False)
+    expects: str | None = field(default=None, compare=False)
+    refused: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +102,7 @@ class RunInfo:
     created_at: datetime
     updated_at: datetime
     archived: bool = field(default=False, kw_only=True)  # it was read from the archive
+    cancelling: str | None = field(default=None, kw_only=True)  # the reason, or "", until a cancel ends it
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,14 +7,13 @@ from typing import Any, cast
 from pydantic_core import to_json
 
 from ..model.errors import PayloadUnavailableError, StoreUnavailableError
-from ..protocol.records import Entry, Record, SealedWords
+from ..protocol.records import WORDS, Entry, Record, SealedWords
 from ..protocol.replies import StoredRun
 from .envelopes import is_in
 from .layer import Payloads
 from .transfers import Patience
 
 _VALUES = ("input", "output", "error", "match")
-_WORDS = ("label", "message")
 _AT_ONCE = 500
 
 
@@ -25,6 +24,7 @@ def is_sealed(entry: Entry) -> bool:
         or is_in(entry.get("match"))
         or isinstance(entry.get("label"), list)
         or isinstance(entry.get("message"), list)
+        or isinstance(entry.get("expects"), list)  # a `refused` comes only with this
     )
 
 
@@ -80,10 +80,10 @@ class Opener:
         await self.fields(holders)
 
     async def fields(self, holders: Iterable[dict[str, Any]]) -> None:
-        """Open the `input`, `output`, `error`, `match`, `label` and `message` that any of them has."""
+        """Open the `input`, `output`, `error`, `match` and words that any of them has."""
         sealed = []
         for holder in holders:
-            for field in _WORDS:
+            for field in WORDS:
                 if field in holder:
                     holder[field] = self.words(holder[field])
             sealed += [(holder, field) for field in _VALUES if is_in(holder.get(field))]

@@ -4,7 +4,7 @@ from typing import Any, cast
 
 from ..protocol import commands
 from ..protocol.commands import Command
-from ..protocol.records import Entry
+from ..protocol.records import WORDS, Entry
 from .layer import Payloads, Upload
 
 # Each of these holds JSON, in whichever command or arguments of a call it is found.
@@ -17,7 +17,7 @@ def seal_command(payloads: Payloads, command: Command, uploads: list[Upload]) ->
     """Give the command as it is to be sent, once `uploads` are stored."""
     if isinstance(command, commands.BeginCall):
         entry = _seal_fields(payloads, dict(command.entry), ("match",), uploads)
-        for field in ("label", "message"):
+        for field in WORDS:
             if field in entry:  # a link outlives a retry only if Lua finds that the question is the same
                 entry[field] = payloads.seal_words(entry[field], comparable=True)
         args = _seal_fields(payloads, dict(command.args), _ARGUMENT_VALUES, uploads)

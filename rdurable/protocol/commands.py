@@ -57,6 +57,12 @@ class RefuseRequest(NamedTuple):
     error: str
 
 
+class RefuseAnswer(NamedTuple):
+    """What a person answered does not fit the entry's type. The code never sees it, and asks again."""
+
+    name: str
+
+
 class Abandon(NamedTuple):
     """The code no longer waits for this entry."""
 
@@ -170,7 +176,8 @@ class PauseForCodeError(NamedTuple):
 
 Ending: TypeAlias = Finish | ContinueAsNew | PauseForCodeError
 Command: TypeAlias = (
-    BeginCall | RecordAttempt | QueueForLimit | Take | RefuseRequest | TakeEvent | Abandon | StoreDefaults
+    BeginCall | RecordAttempt | QueueForLimit | Take | RefuseRequest | RefuseAnswer
+    | TakeEvent | Abandon | StoreDefaults
     | Log | NumberCancel | Failing | Undoing | RetryVerdicts | PinNames | RetryPlan | GiveWay | Emit
     | ResetStep | Ending
 )  # fmt: skip
@@ -182,6 +189,7 @@ NAMES: dict[type[Command], str] = {
     Take: "take",
     TakeEvent: "take_event",
     RefuseRequest: "refuse_request",
+    RefuseAnswer: "refuse_answer",
     Abandon: "abandon",
     StoreDefaults: "pin",
     Log: "log",

@@ -30,6 +30,7 @@ StoredStatus: TypeAlias = OpenStatus | Literal["COMPLETED", "FAILED", "TIMED_OUT
 # In place of a text that is not JSON, such as a label: the envelope of its JSON. The list tells it from text.
 # Those fields are declared as `str`, which they are everywhere above rdurable/payloads/.
 SealedWords: TypeAlias = list[str]
+WORDS = ("label", "message", "expects", "refused")  # such fields of an entry
 
 FINAL: frozenset[StoredStatus] = frozenset({"COMPLETED", "FAILED", "TIMED_OUT"})
 # Given up by the code, or discarded by a retry. It begins again if the code asks for it.
@@ -183,6 +184,8 @@ class Entry(TypedDict, total=False):
     about: str  # the token, event, update, key, child, entity or limit that it concerns
     label: str  # the user's words for it
     message: str  # an approval's question
+    expects: str  # the outline of its type: see model/codec/outlines.py
+    refused: str  # why the type's own validators refused the last answer by hand
     wake: float  # when its sleep, timeout or backoff ends
     token: str  # the line of waiters that it joins
 
@@ -195,6 +198,7 @@ class Entry(TypedDict, total=False):
     match: str  # JSON: the fields that an event must have
     shape: str  # the digests of those fields' keys
     origin: Origin
+    by_hand: bool  # it has a type, and a person answered it
     misfit: bool  # the code got PayloadError in place of the value
 
     key: str  # for the kind "ask": what its callers know the request by

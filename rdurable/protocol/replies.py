@@ -62,6 +62,12 @@ class WaitEnding(TypedDict, total=False):
     ended: int
 
 
+class WaitFate(TypedDict):
+    open: bool
+    ending: NotRequired[WaitEnding]
+    output: NotRequired[str]  # an approval's decision, as JSON
+
+
 class StoredLink(TypedDict):
     """The approval that a link was sent for."""
 
@@ -104,6 +110,14 @@ class StoredBuffer(NamedTuple):
     name: str
     length: int
     oldest_ms: int
+
+
+class BufferHead(TypedDict):
+    """The oldest item of a buffer."""
+
+    bytes: int
+    payload: NotRequired[str]  # JSON, unless it is too large
+    expires: NotRequired[int]
 
 
 class StoredSchedule(TypedDict):

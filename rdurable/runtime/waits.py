@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 from ..model import codec, errors, minted
 from ..model.bounds import MAX_ID, MAX_MATCH_KEYS, check_text
+from ..model.codec.outlines import outline_of
 from ..model.durations import Timeout, moment_ms, to_datetime, to_ms
 from ..model.forms import NO_DEFAULT, NO_TYPE
 from ..model.options import present
 from ..model.records import Approval
-from ..protocol.commands import Take, TakeEvent
+from ..protocol.commands import RefuseAnswer, Take, TakeEvent
 from ..protocol.failures import read_failure
 from ..protocol.records import Entry
-from ..protocol.waits import INSTANT, WAITS
+from ..protocol.waits import ANSWERED, INSTANT, WAITS
 from . import values
 from .calls import Call
 from .passes import Pass
@@ -68,6 +69,9 @@ def wait_fields(args: dict[str, Any], timeout: Timeout | None, label: str | None
 
 
 async def value(run: Pass, call: Call, type: Any = None, default: Any = NO_DEFAULT) -> Any:
+    args = None
+    if type is not None and call.kind in ANSWERED and call.entry and (outline := outline_of(type)):
+        call.entry["expects"], args = outline, call.args
     entry = await run.outcome(call)
     if entry["status"] == "TIMED_OUT" and default is not NO_DEFAULT:
         run.retry.defaulted(call.name)
@@ -82,6 +86,11 @@ async def value(run: Pass, call: Call, type: Any = None, default: Any = NO_DEFAU
     try:
         result = _read(run, entry, type)
     except errors.PayloadError as error:
+        if "by_hand" in entry and "misfit" not in entry and not run.replaying and call.entry:
+            # It fitted the outline, which lacks the type's validators. A person's slip must not fail a run.
+            run.send(RefuseAnswer(call.name))
+            again = Call(call.name, call.kind, {**call.entry, "refused": str(error)[:2000]}, args)
+            return await value(run, again, type, default)
         misfit = errors.PayloadError(f'"{call.name}" of run {run.record["id"]} got a bad payload: {error}')
     if "misfit" in entry:
         misfit = misfit or errors.PayloadError(f'"{call.name}" got a payload that did not fit its type.')

@@ -44,6 +44,7 @@ class Homes:
         self._only = Home(settings)
         self.all = [self._only]
         self.payloads = Payloads(settings)
+        self.settings = settings
 
     def home(self, key: str) -> Home:
         """For an operation on one run, token, event, secret or schedule, which `key` names."""

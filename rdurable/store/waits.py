@@ -2,7 +2,7 @@
 
 from ..model.errors import PayloadUnavailableError, StoreUnavailableError
 from ..protocol.records import Entry
-from ..protocol.replies import OpenApproval, StoredLink
+from ..protocol.replies import OpenApproval, StoredLink, WaitFate
 from .homes import Topic
 
 
@@ -15,6 +15,24 @@ class Waits(Topic):
         entry: Entry = await self._homes.home(run_id).read.call("open_wait", run_id, generation, wait)
         await self._opener(exact=True).entries([entry])
         return entry
+
+    async def find_approval(self, run_id: str, wait: str) -> Entry:
+        """Like `find_open`, in any generation. It needs no key."""
+        entry: Entry = await self._homes.home(run_id).read.call("open_wait", run_id, False, wait, "approval")
+        await self._opener().entries([entry])
+        return entry
+
+    async def fate(self, run_id: str, wait_id: str) -> WaitFate:
+        found: WaitFate = await self._homes.home(run_id).read.call("wait_fate", run_id, wait_id)
+        await self._open_decision(found)
+        return found
+
+    async def _open_decision(self, found: StoredLink | WaitFate) -> None:
+        if "output" in found:
+            try:
+                found["output"] = await self._payloads.open(found["output"])
+            except (PayloadUnavailableError, StoreUnavailableError):
+                del found["output"]  # its `ending` still says how it was decided
 
     async def answer(self, run_id: str, wait: str, payload: str) -> None:
         payload = await self._payloads.seal(payload)
@@ -30,11 +48,7 @@ class Waits(Topic):
         found: StoredLink = await self._homes.home(secret).read.call("link", secret, shown or False)
         if "message" in found:
             found["message"] = self._opener().words(found["message"])
-        if "output" in found:
-            try:
-                found["output"] = await self._payloads.open(found["output"])
-            except (PayloadUnavailableError, StoreUnavailableError):
-                del found["output"]  # its `ending` still says how it was decided
+        await self._open_decision(found)
         return found
 
     async def check_webhook(self, token: str) -> None:

@@ -197,9 +197,9 @@ async def approvals(engine: TheEngine, request: Request) -> Response:
 @router.get("/buffers")
 async def buffers(engine: TheEngine, request: Request) -> Response:
     now, signals, events = await asyncio.gather(
-        admin.now(engine), admin.signal_buffers(engine, _LISTED), admin.event_buffers(engine, _LISTED)
+        admin.now(engine), admin.signal_buffers(engine), admin.event_buffers(engine)
     )
-    return page(request, "buffers", now=now, signals=signals, events=events, most=_LISTED)
+    return page(request, "buffers", now=now, signals=signals[:_LISTED], events=events[:_LISTED], most=_LISTED)
 
 
 @router.get("/metrics")

@@ -14,7 +14,7 @@ from .. import minted
 from ..bounds import MAX_NESTING
 from ..errors import LimitExceededError, PayloadError, SerializationError, describe
 from . import choices, defaults, losses, notes, padding
-from .annotations import Shape, shape_of, type_name
+from .annotations import Shape, problems_of, shape_of, type_name
 from .annotations import named_parameter_type as named_parameter_type
 from .annotations import parameter_type as parameter_type
 from .annotations import return_type as return_type
@@ -97,12 +97,7 @@ def decode(text: str, type: Any = None, what: str = "a value") -> Any:
             return notes.read(text, type, what)
         return shape_of(type).adapter.validator.validate_json(text, by_alias=True, by_name=True)
     except ValidationError as exc:
-        # Inputs are left out: they may be large or private, and the message is stored and logged.
-        errors = exc.errors(include_url=False, include_input=False, include_context=False)
-        problems = [f"{'.'.join(map(str, e['loc']))[:200] or 'value'}: {e['msg']}" for e in errors[:10]]
-        if len(errors) > 10:
-            problems.append(f"and {len(errors) - 10} more")
-        raise PayloadError(f"value does not fit {type_name(type)}: {'; '.join(problems)}") from None
+        raise PayloadError(f"value does not fit {type_name(type)}: {problems_of(exc)}") from None
     except Exception as exc:  # pydantic wraps only a validator's ValueError and AssertionError
         target = "JSON" if type is None or type is Any else type_name(type)
         raise PayloadError(f"value cannot be read as {target}: {describe(exc)['message']}") from exc

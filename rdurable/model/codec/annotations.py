@@ -8,7 +8,7 @@ from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 from weakref import WeakKeyDictionary
 
-from pydantic import PydanticUserError, TypeAdapter
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from .places import holds_secret
 
@@ -100,6 +100,15 @@ def _has_one_way_alias(node: dict[str, Any]) -> bool:
 
 def type_name(annotation: Any) -> str:
     return annotation.__name__ if isinstance(annotation, type) else str(annotation).replace("typing.", "")
+
+
+def problems_of(error: ValidationError) -> str:
+    # Inputs are left out: they may be large or private, and the message is stored and logged.
+    errors = error.errors(include_url=False, include_input=False, include_context=False)
+    problems = [f"{'.'.join(map(str, e['loc']))[:200] or 'value'}: {e['msg']}" for e in errors[:10]]
+    if len(errors) > 10:
+        problems.append(f"and {len(errors) - 10} more")
+    return "; ".join(problems)
 
 
 def return_type(fn: Callable[..., Any]) -> Any:
