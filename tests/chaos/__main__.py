@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import rdurable
@@ -20,6 +21,7 @@ from .parcels import LIMIT
 from .rig import FAULTS, Rig
 
 AT_ONCE = 4  # faults
+AUDIT_EVERY = 3  # seconds
 
 
 def parse():
@@ -95,6 +97,15 @@ async def conduct(rig, options, began):
     return finished
 
 
+async def keep_auditing(rig):
+    """The rules for the backlog have something to check only while there is one."""
+    async with rdurable.Engine(rig.server.url) as engine:
+        while not rig.ending.value:
+            with suppress(rdurable.StoreUnavailableError):
+                rig.problems += [("audit", finding.message) for finding in await audit(engine)]
+            await asyncio.sleep(AUDIT_EVERY)
+
+
 async def inspect_store(url):
     """Give the violations that only Redis can show."""
     async with rdurable.Engine(url) as engine:
@@ -119,7 +130,11 @@ async def run_round(options, directory):
     began = time.monotonic()
     with Rig(directory, random.Random(options.seed), options.broken) as rig:
         rig.start(options.streams, options.largest, options.seed)
+        auditing = asyncio.create_task(keep_auditing(rig))
         finished = await conduct(rig, options, began)
+        auditing.cancel()
+        with suppress(asyncio.CancelledError):
+            await auditing
         seconds = time.monotonic() - began
         found = [*await inspect_store(rig.server.url), *inspect_processes(rig)] if finished else []
     counts, violations = ledger.check(ledger.read(directory), finished)
@@ -138,6 +153,7 @@ async def run_round(options, directory):
         f"requests: {counts['requests']:,} answered\n"
         f"values: {counts['values']:,} of {counts['smallest']:,} to {counts['largest']:,} bytes, "
         f"{counts['bytes'] / 1e6:,.0f} MB in all\n"
+        f"turns: {counts['overtaken']:,} runs of a flood were overtaken by another key's\n"
         f"allowed: {counts['unsure']:,} sends unacknowledged, "
         f"{counts['repeated']:,} unrecorded steps repeated, {counts['late']:,} begun late by a former owner\n"
         f"time: {seconds:.0f} s, {counts['longest']:.0f} s for the longest stream\n"

@@ -44,4 +44,6 @@ BREAKS = {
     "give-back": Break("if value then waits.give_back(value) end", "", "lost"),
     # A signal that is given back joins the end of the buffer.
     "order": Break("returning and insert(key, item) or ", "", "reordered"),
+    # A run joins the end of its queue, whatever its key.
+    "fairness": Break("score = tonumber(round) or score", "", "unfair"),
 }

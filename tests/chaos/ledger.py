@@ -11,6 +11,8 @@ appends lines of JSON to its own file:
     ["saw", step, execution, time]             workflow code was given the result of that execution
     ["packed", name, size, digest]             a value was made, to be sent
     ["unpacked", name, size, digest]           that value arrived, or was replayed
+    ["turns", stream, queued, began, flood]    by Redis's clock, when one key's run queued and began, and when
+                                               each of the runs began that another key had queued before it
     ["ended", run, error]                      a run ended in a way that it should not have
     ["closed", stream, time]                   every run of the stream has ended
 
@@ -58,6 +60,7 @@ def check(lines, finished=True):
         *_check_replies(kinds["replied"], kinds["took"], closed),
         *_check_steps(kinds["ran"], kinds["saw"], counts),
         *_check_values(kinds["packed"], kinds["unpacked"], closed, counts),
+        *_check_turns(kinds["turns"], counts),
         *(("ended badly", f"run {run}: {error}") for run, error in kinds["ended"]),
         *(
             ("stuck", f"a run of {stream} never ended")
@@ -116,6 +119,14 @@ def _check_values(packed, unpacked, closed, counts):
     counts.update(
         values=len(sizes), bytes=sum(sizes), smallest=min(sizes, default=0), largest=max(sizes, default=0)
     )
+
+
+def _check_turns(turns, counts):
+    for stream, queued, began, flood in turns:
+        counts["overtaken"] += sum(moment > began for moment in flood)
+        # The flood has one turn in the round that had begun, and one in the round that the late run joins.
+        if (ahead := sum(queued < moment < began for moment in flood)) > 2:
+            yield "unfair", f"{stream}: a run waited while {ahead} of another key's began"
 
 
 def _check_steps(ran, saw, counts):

@@ -7,10 +7,11 @@ import multiprocessing
 import os
 import random
 from contextlib import contextmanager, suppress
+from zlib import crc32
 
 import rdurable
 
-from . import clerks, ledger, narrators, parcels
+from . import clerks, ledger, narrators, parcels, tenants
 from .flows import END, LEASE, WORKFLOWS, Shelf, parent, plodder, reader
 
 SETTINGS = {
@@ -39,9 +40,16 @@ def run(role, directory, url, broken, *args):
     asyncio.run(main())
 
 
-async def work(url, keep_warm):
-    engine = rdurable.Engine(url, WORKFLOWS + clerks.WORKFLOWS, keep_warm=keep_warm, **SETTINGS)
-    await surely(lambda: engine.worker(drain_timeout="200ms", interval="250ms").run())
+async def work(url, keep_warm, room):
+    workflows = [*WORKFLOWS, *clerks.WORKFLOWS, tenants.tenant]
+    engine = rdurable.Engine(url, workflows, keep_warm=keep_warm, **SETTINGS)
+    options = {"drain_timeout": "200ms", "interval": "250ms"}
+
+    async def serve():
+        async with engine.worker(queues=tenants.QUEUE, concurrency=tenants.SLOTS, threads=1, **options):
+            await engine.worker(queues="default", **room, **options).run()
+
+    await surely(serve)
 
 
 async def send(url, name, streams, largest, progress, ending):
@@ -89,9 +97,10 @@ class Sender:
             self.values,
             self.requests,
             self.chunks,
+            self.turns,
         ]
         for number in self.numbers():
-            (kind,) = choices.choices(kinds, [30, 2, 3, 1, 2, 2, 2])
+            (kind,) = choices.choices(kinds, [30, 2, 3, 1, 2, 2, 2, 1])
             if number == 0 and index < len(kinds):  # so that even a short round has every kind
                 kind = kinds[index]
             stream = f"{'signals' if kind == self.children else kind.__name__}-{lane}.{number}"
@@ -126,7 +135,10 @@ class Sender:
         ledger.write("sent", stream, writer, count, unsure)
 
     async def start(self, workflow, input, run_id):
-        return await surely(lambda: self.engine.start(workflow, input, run_id=run_id))
+        """Each stream is a fair key, and one in four has a higher priority."""
+        stream = run_id.partition("/")[0]
+        options = {"run_id": run_id, "fair_key": stream, "priority": int(crc32(stream.encode()) % 4 == 0)}
+        return await surely(lambda: self.engine.start(workflow, input, **options))
 
     async def finish(self, run, *expected, check=lambda result: None):
         try:
@@ -232,6 +244,21 @@ class Sender:
         ledger.write("sent", stream, 0, narrators.CHUNKS, [])
         ledger.write("took", stream, 0, 0, [chunk.value for chunk in listener.kept])
         await self.finish(run)
+
+    async def turns(self, stream, choices):
+        """One key floods a queue, and then another starts a single run."""
+
+        def start(key, number):
+            options = {"run_id": f"{stream}/{key}{number}", "fair_key": f"{stream}/{key}"}
+            return surely(lambda: self.engine.start(tenants.tenant, **options))
+
+        flood = await asyncio.gather(*(start("flood", number) for number in range(tenants.FLOOD)))
+        late = await start("late", 0)
+        queued, began = (await surely(late.info)).created_at.timestamp(), []
+        for run in [late, *flood]:
+            await self.finish(run, check=began.append)
+        if len(began) > tenants.FLOOD:
+            ledger.write("turns", stream, queued, began[0], began[1:])
 
     async def operations(self, stream, choices):
         shelf = self.engine.entity(Shelf, str(choices.randrange(16)))

@@ -17,11 +17,15 @@ from . import load
 from .flows import LEASE
 
 WORKERS, SENDERS = 3, 2
+# Each new worker draws one. Their slots are equal, or the freest would get every run and faults would miss.
+ROOMS = [{"concurrency": 16}, {"concurrency": 16, "threads": 1}]
 # name: weight
 FAULTS = {
     "kill_worker": 4,
     "freeze_worker": 3,
     "stop_worker": 1,
+    "add_worker": 2,
+    "remove_worker": 2,
     "kill_redis": 1,
     "freeze_redis": 1,
     "stall_worker": 1,
@@ -92,10 +96,10 @@ class Rig(ExitStack):
         server = Server("--auto-aof-rewrite-min-size", "16mb", dir=self.directory / "redis")
         self.server = self.enter_context(server)
         (self.directory / "processes.log").touch()
-        nodes = [Node(self.enter_context(Network(server.url))) for _ in range(WORKERS + SENDERS)]
+        nodes = [Node(self.enter_context(Network(server.url))) for _ in range(WORKERS + SENDERS + 1)]
         for node in nodes:
             self.callback(node.kill)
-        self.workers, self.senders = nodes[:WORKERS], nodes[WORKERS:]
+        self.workers, self.senders, self.spare = nodes[:WORKERS], nodes[WORKERS:-1], nodes[-1]
         self.progress = [processes.RawArray("q", 2) for _ in self.senders]
         for node in self.workers:
             self.start_worker(node)
@@ -110,7 +114,9 @@ class Rig(ExitStack):
         node.process.start()
 
     def start_worker(self, node):
-        self.spawn(node, load.work, self.choices.choice(["60s", "60s", "60s", "30ms", 0]))
+        keep_warm = self.choices.choice(["60s", "60s", "60s", "30ms", 0])
+        # A break shows soonest if a worker always has room to take a run over.
+        self.spawn(node, load.work, keep_warm, {} if self.broken else self.choices.choice(ROOMS))
 
     def crashed(self):
         """The processes that have ended badly, and not by a fault."""
@@ -133,15 +139,30 @@ class Rig(ExitStack):
             await asyncio.sleep(self.choices.uniform(0, 0.3))
             self.start_worker(node)
 
+    async def drain(self, node):
+        deadline = time.monotonic() + 30
+        while node.process.is_alive() and time.monotonic() < deadline:
+            node.process.terminate()  # again, in case it was still trying to reach Redis
+            await asyncio.sleep(0.2)
+        if node.process.exitcode not in (0, -signal.SIGTERM):
+            self.problems.append(("no drain", f"SIGTERM left {node.process}"))
+        node.kill()
+
     async def stop_worker(self, node):
         async with node.lock:
-            deadline = time.monotonic() + 30
-            while node.process.is_alive() and time.monotonic() < deadline:
-                node.process.terminate()  # again, in case it was still trying to reach Redis
-                await asyncio.sleep(0.2)
-            if node.process.exitcode not in (0, -signal.SIGTERM):
-                self.problems.append(("no drain", f"SIGTERM left {node.process}"))
-            node.kill()
+            await self.drain(node)
+            self.start_worker(node)
+
+    async def add_worker(self, _):
+        async with self.spare.lock:
+            self.start_worker(self.spare)
+            await asyncio.sleep(self.span())
+            await self.drain(self.spare)
+
+    async def remove_worker(self, node):
+        async with node.lock:
+            await self.drain(node)
+            await asyncio.sleep(self.span())
             self.start_worker(node)
 
     async def freeze_worker(self, node):

@@ -32,6 +32,7 @@ def test_a_round_with_every_fault_has_no_violation():
     assert signals >= 4000 and all(others)
     assert re.search(r"^values: [1-9]\S* of 1 to 4,194,304 bytes", report, re.MULTILINE), report
     assert re.search(r"^requests: [1-9]", report, re.MULTILINE), report
+    assert re.search(r"^turns: [1-9]", report, re.MULTILINE), report
     assert "violations: none" in report
 
 
@@ -41,8 +42,9 @@ def test_a_round_with_every_fault_has_no_violation():
         ("handshake", "--signals 500 --faults 0 --patience 3"),
         ("fencing", "--signals 100 --faults 60"),
         ("resend", "--signals 3000 --faults 100"),
+        ("fairness", "--signals 500 --faults 0 --streams 8"),
     ],
-    ids=["handshake", "fencing", "resend"],
+    ids=["handshake", "fencing", "resend", "fairness"],
 )
 def test_a_round_catches_a_break(name, arguments):
     report = play(f"--break {name} --streams 4 --largest 1000 {arguments}")

@@ -403,7 +403,7 @@ def test_the_script_agrees_with_the_model(redis_url):
 
 
 PLANTED = {
-    **BREAKS,
+    **{name: bug for name, bug in BREAKS.items() if name != "fairness"},  # the model has no backlog
     "an overdue wait takes a signal": Break(
         "elseif entry.wake and entry.wake <= at then", "elseif false then"
     ),
