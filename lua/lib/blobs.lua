@@ -35,7 +35,8 @@ local function watching(plain_call)
   end
   return function(command, ...)
     local key, destination = ...
-    if WRITES[command] then
+    -- A sender's last reply refers to nothing. The search's own would otherwise keep blobs from the next one.
+    if WRITES[command] and key ~= keys.sender .. ARGV[1] then
       for _, argument in ipairs({ select(2, ...) }) do
         if type(argument) == 'string' then blobs.each_in(argument, note) end
       end

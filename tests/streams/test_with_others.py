@@ -6,7 +6,9 @@ import pytest
 
 import rdurable
 from rdurable.check.lint import lint_source
+from rdurable.client.blobs import collect
 from rdurable.store.script import prefix
+from rdurable.testing import replay
 from tests.streams.flows import read, say, say_and_fail_once, shown, speaker
 from tests.support import eventually
 
@@ -30,6 +32,7 @@ async def test_the_kit_skips_to_a_timeout_only_while_the_reader_is_blocked(durab
             await durable.settle()
             await durable.signal(run.id, "yes")
     assert shown(chunks) == ["start", "a", "reset say", "a", "first?", "yes", "second?", "no answer"]
+    replay(asker, await run.export())
 
 
 async def test_a_mock_may_emit(durable):
@@ -86,3 +89,8 @@ async def test_chunks_are_encrypted_and_large_ones_go_to_the_blob_store(
     assert "marker" not in stored and "rdurable-blob-" in stored
     with pytest.raises(rdurable.PayloadUnavailableError, match="encryption_keys"):
         await read(connect().handle(run.id))
+    await collect(engine, 0)
+    assert shown(await read(run)) == ["marker", *words]
+    await engine.delete(run.id)
+    await collect(engine, 0)
+    assert not list(tmp_path.rglob("*rdurable-blob-*"))
