@@ -41,9 +41,10 @@ def test_python_names_exactly_the_operations_that_lua_defines():
         for name in re.findall(r"^(?:function )?ops\.(\w+)", path.read_text(), re.MULTILINE)
     }
     sent = {name for path in (ROOT / "rdurable/store").glob("*.py") for name in named(path.read_text())}
-    # These two are written as JSON directly.
+    # These are written as JSON directly.
     sent.add(json.loads(commit.encode("run", "claim", 1, 0, None, None, "busy", []))[0])
-    sent.update(re.findall(r'''return b'\["(\w+)"''', (ROOT / "rdurable/store/worker.py").read_text()))
+    worker = (ROOT / "rdurable/store/worker.py").read_text()
+    sent.update(re.findall(r"""(?:b'|to_json\()[\[(]"(\w+)""", worker))
     assert sent == defined
 
 
