@@ -69,6 +69,7 @@ def build(engine: Engine, access: Access) -> FastAPI:
         telemetry={"exclude": lambda scope: minted.PREFIX in scope.get("path", "")},
     )
     app.state.engine, app.state.access = engine, access
+    app.state.open_streams = streams.OpenStreams()
     for router in (api.router, streams.router, public.router, pages.router):
         app.include_router(router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))

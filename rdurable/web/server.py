@@ -40,4 +40,5 @@ async def serve(engine: Engine, host: str = "127.0.0.1", port: int = 8000, token
             await asyncio.shield(serving)
         finally:
             server.should_exit = True
+            app.state.open_streams.stop()
             await serving

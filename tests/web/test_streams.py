@@ -1,5 +1,6 @@
 """Streams as server-sent events."""
 
+import asyncio
 import json
 
 import httpx
@@ -68,6 +69,19 @@ async def test_events_come_as_they_are_emitted_and_a_client_that_leaves_is_forgo
         assert json.loads(line[6:])["value"] == "live"
         await lines.aclose()
     await eventually(lambda: not home(engine).notices._listeners)
+
+
+async def test_a_server_that_stops_ends_its_streams_so_that_browsers_reconnect(engine, listen, caplog):
+    run = await engine.start(parrot)
+    async with (
+        httpx.AsyncClient(base_url=await listen(engine, TOKEN), headers=BEARER, trust_env=False) as http,
+        http.stream("GET", f"/api/streams/{run.id}") as response,
+    ):
+        [serving] = [task for task in asyncio.all_tasks() if task.get_coro().__qualname__ == "serve"]
+        serving.cancel()
+        assert events((await response.aread()).decode()) == []
+        await asyncio.wait([serving])
+    assert [record for record in caplog.records if record.levelname == "ERROR"] == []
 
 
 async def test_a_read_that_fails_midway_ends_with_a_problem(serve, client):
