@@ -57,6 +57,9 @@ def _filters(began: datetime) -> dict[str, dict[str, Any]]:
         "a common and a rare tag": {"tag": ["region:1", "customer:7"]},
         "a common tag and status": {"tag": "region:0", "status": "failed"},
         "a status that no run has": {"workflow": "order", "status": "cancelled"},
+        "cause and step": {"cause_type": "NonRetryableError", "failed_step": "finish#1"},
+        "a recent ending": {"ended_since": began},
+        "a recent ending and status": {"ended_since": began, "status": "failed"},
     }
 
 

@@ -111,8 +111,9 @@ function archive.forget(item)
 end
 
 -- Call it once the run has been purged. Its earlier generations may still be queued, ahead of the deletion.
-function archive.run_deleted(run)
+-- An `erasure` takes the earlier runs of its id too.
+function archive.run_deleted(run, alone)
   if run.hidden then return end
   archive.forget(item_for('run', run))
-  add('deletion', run)
+  add(alone and 'deletion' or 'erasure', run)
 end

@@ -116,7 +116,7 @@ local function read_piece(item, queued, resume)
   local piece = archive.parse(item)
   piece.item, piece.queued = item, queued
   piece.data, piece.entries, piece.logs = {}, {}, {}
-  if piece.kind == 'deletion' then return piece end
+  if piece.kind == 'deletion' or piece.kind == 'erasure' then return piece end
   local parts = find_parts(piece)
   if not parts then return end
   local reader, cursor = unpack(resume or { 1, '0' })

@@ -16,8 +16,8 @@ function ops.resume(id)
   lifecycle.resume(run)
 end
 
--- Returns false if it must be sent again to finish.
-function ops.delete(id)
+-- Returns false if it must be sent again to finish. With `alone` the archive keeps the earlier runs of the id.
+function ops.delete(id, alone)
   local run = runs.need(id)
   if not run.ended then refuse('RunStateError', 'run "' .. id .. '" has not ended. Cancel it first.') end
   if children.wanted(run) then
@@ -31,7 +31,7 @@ function ops.delete(id)
     )
   end
   if not lifecycle.purge(run) then return false end
-  if stamped.archive then archive.run_deleted(run) end
+  if stamped.archive then archive.run_deleted(run, alone) end
   return true
 end
 

@@ -30,6 +30,9 @@ class Reader:
     def latest(self, run_id: str) -> int | None:
         return max(stamps_of(self._connection, self._namespace, run_id), default=None)
 
+    def has(self, stamp: int) -> bool:
+        return bool(self._rows(runs, stamp, select(runs.c.stamp)))
+
     def run(self, stamp: int, *, payloads: bool) -> StoredRun:
         columns = _OUTLINE + _PAYLOADS if payloads else _OUTLINE
         return _stored_run(self._rows(runs, stamp, select(*columns))[0])

@@ -9,6 +9,7 @@ from pydantic_core import from_json, to_json
 from sqlalchemy import Table
 
 from ..model.durations import to_datetime
+from ..protocol.failures import failure_of
 from . import tables
 from .tables import Row
 
@@ -51,6 +52,10 @@ class Rows:
             self._add_line(key, *from_json(text))
         if "resume" not in piece:
             if run := self._item.run:
+                if run["status"] == "failed" and (
+                    failure := failure_of(from_json(run["record"]), run["error"])
+                ):
+                    run["cause_type"], run["failed_step"] = indexed(failure.cause_type), indexed(failure.step)
                 self._rows[tables.runs].append(run)
             self._item = _Item()
 
@@ -64,8 +69,8 @@ class Rows:
             "generation": record["generation"],
             "status": record["ended"],
             "parent": record.get("parent"),
-            "cause_type": indexed(record.get("cause_type")),
-            "failed_step": indexed(record.get("failed_step")),
+            "cause_type": None,
+            "failed_step": None,
             "created_at": to_datetime(record["created"]),
             "ended_at": to_datetime(record["updated"]),
             "record": text,

@@ -31,12 +31,13 @@ class Writer:
             if rows:
                 self._insert(table, rows)
         for piece in pieces:
-            if piece["kind"] == "deletion":
-                self.delete(piece["id"], int(piece["stamp"]))
+            if piece["kind"] in ("deletion", "erasure"):
+                self.delete(piece["id"], int(piece["stamp"]), alone=piece["kind"] == "deletion")
 
-    def delete(self, run_id: str, stamp: int) -> None:
-        """Remove the run that was created at `stamp`, and every earlier run of its id."""
-        earlier = [each for each in stamps_of(self._connection, self._namespace, run_id) if each < stamp]
+    def delete(self, run_id: str, stamp: int, *, alone: bool) -> None:
+        """Remove the run that was created at `stamp`, and unless `alone` every earlier run of its id."""
+        others = [] if alone else stamps_of(self._connection, self._namespace, run_id)
+        earlier = [each for each in others if each < stamp]
         self._drop_runs([*earlier, stamp], _OF_ENDING + _OF_GENERATION)
 
     def expire(self, before: datetime) -> bool:

@@ -12,6 +12,7 @@ from .inputs import read_moment
 
 if TYPE_CHECKING:
     from ..client.engine import Engine
+    from ..store.listing import RunFilter
 
 _PAGE = 500
 
@@ -72,27 +73,14 @@ class Filters:
         payloads: bool = False,
     ) -> RunPage:
         """The next `limit` runs that match and have a status `among` these, newest first."""
-        from ..client.arguments import run_filter
         from ..client.core import internals
         from ..client.listing import list_runs
 
-        since, before = read_moment(self.since, "--since"), read_moment(self.before, "--before")
-        ended_since = read_moment(self.ended_since, "--ended-since")
-        if cursor is None and before is not None:
-            cursor = f"{before}000"  # a cursor is a time of creation, in microseconds
+        wanted, cursor = self._wanted(among), self._first_cursor() if cursor is None else cursor
+        if wanted is None:
+            return RunPage([], None)
         runs: list[RunInfo] = []
-        while (statuses := self.statuses() & set(among)) and len(runs) < limit:
-            wanted = run_filter(
-                statuses,
-                self.workflow,
-                self.version,
-                self.tag,
-                self.parent,
-                since,
-                ended_since=ended_since,
-                cause_type=self.cause_type,
-                failed_step=self.failed_step,
-            )
+        while len(runs) < limit:
             page = await list_runs(
                 internals(engine),
                 wanted,
@@ -108,13 +96,47 @@ class Filters:
             ]
             if (cursor := page.cursor) is None:
                 break
-        return RunPage(runs, cursor if statuses else None)
+        return RunPage(runs, cursor)
 
-    async def every(self, engine: "Engine", among: Collection[RunStatus]) -> AsyncIterator[RunInfo]:
+    async def every(self, engine: "Engine", among: Collection[RunStatus]) -> AsyncIterator[str]:
+        """The ids of all the runs that match, as `listing.run_ids` gives them."""
+        from ..client.core import internals
+        from ..client.listing import run_ids as matching_ids
+
+        if self.archived and (wanted := self._wanted(among)):
+            async for run_id in matching_ids(internals(engine), wanted, True, self._first_cursor()):
+                yield run_id
+            return
         cursor = None
         while True:
             page = await self.page(engine, _PAGE, cursor, among)
             for run in page:
-                yield run
+                yield run.id
             if (cursor := page.cursor) is None:
                 return
+
+    def _wanted(self, among: Collection[RunStatus]) -> "RunFilter | None":
+        """None if no status is left."""
+        from ..client.arguments import run_filter
+
+        since, ended_since = (
+            read_moment(self.since, "--since"),
+            read_moment(self.ended_since, "--ended-since"),
+        )
+        if not (statuses := self.statuses() & set(among)):
+            return None
+        return run_filter(
+            statuses,
+            self.workflow,
+            self.version,
+            self.tag,
+            self.parent,
+            since,
+            ended_since=ended_since,
+            cause_type=self.cause_type,
+            failed_step=self.failed_step,
+        )
+
+    def _first_cursor(self) -> str | None:
+        before = read_moment(self.before, "--before")
+        return None if before is None else f"{before}000"  # a cursor is a time of creation, in microseconds

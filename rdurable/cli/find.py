@@ -66,7 +66,8 @@ async def export(
     json: AlwaysJson = False,
 ) -> None:
     """Print a run's history, for rdurable.testing.replay, or many as JSON Lines."""
-    from ..client.exports import histories
+    from ..client.core import internals
+    from ..client.exports import histories, history_of
 
     if bool(runs) == (all or bool(filters)):
         raise ValueError(
@@ -79,15 +80,15 @@ async def export(
 
     async def ids() -> AsyncIterator[str]:
         if runs:
-            for run_id in runs:
-                yield run_id
+            for run_id in dict.fromkeys(runs):
+                yield engine.handle(run_id).id  # which checks it
         else:
-            async for run in filters.every(engine, set(RunStatus)):
-                yield run.id
+            async for run_id in filters.every(engine, set(RunStatus)):
+                yield run_id
 
     async def one(run_id: str) -> dict[str, Any] | None:
         try:
-            return await engine.handle(run_id).export()
+            return await history_of(internals(engine), run_id)
         except (PayloadUnavailableError, RunNotFoundError) as error:
             if runs or isinstance(error, PayloadUnavailableError):  # what a filter found may have expired
                 missed.append(run_id)

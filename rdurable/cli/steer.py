@@ -5,6 +5,7 @@ import sys
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -146,7 +147,14 @@ def _print_preview(preview: Preview, json: bool) -> None:
 @command(PANEL, "delete order-42", "delete --status completed --before 2d")
 async def delete(engine: "Engine", choice: Choice, filters: Filters) -> None:
     """Remove ended runs."""
-    await Action("delete", "Deleted", ENDED, engine.delete).apply(engine, choice, filters)
+    from ..client.core import internals
+    from ..client.listing import delete_listed
+
+    client = internals(engine)
+    # `Engine.delete` takes an id's earlier runs out of the archive too, and those may not match.
+    spares_earlier = filters and (filters.archived or await client.store().archive.status())
+    act = partial(delete_listed, client) if spares_earlier else engine.delete
+    await Action("delete", "Deleted", ENDED, act).apply(engine, choice, filters)
 
 
 @dataclass(frozen=True)
@@ -190,12 +198,14 @@ class Action:
 
     async def _find(self, engine: "Engine", filters: Filters) -> list[str]:
         """Oldest first, so that a parent comes before its children and retried runs keep their order."""
+        if filters.archived and self.verb != "delete":
+            raise ValueError(f"{self.verb} applies only to runs that are in Redis. Leave out --archived.")
         if not filters.statuses() & set(self.among):
             raise ValueError(f"the filter leaves nothing to {self.verb}: {self._applies()}")
         runs: list[str] = []
         with progress("Finding runs") as advance:
             async for run in filters.every(engine, self.among):
-                runs.append(run.id)
+                runs.append(run)
                 advance(len(runs), None)
         return runs[::-1]
 

@@ -310,7 +310,7 @@ class Engine:
     ) -> AsyncGenerator[dict[str, Any], None]:
         """The `export()` of every run that matches these filters of `list_runs`, newest first."""
         ids = listing.run_ids(self._internals, arguments.run_filter(**filters), archived)
-        return exports.histories(ids, lambda run_id: self.handle(run_id).export())
+        return exports.histories(ids, lambda run_id: exports.history_of(self._internals, run_id))
 
     async def stats(self) -> Stats:
         """Counts of runs, queues, timers, buffers and workers. Costs Redis seven counts per workflow."""

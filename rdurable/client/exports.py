@@ -1,15 +1,48 @@
-"""Exports many runs, holding only a few in memory."""
+"""Exports a run's history, or those of many runs while holding only a few in memory."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable
 from typing import Any, TypeAlias
 
+from pydantic_core import to_json
+
+from ..model import codec
 from ..model.errors import RunNotFoundError
+from ..model.minted import hide
+from ..store.archive import OneArchivedRun
+from ..store.runs import Runs
+from .core import Client
+from .listing import ArchivedId
 
 History: TypeAlias = dict[str, Any]
 Export: TypeAlias = Callable[[str], Awaitable[History | None]]
 
+EXPORT_FORMAT = 1
 _AT_ONCE = 8  # runs
+
+
+async def history_of(client: Client, run_id: str) -> History:
+    runs = _source(client, run_id)
+    found = await runs.info(run_id, exact=True)
+    entries = await runs.journal(run_id, found["record"]["generation"], exact=True)
+    private = ("token", "owner", "commits", "watchers", "warm", "archive")
+    history = {
+        "format": EXPORT_FORMAT,
+        "run": {key: value for key, value in found["record"].items() if key not in private},
+        "input": found["input"] or None,
+        "output": found["output"] or None,
+        "error": found["error"] or None,
+        "journal": sorted(entries, key=lambda entry: (entry.get("n", float("inf")), entry["name"])),
+    }
+    if "superseded" in found["record"]:
+        history["superseded"] = await runs.superseded(run_id)
+    exported: dict[str, Any] = codec.decode(hide(to_json(history).decode()))
+    return exported
+
+
+def _source(client: Client, run_id: str) -> Runs | OneArchivedRun:
+    store = client.store()
+    return store.archive.run_at(run_id.stamp) if isinstance(run_id, ArchivedId) else store.runs
 
 
 async def histories(ids: AsyncIterable[str], export: Export) -> AsyncGenerator[History, None]:
@@ -24,11 +57,8 @@ async def histories(ids: AsyncIterable[str], export: Export) -> AsyncGenerator[H
 
 async def _in_groups(ids: AsyncIterable[str]) -> AsyncGenerator[list[str], None]:
     some: list[str] = []
-    seen: set[str] = set()  # the archive lists an id once for each run that has had it
     async for run_id in ids:
-        if run_id not in seen:
-            seen.add(run_id)
-            some.append(run_id)
+        some.append(run_id)
         if len(some) == _AT_ONCE:
             yield some
             some = []

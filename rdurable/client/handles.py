@@ -5,12 +5,9 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Any, Generic, TypeVar, TypeVarTuple, cast, overload
 
-from pydantic_core import to_json
-
 from ..model import codec
 from ..model.durations import Duration, format_duration, to_datetime
 from ..model.errors import RunNotFoundError
-from ..model.minted import hide
 from ..model.records import ENDED, Chunk, JournalEntry, LogLine, RunInfo
 from ..protocol.replies import StoredRun
 from ..runtime import values
@@ -20,14 +17,13 @@ from ..worker.gate import awaiting_run
 from . import views
 from .arguments import seconds
 from .core import HasClient, internals
+from .exports import history_of
 from .streams import decoded, read_batches
 
 Out = TypeVar("Out", covariant=True)
 State = TypeVar("State")
 R = TypeVar("R")
 Args = TypeVarTuple("Args")
-
-EXPORT_FORMAT = 1
 
 
 class RunHandle(Generic[Out]):
@@ -68,22 +64,7 @@ class RunHandle(Generic[Out]):
 
     async def export(self) -> dict[str, Any]:
         """The current generation's history as plain JSON, for `rdurable.testing.replay`."""
-        runs = self._client.store().runs
-        found = await runs.info(self.id, exact=True)
-        entries = await runs.journal(self.id, found["record"]["generation"], exact=True)
-        private = ("token", "owner", "commits", "watchers", "warm", "archive")
-        history = {
-            "format": EXPORT_FORMAT,
-            "run": {key: value for key, value in found["record"].items() if key not in private},
-            "input": found["input"] or None,
-            "output": found["output"] or None,
-            "error": found["error"] or None,
-            "journal": sorted(entries, key=lambda entry: (entry.get("n", float("inf")), entry["name"])),
-        }
-        if "superseded" in found["record"]:
-            history["superseded"] = await runs.superseded(self.id)
-        exported: dict[str, Any] = codec.decode(hide(to_json(history).decode()))
-        return exported
+        return await history_of(self._client, self.id)
 
     async def watch(self) -> AsyncGenerator[RunInfo, None]:
         """Give the run as it is, then as it changes, until it ends. Quick changes may be given as one."""

@@ -14,6 +14,12 @@ from .core import Client
 _PAGE = 200
 
 
+class ArchivedId(str):
+    """A run's id as the archive lists it. Several runs there may have that id, and `stamp` says which."""
+
+    stamp: str
+
+
 async def list_runs(
     client: Client,
     wanted: RunFilter,
@@ -51,12 +57,30 @@ async def children(client: Client, parent: RunInfo, limit: int) -> RunPage:
     return RunPage(runs[:limit], archived.cursor or ("more" if len(runs) > limit else None))
 
 
-async def run_ids(client: Client, wanted: RunFilter, archived: bool) -> AsyncIterator[str]:
-    """Every run that matches, newest first."""
-    cursor = None
+async def run_ids(
+    client: Client, wanted: RunFilter, archived: bool, cursor: str | None = None
+) -> AsyncIterator[str]:
+    """Every run that matches, newest first. Those of the archive are `ArchivedId`s."""
+    source = client.store().archive if archived else client.store().listing
     while True:
-        page = await list_runs(client, wanted, _PAGE, cursor, payloads=False, archived=archived)
-        for run in page:
-            yield run.id
-        if (cursor := page.cursor) is None:
+        runs, cursor = await source.page(wanted, _PAGE, cursor, payloads=False)
+        for found in runs:
+            run_id = found["record"]["id"]
+            if archived:
+                run_id = ArchivedId(run_id)
+                run_id.stamp = found["record"]["stamp"]
+            yield run_id
+        if cursor is None:
             return
+
+
+async def delete_listed(client: Client, run_id: str) -> None:
+    """Delete the one run that a filter found, and no other that the archive has under its id."""
+    store = client.store()
+    if isinstance(run_id, ArchivedId):
+        stamp_in_redis = None
+        with suppress(RunNotFoundError):
+            stamp_in_redis = (await store.runs_in_redis.outline(run_id))["record"]["stamp"]
+        if stamp_in_redis != run_id.stamp:
+            return await store.archive.delete(run_id, run_id.stamp, alone=True)
+    await store.control.delete(run_id, alone=True)

@@ -5,9 +5,13 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal, TypedDict, TypeVar
 
+from ..model.errors import RunNotFoundError
 from ..model.settings import Settings
+from ..protocol.records import Entry
+from ..protocol.replies import StoredRun
 from .homes import Homes, Topic
 from .listing import Listed, RunFilter
+from .runs import in_order_of_retries
 
 if TYPE_CHECKING:
     from ..archive.database import Database
@@ -61,15 +65,18 @@ class Archive(Topic):
         await self._opener().runs(listed.runs)
         return listed
 
-    async def delete(self, run_id: str, stamp: str) -> None:
-        """Remove this run, and the earlier runs of its id."""
+    def run_at(self, stamp: str) -> "OneArchivedRun":
+        return OneArchivedRun(self._homes, self, int(stamp))
+
+    async def delete(self, run_id: str, stamp: str, *, alone: bool) -> None:
+        """Remove this run, and unless `alone` the earlier runs of its id."""
         database = self._need_database()
 
         def work() -> None:
             from ..archive.writes import Writer
 
             with database.writing() as opened:
-                Writer(opened.connection, database.namespace).delete(run_id, int(stamp))
+                Writer(opened.connection, database.namespace).delete(run_id, int(stamp), alone=alone)
 
         await asyncio.to_thread(work)
 
@@ -108,3 +115,32 @@ class Archive(Topic):
                 "it is set for the workers."
             )
         return self._database
+
+
+class OneArchivedRun(Topic):
+    """What an export asks of `Runs`, answered for one archived run whichever run has its id now."""
+
+    def __init__(self, homes: Homes, archive: Archive, stamp: int) -> None:
+        super().__init__(homes)
+        self._archive = archive
+        self._stamp = stamp
+
+    async def info(self, run_id: str, *, exact: bool = False) -> StoredRun:
+        found = await self._read(run_id, lambda reader: reader.run(self._stamp, payloads=True))
+        return await self._opener(exact).run(found)
+
+    async def journal(self, run_id: str, generation: int | None, *, exact: bool = False) -> list[Entry]:
+        entries = await self._read(run_id, lambda reader: reader.journal(self._stamp, generation))
+        await self._opener(exact).entries(entries)
+        return entries
+
+    async def superseded(self, run_id: str) -> list[Entry]:
+        entries = await self._read(run_id, lambda reader: reader.superseded(self._stamp))
+        await self._opener(exact=True).entries(entries)
+        return in_order_of_retries(entries)
+
+    async def _read(self, run_id: str, ask: "Callable[[Reader], T]") -> T:
+        found = await self._archive.read(lambda reader: ask(reader) if reader.has(self._stamp) else None)
+        if found is None:
+            raise RunNotFoundError(f'run "{run_id}" has been removed from the archive.')
+        return found

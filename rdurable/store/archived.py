@@ -156,17 +156,17 @@ class ControlWithArchive(Control):
     async def preview_retry(self, run_id: str, *args: Any, **options: Any) -> list[str]:
         return await self._if_retryable(run_id, super().preview_retry(run_id, *args, **options))
 
-    async def delete(self, run_id: str) -> None:
+    async def delete(self, run_id: str, *, alone: bool = False) -> None:
         found = await self._runs.outline(run_id)
         stamp = found["record"]["stamp"]
         if found.get("archived"):
-            return await self._archive.delete(run_id, stamp)
+            return await self._archive.delete(run_id, stamp, alone=alone)
         try:
-            await super().delete(run_id)
+            await super().delete(run_id, alone=alone)
         except RunNotFoundError:  # its retention ended just now
-            return await self._archive.delete(run_id, stamp)
+            return await self._archive.delete(run_id, stamp, alone=alone)
         try:
-            await self._archive.delete(run_id, stamp)
+            await self._archive.delete(run_id, stamp, alone=alone)
         except StoreUnavailableError as error:
             # Redis has queued the deletion, so an outage must not stop anyone from freeing its memory.
             log.warning("a worker will delete the archived copy of run %r later: %s", run_id, error)

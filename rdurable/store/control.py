@@ -29,7 +29,8 @@ class Control(Topic):
             if cursor == "0":
                 return sorted(numbers, key=numbers.__getitem__)
 
-    async def delete(self, run_id: str) -> None:
+    async def delete(self, run_id: str, *, alone: bool = False) -> None:
+        """With `alone` the archive keeps the earlier runs of this id."""
         batcher = self._homes.home(run_id).steer
-        while not await batcher.call("delete", run_id):
+        while not await batcher.call("delete", run_id, alone):
             pass  # a large run takes several scripts

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from ..client.handles import EXPORT_FORMAT
+from ..client.exports import EXPORT_FORMAT
 from ..model.errors import ReplayMismatchError
 from ..model.settings import Settings, load_settings
 from ..runtime.definitions import Workflow

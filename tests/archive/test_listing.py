@@ -1,6 +1,7 @@
 """The archive answers every filter as Redis does, for the client, the command line and the web app."""
 
 import itertools
+import json
 
 import httpx
 import pytest
@@ -10,7 +11,6 @@ from rdurable.web import create_app
 from tests.archive import flows
 from tests.archive.flows import copied, ended, left_redis, on_both
 from tests.cli.conftest import cli  # noqa: F401
-from tests.support import internals
 
 
 @on_both
@@ -33,6 +33,9 @@ async def test_each_pair_of_filters_lists_what_redis_lists(archiving, monkeypatc
         {"tag": ["half1", "quarter1"]},
         {"parent": "r2"},
         {"since": middle.created_at},
+        {"ended_since": middle.updated_at},
+        {"cause_type": "KeyError"},
+        {"failed_step": "charge"},
     ]
     for one, other in itertools.combinations_with_replacement(filters, 2):
         wanted = one | other
@@ -59,10 +62,33 @@ async def engine(archiving):
     return engine
 
 
-async def test_the_command_line_reads_the_archive(engine, archive, cli, monkeypatch):  # noqa: F811
-    settings = internals(engine).settings
-    for name, value in {"URL": settings.url, "NAMESPACE": settings.namespace, "ARCHIVE": archive}.items():
+@pytest.fixture
+def in_environment(redis_url, namespace, archive, monkeypatch):
+    for name, value in {"URL": redis_url, "NAMESPACE": namespace, "ARCHIVE": archive}.items():
         monkeypatch.setenv(f"RDURABLE_{name}", value)
+
+
+async def test_a_filter_exports_and_deletes_only_the_runs_of_an_id_that_match(archiving, in_environment, cli):  # noqa: F811
+    engine = await archiving()
+    for night, tag in enumerate(["keep", "old", "keep", "old", "keep", "last"]):
+        await ended(engine, flows.simple, night, run_id="nightly", tags=[tag], if_exists="replace_ended")
+    await copied(engine)
+
+    assert [each["output"] async for each in engine.export_runs(archived=True, tag="old")] == ["3", "1"]
+    lines = (await cli("export", "--archived", "--tag", "keep")).out.splitlines()
+    assert [json.loads(line)["output"] for line in lines] == ["4", "2", "0"]
+    assert "Leave out --archived" in (await cli("retry", "--archived", "--tag", "old", status=2)).err
+
+    assert "Deleted 2 runs" in (await cli("delete", "--archived", "--tag", "old")).out
+    assert await engine.handle("nightly").result() == 5
+    await cli("delete", "--tag", "last")
+    await copied(engine)
+    assert [run.output for run in await engine.list_runs(archived=True)] == [4, 2, 0]
+    await cli("delete", "nightly")
+    assert await flows.archived(engine) == []
+
+
+async def test_the_command_line_reads_the_archive(engine, in_environment, cli):  # noqa: F811
     assert "good-child" in (await cli("show", "good")).out
     shown = (await cli("show", "bad")).out
     assert "KeyError" in shown and "rdurable retry" not in shown
