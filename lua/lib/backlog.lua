@@ -79,6 +79,7 @@ end
 
 -- A script of format 1 queues runs and reaps workers without keeping the indexes. So ticks go round all queues.
 function backlog.sweep()
+  if call('EXISTS', keys.backlog) == 0 then return end
   local cursor = call('HGET', keys.meta, 'swept') or '0'
   local page = call('SSCAN', keys.backlog, cursor, 'COUNT', '50')
   for _, queue in ipairs(page[2]) do

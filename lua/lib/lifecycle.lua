@@ -20,7 +20,7 @@ function lifecycle.create(run, input)
   if run.start_at and run.start_at <= clock.now then run.start_at = nil end
   if run.version > 0 then run.began = clock.now end
   runs.add(run)
-  call('HSET', keys.data .. run.id, 'input', input)
+  runs.put(run, 'input', input)
   if run.tags then
     for _, tag in ipairs(run.tags) do
       call('ZADD', keys.tag .. tag, run.stamp, run.id)
@@ -96,7 +96,7 @@ end
 -- `cut` is where `retry` would cut the journal. A failure without one is the engine's, and leaves the
 -- children alone.
 function lifecycle.finish(run, status, text, cut)
-  call('HSET', keys.data .. run.id, status == 'completed' and 'output' or 'error', text)
+  runs.put(run, status == 'completed' and 'output' or 'error', text)
   if run.paused and status == 'completed' then call('HDEL', keys.data .. run.id, 'error') end
   if run.start_at then
     timers.clear(TIMER.start_run .. run.id)
@@ -168,6 +168,6 @@ function lifecycle.continue_as_new(run, input)
   minted.retire(run, old - 1)
   lifecycle.drop_reserved(run, 'a|')
   if not (run.closing and run.closing[digits[old - 1]]) then lifecycle.drop_journal(run, old - 1) end
-  call('HSET', keys.data .. run.id, 'input', input)
+  runs.put(run, 'input', input)
   ready.add(run)
 end

@@ -40,11 +40,9 @@ end
 function owners.snapshot(run, record)
   local worker = workers.get(run.owner)
   if not worker then return end
-  local data = keys.data .. run.id
   local input = 'true'
   local entries = '[]'
-  local input_size = call('HSTRLEN', data, 'input')
-  if workers.has_room(worker, input_size) then input = encode(call('HGET', data, 'input')) end
+  if workers.has_room(worker, runs.size(run, 'input')) then input = encode(runs.read(run, 'input')) end
   if run.entries > INLINE_ENTRIES or run.bytes > INLINE_BYTES or not workers.has_room(worker, run.bytes) then
     entries = 'false'
   elseif run.entries > 0 then

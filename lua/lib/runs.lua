@@ -5,6 +5,7 @@
 -- data:<id>                 hash: input, output, error, and `=<key>` for each published value
 -- runs:<status>:<workflow>  sorted set by creation stamp      names  set of workflows that have runs
 local cache, dirty, order, changed, named = {}, {}, {}, {}, {}
+local stored = { input = {}, output = {}, error = {} } -- by run, what this batch has put
 
 runs.LARGEST_PUSHED = 8 * 1024 -- bytes
 runs.TIME_TO_FETCH = 60000 -- milliseconds
@@ -81,9 +82,24 @@ function runs.remove(run)
   if call('EXISTS', unpack(indexes)) == 0 then call('SREM', keys.names, run.workflow) end
 end
 
+-- Stores the run's input, output or error. The same batch mostly sends it on, and need not read it back.
+function runs.put(run, field, text)
+  call('HSET', keys.data .. run.id, field, text)
+  stored[field][run] = text
+end
+
+function runs.read(run, field)
+  return stored[field][run] or call('HGET', runs.data_key(run), field)
+end
+
+function runs.size(run, field)
+  local text = stored[field][run]
+  return text and #text or call('HSTRLEN', runs.data_key(run), field)
+end
+
 -- The output or the error of an ended run.
 function runs.outcome(run)
-  return call('HGET', runs.data_key(run), run.ended == 'completed' and 'output' or 'error')
+  return runs.read(run, run.ended == 'completed' and 'output' or 'error')
 end
 
 -- Has the client told once, when the run ends or, with `any`, when it next changes.
@@ -107,7 +123,7 @@ end
 -- then leaves it the time to do so.
 local function notice(run)
   if not run.ended then return encode({ run.id }) end
-  local size = call('HSTRLEN', keys.data .. run.id, run.ended == 'completed' and 'output' or 'error')
+  local size = runs.size(run, run.ended == 'completed' and 'output' or 'error')
   if size <= runs.LARGEST_PUSHED and not config.replicas then
     return encode({ run.id, run.ended, runs.outcome(run), run.incarnation })
   end

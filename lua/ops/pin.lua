@@ -2,7 +2,7 @@
 -- that the owner made when it read it. The entry keeps its number, and nobody is woken.
 function commands.pin(run, name, text)
   if not name then
-    call('HSET', keys.data .. run.id, 'input', text)
+    runs.put(run, 'input', text)
     return
   end
   local entry = journal.get(run, name)

@@ -138,22 +138,41 @@ async def test_the_queues_age_is_that_of_its_oldest_run(connect, raw, namespace,
     await work_off(connect(job), [])
 
 
-async def test_a_run_costs_no_more_beside_other_queues_and_full_workers(serve, connect, raw):
-    async def commands():
-        costs = []
-        for _ in range(5):  # the least leaves out ticks and renewals
-            raw.config_resetstat()
-            await engine.run(job)
-            costs.append(sum(each["calls"] for each in raw.info("commandstats").values()))
-        return min(costs)
+async def commands_for_a_job(engine, raw):
+    costs = []
+    for _ in range(9):  # the least leaves out ticks and renewals
+        raw.config_resetstat()
+        await engine.run(job)
+        costs.append(sum(each["calls"] for each in raw.info("commandstats").values()))
+    return min(costs)
 
+
+async def test_a_run_costs_no_more_beside_other_queues_and_full_workers(serve, raw):
     engine = await serve(job, worker={"concurrency": 1})
-    alone = await commands()
+    alone = await commands_for_a_job(engine, raw)
     unserved = await asyncio.gather(*(engine.start(f"unserved-{number}") for number in range(200)))
     await serve(hold, worker={"concurrency": 1})
     await asyncio.gather(*(engine.start(hold, fair_key=str(number)) for number in range(50)))
-    assert await commands() <= alone
+    assert await commands_for_a_job(engine, raw) <= alone
     await asyncio.gather(*(engine.cancel(run.id) for run in unserved))
+
+
+COUNT_COMMANDS = """
+import redis
+costs = []
+async with engine.worker():
+    with redis.Redis.from_url({url!r}) as raw:
+        for _ in range(9):  # the least leaves out ticks and renewals
+            raw.config_resetstat()
+            await engine.run("job")
+            costs.append(sum(each["calls"] for each in raw.info("commandstats").values()))
+print(min(costs))
+"""
+
+
+async def test_a_plain_run_takes_no_more_commands_than_in_the_first_release(serve, connect, raw, redis_url):
+    released = await released_client(connect(), COUNT_COMMANDS.format(url=redis_url), __name__)
+    assert await commands_for_a_job(await serve(job), raw) <= int(released)
 
 
 async def test_the_one_worker_with_room_is_found_among_many_full_ones(serve, connect):
