@@ -62,8 +62,8 @@ def main() -> None:
         version = client.info("server")["redis_version"]
     target = options.runs * TARGET_PER_RUN
     print(
-        f"{options.runs:,} runs added {added / 1e6:.1f} MB to Redis {version}, and {in_blobs / 1e6:,.0f} MB to the "
-        f"blob store. The target of {target / 1e6:g} MB is {'met' if added < target else 'missed'}."
+        f"{options.runs:,} runs added {added / 1e6:.1f} MB to Redis {version}, and {in_blobs / 1e6:,.0f} MB "
+        f"to the blob store. The target of {target / 1e6:g} MB is {'met' if added < target else 'missed'}."
     )
 
 

@@ -13,18 +13,37 @@ from .base import StoredBlob
 class Folder:
     def __init__(self, url: str, folder: str) -> None:
         self._root = Path(unquote(url.removeprefix("file://")), folder)
+        self._device: int | None = None  # that the folder was last found on
 
     def _path(self, name: str) -> Path:
         return self._root / name[-2:] / name
 
     async def put(self, name: str, data: bytes) -> None:
-        await asyncio.to_thread(_write, self._path(name), data)
+        await asyncio.to_thread(self._put, name, data)
 
     async def get(self, name: str) -> bytes | None:
+        return await asyncio.to_thread(self._get, name)
+
+    def _put(self, name: str, data: bytes) -> None:
+        self._check_mounted()
+        _write(self._path(name), data)
+        self._check_mounted()
+
+    def _get(self, name: str) -> bytes | None:
+        self._check_mounted()
         try:
-            return await asyncio.to_thread(self._path(name).read_bytes)
+            return self._path(name).read_bytes()
         except FileNotFoundError:
             return None
+
+    def _check_mounted(self) -> None:
+        """A blob that was written under an empty mount point would be hidden when the volume came back."""
+        nearest = next(path for path in (self._root, *self._root.parents) if path.exists())
+        device = nearest.stat().st_dev
+        if nearest == self._root:
+            self._device = device
+        elif self._device not in (None, device):
+            raise OSError("its volume is no longer mounted")
 
     async def scan(self) -> AsyncIterator[list[StoredBlob]]:
         for number in range(256):

@@ -4,7 +4,7 @@ from ..model.minted import hide
 from ..store import abilities, health
 from ..store.health import Finding
 from ..store.script import prefix
-from . import archive_health
+from . import archive_health, payload_health
 from .core import internals
 from .engine import Engine
 
@@ -54,6 +54,7 @@ async def examine(engine: Engine) -> list[Finding]:
     findings += [Finding("ok", topic, fine) for topic, (fine, _) in _WARNINGS.items() if topic not in topics]
     if not topics & _BROKEN.keys():
         findings.append(Finding("ok", "audit", "The stored invariants hold."))
+        findings += await payload_health.examine(internals(engine))  # which reads runs that must be whole
     findings += stored + await _troubles(engine) + await _ingest(engine)
     return findings + await archive_health.inspect(internals(engine))
 

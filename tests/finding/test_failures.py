@@ -143,3 +143,14 @@ async def test_a_bad_filter_is_explained(connect, filters, message):
         await connect().list_runs(**filters)
     with pytest.raises((TypeError, ValueError), match=message):
         connect().export_runs(**filters)
+
+
+async def test_an_export_reads_large_runs_one_at_a_time_and_leaves_out_one_that_has_gone(connect):
+    engine = connect()
+    for id in "abc":
+        await engine.start("large", "x" * 3_000_000, run_id=id)
+    histories = engine.export_runs()
+    assert [(await anext(histories))["run"]["id"] for _ in range(2)] == ["c", "b"]
+    await engine.cancel("a")
+    await engine.delete("a")
+    assert await anext(histories, None) is None
