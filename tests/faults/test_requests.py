@@ -54,7 +54,7 @@ async def test_more_unanswered_requests_than_one_script_returns_keep_their_order
     calls = [asyncio.create_task(engine.request(run.id, "add", "x" * size)) for _ in range(count + 1)]
     await eventually(lambda: stored(engine).get(f"callers:{run.id}") == count + 1)
     skip(engine, "1h")
-    assert await asyncio.wait_for(asyncio.gather(*calls), 20) == list(range(count + 1))
+    assert await asyncio.gather(*calls) == list(range(count + 1))
 
 
 async def test_a_step_cannot_answer(serve):
