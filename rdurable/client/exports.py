@@ -6,10 +6,7 @@ from typing import Any, TypeAlias
 
 from pydantic_core import to_json
 
-<<<<<<< Updated upstream
 from ..model import codec
-=======
->>>>>>> Stashed changes
 from ..model.errors import RunNotFoundError
 from ..model.minted import hide
 from ..store.archive import OneArchivedRun
@@ -20,9 +17,8 @@ from .listing import ArchivedId
 History: TypeAlias = dict[str, Any]
 Export: TypeAlias = Callable[[str], Awaitable[History | None]]
 
-<<<<<<< Updated upstream
 EXPORT_FORMAT = 1
-_AT_ONCE = 8  # runs
+_MOST_RUNS, _MOST_BYTES = 8, 4 * 2**20  # at once
 
 
 async def history_of(client: Client, run_id: str) -> History:
@@ -49,23 +45,14 @@ def _source(client: Client, run_id: str) -> Runs | OneArchivedRun:
     return store.archive.run_at(run_id.stamp) if isinstance(run_id, ArchivedId) else store.runs
 
 
-async def histories(ids: AsyncIterable[str], export: Export) -> AsyncGenerator[History, None]:
-    """What `export` gives for each id, in order. A run that has been removed meanwhile is left out."""
-    async for some in _in_groups(ids):
-=======
-_MOST_RUNS, _MOST_BYTES = 8, 4 * 2**20  # at once
-
-
 async def histories(ids: AsyncIterator[str], export: Export) -> AsyncGenerator[History, None]:
     """What `export` gives for each id, in order. A run that has been removed meanwhile is left out.
 
     A run's size is known only once it is read, so the latest ones decide how many are read together.
     """
-    seen: set[str] = set()  # the archive lists an id once for each run that has had it
     at_once = 1
-    while some := await _take(ids, at_once, seen):
+    while some := await _take(ids, at_once):
         largest = 1
->>>>>>> Stashed changes
         for outcome in await asyncio.gather(*map(export, some), return_exceptions=True):
             if isinstance(outcome, dict):
                 largest = max(largest, len(to_json(outcome)))
@@ -75,19 +62,8 @@ async def histories(ids: AsyncIterator[str], export: Export) -> AsyncGenerator[H
         at_once = max(1, min(_MOST_RUNS, _MOST_BYTES // largest))
 
 
-async def _take(ids: AsyncIterator[str], count: int, seen: set[str]) -> list[str]:
+async def _take(ids: AsyncIterator[str], count: int) -> list[str]:
     some: list[str] = []
-<<<<<<< Updated upstream
-    async for run_id in ids:
-        some.append(run_id)
-        if len(some) == _AT_ONCE:
-            yield some
-            some = []
-    yield some
-=======
     while len(some) < count and (run_id := await anext(ids, None)) is not None:
-        if run_id not in seen:
-            seen.add(run_id)
-            some.append(run_id)
+        some.append(run_id)
     return some
->>>>>>> Stashed changes
