@@ -149,7 +149,8 @@ async def run_round(options, directory):
     print(f"faults: {rig.done.total()} ({faults or 'none'})")
     print(
         f"load: {counts['signals']:,} signals, {counts['events']:,} events, "
-        f"{counts['operations']:,} entity operations, {counts['steps']:,} steps, {counts['chunks']:,} chunks\n"
+        f"{counts['operations']:,} entity operations, {counts['steps']:,} steps, "
+        f"{counts['chunks']:,} chunks\n"
         f"requests: {counts['requests']:,} answered\n"
         f"values: {counts['values']:,} of {counts['smallest']:,} to {counts['largest']:,} bytes, "
         f"{counts['bytes'] / 1e6:,.0f} MB in all\n"
