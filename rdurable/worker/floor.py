@@ -1,0 +1,42 @@
+"""What a worker has only one of, however many partitions it serves."""
+
+import asyncio
+import os
+import secrets
+import socket
+from collections.abc import Callable
+from typing import Any
+
+from ..store.carrier import Carrier
+from .gate import Gate
+from .room import Room
+from .setup import Setup
+from .threads import Threads
+from .turns import Turns
+from .warm import WarmRuns
+
+
+class Floor:
+    """The worker's sessions share it, so `concurrency` is one number over all of them."""
+
+    def __init__(self, setup: Setup, threads: Threads, task: asyncio.Task[Any]) -> None:
+        self.setup = setup
+        self.threads = threads
+        self.task = task  # the worker's own
+        self.name = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
+        self.step_slots = Gate(setup.concurrency, "n", "step slots")
+        self.turns = Turns(setup.concurrency, self._on_quiet)
+        self.room = Room(self.turns, self.step_slots, [threads.gate, setup.processes.gate])
+        self.warm = WarmRuns(setup.settings)
+        self.carrier = Carrier(setup.settings)
+        self.when_quiet: list[Callable[[], None]] = []  # called whenever no run is waiting for its turn
+
+    def _on_quiet(self) -> None:
+        self.room.tell()
+        for callback in self.when_quiet:
+            callback()
+
+    async def close(self) -> None:
+        self.room.close()
+        self.warm.close()
+        await self.carrier.close()
