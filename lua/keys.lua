@@ -83,6 +83,11 @@ local NAMES = {
   stream = 'stream:', -- <run's stamp><pair of run id and name>
   emitters = 'emitters:', -- <run's stamp><id>
 
+  -- Partitions
+  outbox = 'outbox:', -- <partition>
+  outboxes = 'outboxes',
+  received = 'received',
+
   -- Limits
   limits = 'limits',
   limit = 'limit:', -- <key>

@@ -42,6 +42,7 @@ local lazy = {}
 local ops = setmetatable({}, lazy) -- what a batch may hold
 local commands = setmetatable({}, lazy) -- what a commit may hold
 local begin = setmetatable({}, lazy) -- how each kind of journal entry begins
+local receive = setmetatable({}, lazy) -- what a message from another partition may be
 local audit = setmetatable({}, lazy) -- the rules that stored data must keep
 
 -- The tables that lib/ fills. Several files may share one.
@@ -60,9 +61,11 @@ local journal = setmetatable({}, lazy) -- a generation's entries
 local lifecycle = setmetatable({}, lazy) -- a run from creation to removal
 local limits = setmetatable({}, lazy) -- concurrency and rate limits on steps
 local minted = setmetatable({}, lazy) -- the secrets of webhooks and approval links
+local outbox = setmetatable({}, lazy) -- messages to other partitions
 local owners = setmetatable({}, lazy) -- a run's claim, and messages to its owner
 local ready = setmetatable({}, lazy) -- runs that need a worker
 local registry = setmetatable({}, lazy) -- workflow definitions and their triggers
+local remote = setmetatable({}, lazy) -- what a run does in other partitions, and its shadows there
 local requests = setmetatable({}, lazy) -- calls to a live run, and their answers
 local runs = setmetatable({}, lazy) -- run records
 local scan = setmetatable({}, lazy) -- paging through a large key
@@ -87,7 +90,8 @@ local function flush(module)
 end
 
 -- Every open-ended loop draws on this allowance and leaves the rest to a timer that is due at once.
-local work = { left = 100, bytes_left = 1024 * 1024 }
+-- `position` is that of the operation under way.
+local work = { left = 100, bytes_left = 1024 * 1024, position = 0 }
 
 -- Draws on the allowance for a value that was read, written or sent. A mebibyte takes all of it.
 local function spend_bytes(count)

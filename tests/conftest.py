@@ -93,9 +93,10 @@ async def audited(request, redis_url, namespace):
 def _empty(url, namespace):
     """An audit scans the whole server, so keys that were left would slow every later one."""
     connection, cursor = connect_to(url, prefix(namespace), 30), None
+    every_partition = prefix(namespace).removesuffix("}:") + "[}/]*"
     try:
         while cursor != "0":
-            connection.send_command("SCAN", cursor or 0, "MATCH", prefix(namespace) + "*", "COUNT", 1000)
+            connection.send_command("SCAN", cursor or 0, "MATCH", every_partition, "COUNT", 1000)
             cursor, keys = connection.read_response()
             if keys:
                 connection.send_command("UNLINK", *keys)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from rdurable.store.script import definitions, shared_tables, sources
 
-OPS_TABLES = {"ops", "commands", "begin", "audit"}
+OPS_TABLES = {"ops", "commands", "begin", "receive", "audit"}
 KEYLESS_COMMANDS = {"INFO", "PUBSUB"}
 COMMENT_OR_TEXT = re.compile(r"""--[^\n]*|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")
 FIELD = re.compile(r"(?<![\w:])(?<![\w)\]]\.)(function )?(\w+)\.(\w+)( =(?!=))?")

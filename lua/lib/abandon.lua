@@ -2,7 +2,11 @@
 local MOST_BYTES = 2 ^ 20
 
 function waits.give_back(entry)
-  if entry.kind == 'event' then
+  if entry.home then
+    local value = { kind = entry.kind, about = entry.about, output = entry.output, origin = entry.origin }
+    value.token, entry.origin.token = entry.origin.token, nil
+    outbox.post(entry.home, 'give_back', value)
+  elseif entry.kind == 'event' then
     events.give_back(entry)
   else
     signals.send(entry.token, entry.output, entry.origin)
@@ -16,12 +20,23 @@ function waits.abandon(run, entry, generation)
   waits.detach(run, entry, generation)
   if entry.held then limits.release(run, entry, generation) end
   local value = entry.origin
+    and not entry.home -- which gives it back
     and { kind = entry.kind, about = entry.about, token = entry.token, output = entry.output, origin = entry.origin }
   entry.status, entry.ended = 'CANCELLED', clock.now
   entry.n, entry.output, entry.origin, entry.due = nil, nil, nil, nil
   call('HSET', keys.journal(run, generation), entry.name, encode(entry))
   if entry.kind == 'approval' then waits.remember(run, entry, generation) end
   if value then waits.give_back(value) end
+end
+
+-- The same for an entry that code no longer waits for. `with_child` also cancels the child that it started.
+function waits.give_up(run, name, with_child)
+  local entry = journal.get(run, name)
+  if not entry then return end
+  local started = entry.open -- after a conflict, the id is another run's
+  if entry.home and (entry.remote and entry.open or entry.origin) then remote.withdraw(run, entry, with_child) end
+  waits.abandon(run, entry)
+  if with_child and started then children.give_up(entry) end
 end
 
 -- Abandons all that a generation left open when it ended.

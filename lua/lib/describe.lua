@@ -15,7 +15,7 @@ local function open_entries(run, most)
       if size > SMALL_ENTRY then room = room - size end
       spend_bytes(size)
       local entry = journal.get(run, name)
-      if entry and entry.open then
+      if entry and entry.open and entry.remote ~= 'sent' then
         entry.error = nil -- a retrying step's last traceback, which the journal gives
         found[#found + 1] = entry
       end

@@ -75,7 +75,7 @@ function perform.wait(event, task)
   end
   while entry do
     local stamp = events.oldest(event, task.bucket)
-    if not stamp then break end
+    if not stamp or entry.late and stamp / 1000 >= entry.wake then break end
     local kept = events.remove(event, stamp)
     if not kept.expires or kept.expires > clock.now then
       waits.settle(

@@ -24,6 +24,7 @@ end
 
 -- Writes the entry under the run's next sequence number, and wakes the run unless told not to.
 function journal.announce(run, entry, quietly)
+  if run.real then return remote.report(run, entry) end
   run.seq = run.seq + 1
   entry.n = run.seq
   local text = journal.put(run, entry)
@@ -41,6 +42,7 @@ function journal.find(ref)
   local run = runs.get(id)
   if not run or run.ended or run.generation ~= tonumber(generation) then return end
   local entry = journal.get(run, name)
+  if not entry and run.real then return end -- a shadow keeps no entry that is over
   if not entry then
     lifecycle.pause(
       run,

@@ -91,6 +91,7 @@ local function end_generation(run)
   owners.release(run)
   ready.remove(run)
   run.groups, run.crashes, run.suspect, run.failing = nil, nil, nil, nil
+  run.unconfirmed = nil
 end
 
 -- `cut` is where `retry` would cut the journal. A failure without one is the engine's, and leaves the
@@ -113,9 +114,10 @@ function lifecycle.finish(run, status, text, cut)
   if run.children and status ~= 'completed' and cut then children.cancel_all(run) end
   if run.parent then children.ended(run) end
   if run.requested then requests.tell_callers(run, '') end
-  if run.scheduled then timers.job(TIMER.take_ticks .. run.workflow) end
+  if run.scheduled then schedules.tell_of(run) end
   if stamped.archive then archive.run_ended(run) end
   lifecycle.retain(run)
+  if run.shadows then remote.tell_shadows(run, remote.UNTIL_END) end
 end
 
 -- The retention in an ended run's record: milliseconds, false for ever, or nil if no worker has begun it.
@@ -146,7 +148,7 @@ function lifecycle.cancel(run, reason, force)
 end
 
 function lifecycle.drop_journal(run, generation)
-  if stamped.archive then archive.spare_journal(run, generation) end
+  if stamped.archive and not run.real then archive.spare_journal(run, generation) end
   call('UNLINK', keys.journal(run, generation))
 end
 
@@ -162,6 +164,7 @@ function lifecycle.continue_as_new(run, input)
   run.bytes = 0
   run.seen, run.began, run.cancel = nil, nil, nil
   waits.close(run, old)
+  if run.shadows then remote.tell_shadows(run, remote.GENERATION) end
   -- Until a job has put all its requests back, the new generation could take them out of order.
   if run.requested and run.closing and run.closing[digits[old]] then run.returning = old end
   if run.children then children.cancel_all(run) end

@@ -43,7 +43,7 @@ function limits.leave(run, entry, ref)
   leave(entry.token:sub(3), ref, run, entry.held ~= nil)
 end
 
-local function can_execute(run)
+function limits.can_execute(run)
   if run.paused then return false end
   return run.owner or call('ZCOUNT', keys.serving .. run.workflow, run.version, run.version) > 0
 end
@@ -63,7 +63,7 @@ local function serve_one(key)
     return true
   end
   -- A run that cannot execute would sit on the slots, so it only leaves the line.
-  if can_execute(run) then limits.take(run, entry, need) end
+  if limits.can_execute(run) then limits.take(run, entry, need) end
   waits.release_step(run, entry)
   return true
 end

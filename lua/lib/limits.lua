@@ -71,7 +71,8 @@ function limits.take(run, entry, need)
 end
 
 function limits.release(run, entry, generation)
-  for i, key in ipairs(limits.keys_of(entry.held)) do
+  if entry.home and not generation then remote.withdraw(run, entry) end
+  for i, key in ipairs(entry.home and {} or limits.keys_of(entry.held)) do
     call('HINCRBY', keys.limit .. key, 'used', -1)
     known[key] = nil
     limits.stir(key, i > 1)

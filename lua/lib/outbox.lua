@@ -12,12 +12,19 @@ local LEFT_BEHIND_AFTER = 200 -- milliseconds
 local bundles, by_target = {}, {} -- what this batch's sender is asked to carry
 local added = 0
 
--- The partition of a run id, a token or an event's name, unless that is this one. The rule for tags is
--- Redis's own, and rdurable/protocol/homes.py must agree.
-function outbox.home_elsewhere(name)
+-- A name's `{tag}`, by Redis's own rule. rdurable/protocol/homes.py must agree with these three.
+function outbox.tag(name)
   local tag = name:match('^[^{]*{([^}]*)}')
-  local digest = redis.sha1hex(tag ~= '' and tag or name)
-  local home = tonumber(digest:sub(1, 8), 16) % config.partitions
+  return tag ~= '' and tag or nil
+end
+
+function outbox.home(text)
+  return tonumber(redis.sha1hex(text):sub(1, 8), 16) % config.partitions
+end
+
+-- The partition of a run id, a token or an event's name, unless that is this one.
+function outbox.home_elsewhere(name)
+  local home = outbox.home(outbox.tag(name) or name)
   return home ~= config.partition and home or nil
 end
 

@@ -44,6 +44,7 @@ function lifecycle.purge(run, replacing)
     call('ZREM', keys.tag .. tag, id)
   end
   if run.parent then call('ZREM', keys.children .. run.parent, id) end
+  if run.shadows then remote.tell_shadows(run, remote.UNTIL_REMOVED) end
   timers.keep(TIMER.remove_run .. id)
   runs.remove(run)
   if not run.hidden then lifecycle.remember_removed(id) end

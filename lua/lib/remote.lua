@@ -66,14 +66,14 @@ end
 -- Begins the entry at its home and returns true, unless that is here.
 function remote.begin(run, entry, args, old)
   local kind = KINDS[entry.kind]
-  local home = kind and outbox.home_elsewhere(kind[1](entry, args))
+  local home = kind and not run.real and outbox.home_elsewhere(kind[1](entry, args))
   if not home then return false end
   local only_sends = entry.kind == 'entity' and not args.reply
   local lasts = not only_sends and kind[2] or nil
   if args.run then
     -- A wait that is reached again has started its child already.
-    if not old then children.count(run) end
-    children.inherit(run, args.run)
+    children.prepare(run, args.run, old)
+    if not old then run.children = (run.children or 0) + 1 end
     entry.detached = args.run.detached
   end
   entry.asking = clock.stamp()

@@ -14,8 +14,7 @@ local function find(name)
 end
 
 local function parent_with_handle(run)
-  local parent = run.kept and runs.get(run.parent)
-  return parent and parent.stamp < run.stamp and parent
+  return run.kept and children.parent_of(run)
 end
 
 -- Call it as the run is purged. A client that has lost a notice looks again well within `config.remember`.

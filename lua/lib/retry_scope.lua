@@ -42,7 +42,7 @@ function journal.retry_scope(run, from_step)
 end
 
 function journal.is_discarded(run, entry, scope)
-  if entry.kind == 'start' and entry.status == 'COMPLETED' and children.orphaned(entry.about) then return true end
+  if entry.kind == 'start' and entry.status == 'COMPLETED' and children.orphaned(run, entry) then return true end
   if not journal.FINAL[entry.status] or entry.n < scope.cut then return false end
   local plan, spare = scope.plan, scope.spare
   if not plan then return not (spare and entry.status == 'COMPLETED' and entry.name:sub(1, #spare) == spare) end

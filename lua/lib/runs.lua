@@ -74,6 +74,7 @@ end
 function runs.remove(run)
   cache[run.id], named[run.workflow] = false, nil
   call('DEL', keys.run .. run.id)
+  if run.real then return end
   if run.status then call('ZREM', keys.runs(run.status, run.workflow), run.id) end
   local indexes = {}
   for i, status in ipairs(runs.STATUSES) do
@@ -146,7 +147,7 @@ end
 function runs.status(run)
   return run.ended
     or run.paused and 'paused'
-    or run.busy and 'running'
+    or (run.busy or run.unconfirmed) and 'running'
     or (run.queue or run.start_at or run.returning) and 'pending'
     or 'suspended'
 end
@@ -161,7 +162,7 @@ function runs.save(run, stepping)
   end
   if cache[run.id] ~= run then return end
   local status = runs.status(run)
-  if status ~= run.status then
+  if status ~= run.status and not run.real then
     if run.status then
       call('ZREM', keys.runs(run.status, run.workflow), run.id)
     elseif not named[run.workflow] and not run.hidden then

@@ -2,7 +2,8 @@
 -- one by one and asks for a fresh plan; a tick therefore starts its run even if that worker has died.
 --
 -- schedules  hash: workflow -> {rule, ticks: [[moment, run id], ...], after (no tick up to here will fire),
---            paused, last (run id), since (when its runs last began to follow each other without a gap)}
+--            paused, last (run id), since (when its runs last began to follow each other without a gap),
+--            last_elsewhere (what is known of that run, if it lives in another partition)}
 -- Message    ["schedule", workflow, rule, the moment to plan from, how many ticks]
 local AHEAD, RETRY = 8, 1000
 
@@ -29,10 +30,32 @@ local function planner(name)
 end
 
 function schedules.start(name, schedule, id, tick)
-  if runs.get(id) then return end
-  lifecycle.create({ id = id, workflow = name, scheduled = tick }, 'null')
+  local is_elsewhere = config.partitions and outbox.home_elsewhere(id)
+  if not is_elsewhere and runs.get(id) then return end
+  remote.start({ id = id, workflow = name, scheduled = tick }, 'null')
+  schedule.last_elsewhere = is_elsewhere and { id = id } or nil
   if tick > schedule.since then schedule.since = clock.now end
   schedule.last = id
+end
+
+-- The last run, or its `id`, `ended` and `updated`, if the next tick must not overlap it.
+function schedules.not_to_overlap(schedule)
+  return schedule.rule.overlap == 'skip' and schedule.last and (schedule.last_elsewhere or runs.get(schedule.last))
+end
+
+-- Lets a schedule know that one of its runs has ended, or has been reopened.
+function schedules.tell_of(run)
+  local home = config.partitions and outbox.home_elsewhere(run.workflow)
+  if not home then return timers.job(TIMER.take_ticks .. run.workflow) end
+  outbox.post(home, 'scheduled_run', run.workflow, { id = run.id, ended = run.ended, updated = clock.now })
+end
+
+function schedules.note_last(name, state)
+  local schedule = schedules.load(name)
+  if not schedule or schedule.last ~= state.id then return end
+  schedule.last_elsewhere = state
+  schedules.save(name, schedule)
+  timers.job(TIMER.take_ticks .. name)
 end
 
 -- Starts or skips the ticks that are due. Returns true if one must wait for the last run to end: ticks
@@ -40,7 +63,7 @@ end
 local function take_due(name, schedule)
   while schedule.ticks[1] and schedule.ticks[1][1] <= clock.now do
     local tick, id = unpack(schedule.ticks[1])
-    local last = schedule.rule.overlap == 'skip' and schedule.last and runs.get(schedule.last)
+    local last = schedules.not_to_overlap(schedule)
     local overlaps = last and (not last.ended or tick > schedule.since and last.updated > tick)
     if clock.now - tick <= schedule.rule.catch_up then
       if overlaps and tick <= schedule.since then return true end
@@ -71,6 +94,7 @@ end
 
 -- Follows a change of the workflow's definition, which may add, change or remove its schedule.
 function schedules.redefine(name, new, old)
+  if config.partitions and outbox.home_elsewhere(name) then return end
   local rule = new and new.schedule
   if rule then
     local schedule = schedules.load(name) or { since = 0 }

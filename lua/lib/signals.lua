@@ -30,6 +30,7 @@ function signals.send(token, payload, origin)
 end
 
 function signals.wait(run, entry)
+  if entry.late then return waits.open(run, entry) end -- its timeout finds a signal that was in time
   local payload, origin, unfinished = signals.take(entry.token)
   if payload then return waits.settle(run, entry, 'COMPLETED', payload, origin) end
   waits.open(run, entry)

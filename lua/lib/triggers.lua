@@ -3,7 +3,9 @@
 -- window:<pair>  list of the payloads that a debounce or a batch holds, per workflow and event
 
 local function start(workflow, input)
-  lifecycle.create({ id = workflow .. '-' .. clock.stamp(), workflow = workflow }, input)
+  -- Two partitions can give out the same stamp.
+  local id = workflow .. '-' .. clock.stamp() .. (config.partitions and '-' .. config.partition or '')
+  remote.start({ id = id, workflow = workflow }, input)
   spend_bytes(#input)
 end
 

@@ -15,7 +15,7 @@ function waits.open(run, entry)
   entry.open = true
   call('SADD', keys.open(run), entry.name)
   if entry.token then waits.join(run, entry) end
-  if entry.wake then timers.set(TIMER.wake_wait .. journal.ref(run, entry.name), entry.wake) end
+  if entry.wake and not entry.remote then timers.set(TIMER.wake_wait .. journal.ref(run, entry.name), entry.wake) end
   if entry.group then
     run.groups = run.groups or {}
     run.groups[entry.group] = (run.groups[entry.group] or 0) + 1

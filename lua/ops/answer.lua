@@ -55,6 +55,7 @@ end
 
 function ops.answer(id, generation, wait, payload, kind)
   local entry, run = ops.open_wait(id, generation, wait, kind), runs.get(id)
+  if entry.remote then remote.withdraw(run, entry) end
   if entry.kind == 'step' then return waits.release_step(run, entry) end
   entry.by_hand = entry.expects and entry.kind ~= 'approval' or nil
   waits.settle(run, entry, 'COMPLETED', entry.kind ~= 'sleep' and payload or nil)

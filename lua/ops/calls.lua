@@ -4,6 +4,19 @@ local function done(run, entry, text)
   waits.settle(run, entry, 'COMPLETED', text or 'null')
 end
 
+local function begin_entry(run, entry, args, old)
+  local ok, problem = xpcall(function()
+    if config.partitions and remote.begin(run, entry, args, old) then return end
+    begin[entry.kind](run, entry, args, old)
+  end, locate)
+  if not ok then
+    if type(problem) ~= 'table' then error(problem, 0) end
+    waits.settle(run, entry, 'FAILED', encode({ type = problem.class, message = problem.message }))
+  elseif entry.open and not entry.remote and entry.wake and entry.wake <= clock.exact then
+    fire.wake_wait(journal.ref(run, entry.name))
+  end
+end
+
 function commands.call(run, entry, args)
   local old = journal.get(run, entry.name)
   if old and not journal.VOID[old.status] then return end
@@ -11,14 +24,23 @@ function commands.call(run, entry, args)
   -- A wait that was abandoned and is reached after all keeps its deadline.
   old = old and old.status == 'CANCELLED' and old.kind == entry.kind and old or nil
   entry.wake = old and old.wake or entry.wake or args.delay and clock.exact + args.delay
-  local ok, problem = xpcall(function()
-    begin[entry.kind](run, entry, args, old)
-  end, locate)
+  begin_entry(run, entry, args, old)
+end
+
+-- The same for a run in another partition. An entry that is over at once needs no `lasting` shadow, and
+-- `repeated` says that it was begun before.
+function receive.begin(source, outline, entry, args, repeated, lasting)
+  local shadow = lasting and remote.shadow(source, outline) or not lasting and remote.new_shadow(source, outline)
+  if not shadow then return AGAIN end
+  if lasting then remote.clear(shadow, entry.name) end
+  entry.group, entry.fail_fast = nil, nil
+  -- Its deadline passed on the way here, so it must not take what was sent after that.
+  entry.late = entry.wake and entry.wake >= entry.started + 1 and entry.wake <= clock.exact or nil
+  local ok, problem = pcall(begin_entry, shadow, entry, args, repeated or nil)
   if not ok then
-    if type(problem) ~= 'table' then error(problem, 0) end
-    waits.settle(run, entry, 'FAILED', encode({ type = problem.class, message = problem.message }))
-  elseif entry.open and entry.wake and entry.wake <= clock.exact then
-    fire.wake_wait(journal.ref(run, entry.name))
+    waits.settle(shadow, entry, 'FAILED', encode({ type = 'RDurableError', message = errors.text(problem) }))
+  elseif lasting then
+    remote.confirm(shadow, entry.name)
   end
 end
 

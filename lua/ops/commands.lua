@@ -8,8 +8,9 @@ end
 -- Workflow code has the entry's signal. `misfit` notes that it saw a PayloadError instead.
 function commands.take(run, name, misfit)
   call('SREM', keys.open(run), name)
-  local entry = misfit and journal.get(run, name)
-  if entry then
+  local entry = (misfit or run.shadows) and journal.get(run, name)
+  if entry and entry.home and entry.origin then outbox.post(entry.home, 'take', run.id, name, entry.asking) end
+  if entry and misfit then
     entry.misfit = true
     journal.put(run, entry)
   end
@@ -28,11 +29,7 @@ function commands.take_event(run, stamp)
 end
 
 function commands.abandon(run, name, with_child)
-  local entry = journal.get(run, name)
-  if not entry then return end
-  local started = entry.open -- after a conflict, the id is another run's
-  waits.abandon(run, entry)
-  if with_child and started then children.give_up(entry) end
+  waits.give_up(run, name, with_child)
 end
 
 function commands.log(run, lines)

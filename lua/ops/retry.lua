@@ -98,6 +98,8 @@ local function reopen(run, to_version)
   timers.keep(TIMER.remove_run .. run.id)
   if stamped.archive then archive.run_reopened(run) end
   if not run.detached and children.wanted(run) then call('SADD', keys.attached .. run.parent, run.id) end
+  if run.shadows then remote.tell_shadows(run, 0) end
+  if run.scheduled and config.partitions then schedules.tell_of(run) end
   lifecycle.resume(run)
 end
 

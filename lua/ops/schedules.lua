@@ -45,7 +45,7 @@ end
 -- Starts a run as if this moment were a tick, and returns its id.
 function ops.trigger_schedule(name)
   local schedule = need(name)
-  local last = schedule.rule.overlap == 'skip' and schedule.last and runs.get(schedule.last)
+  local last = schedules.not_to_overlap(schedule)
   if last and not last.ended then
     refuse(
       'RunStateError',

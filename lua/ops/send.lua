@@ -51,12 +51,13 @@ function ops.signal_with_start(spec, input, token, payload, id, ttl)
   local run = existing(spec)
   if timers.seen('s|' .. token, id) then return false end
   if is_to_replace(spec, run) then
-    signals.public(token) -- it may refuse, which must leave the old run alone
+    -- It may refuse, which must leave the old run alone.
+    if not (config.partitions and outbox.home_elsewhere(token)) then signals.public(token) end
     if not lifecycle.purge(run, true) then return AGAIN end
     run = nil
   end
   if run then runs.need_live(run.id) end
-  signals.deliver(token, payload, id, ttl)
+  if not (config.partitions and remote.send(token, payload, id, ttl)) then signals.deliver(token, payload, id, ttl) end
   if not run then lifecycle.create(spec, input) end
   return not run
 end

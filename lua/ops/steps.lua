@@ -20,6 +20,7 @@ end
 function commands.step(run, name, status, attempts, elapsed, text, delay)
   local entry = load(run, name, attempts, elapsed)
   if not entry then return end
+  if entry.remote then remote.withdraw(run, entry) end -- a deploy has taken its limit away
   if status ~= 'RUNNING' then
     if entry.held then limits.release(run, entry) end
     if run.crashes then commands.progress(run) end
@@ -37,5 +38,15 @@ function commands.limit(run, name, attempts, label, wanted)
   if not entry then return end
   if entry.held then limits.release(run, entry) end
   entry.status, entry.about = 'SLEEPING', label
-  limits.request(run, entry, wanted)
+  if not (config.partitions and remote.queue_step(run, entry, wanted)) then limits.request(run, entry, wanted) end
+end
+
+-- The same for a run in another partition.
+function receive.limit(source, outline, name, asking, wanted)
+  local shadow = remote.shadow(source, outline)
+  if not shadow then return AGAIN end
+  remote.clear(shadow, name)
+  local entry = { name = name, kind = 'step', status = 'SLEEPING', started = clock.now, asking = asking }
+  limits.request(shadow, entry, wanted)
+  remote.confirm(shadow, name)
 end

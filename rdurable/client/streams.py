@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import closing
+from functools import partial
 from typing import Any, Literal
 
 from ..model import codec
@@ -9,6 +10,7 @@ from ..model.bounds import MAX_NAME, check_text
 from ..model.records import Chunk
 from ..protocol.records import Ended
 from ..protocol.streams import Cursor, StreamEntry
+from ..store.refusals import UnlearnedPartitionsError
 from ..worker.gate import awaiting_run
 from .core import Client
 
@@ -21,7 +23,8 @@ class Reader:
         self._after = None if after is None else Cursor.parse(after)
         self._client = client  # or its connections could be freed during the read
         self._streams = client.store().streams
-        self._follower = self._streams.follow(run_id, name, self._after)
+        self._follow = partial(self._streams.follow, run_id, name, self._after)
+        self._follower = self._follow()
 
     @property
     def ended(self) -> Ended | Literal[False]:
@@ -31,7 +34,13 @@ class Reader:
     async def read(self, timeout: float | None = None) -> list[Chunk[str]]:
         """Give the next chunks, with their values as JSON. The first call does not wait for any."""
         with awaiting_run():
-            entries = await self._follower.take(timeout)
+            try:
+                entries = await self._follower.take(timeout)
+            except UnlearnedPartitionsError as error:
+                self._follower.close()
+                self._streams.learn(error.stored)
+                self._follower = self._follow()
+                entries = await self._follower.take(timeout)
         return [chunk for entry in entries for chunk in await self._chunks(entry)]
 
     async def _chunks(self, entry: StreamEntry) -> list[Chunk[str]]:

@@ -10,6 +10,7 @@ MAX_ID = 1_000  # run ids, tokens, event names, dedupe ids, entity keys
 MAX_NAME = 200  # step, workflow and queue names, get_event keys
 MAX_TAGS = 50
 MAX_TAG = 200
+MAX_PARTITIONS = 256
 MAX_MATCH_KEYS = 16
 MAX_PRIORITY = 100
 MAX_STREAMS_PER_STEP = 100

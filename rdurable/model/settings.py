@@ -18,7 +18,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from .bounds import MAX_NAME, check_text
+from .bounds import MAX_NAME, MAX_PARTITIONS, check_text
 from .durations import Duration, expiry_ms, to_ms
 
 _PREFIX = "RDURABLE_"
@@ -81,6 +81,7 @@ class SettingOptions(TypedDict, total=False):
     max_retries: int | str
     max_crashes: int | str
     wait_for_replicas: int | str
+    partitions: int | str | None
     public_url: str | None
     blob_store: str | None
     blob_threshold: int | str
@@ -114,6 +115,7 @@ class Settings(BaseSettings):
     max_retries: _Count = 10
     max_crashes: _Positive = 5
     wait_for_replicas: _Count = 0
+    partitions: Annotated[_Positive, Field(le=MAX_PARTITIONS)] | None = None  # as stored, else 1
     public_url: str | None = None
     blob_store: str | None = None
     blob_threshold: _Size = _written("128KiB")
@@ -126,6 +128,14 @@ class Settings(BaseSettings):
     @property
     def credentials(self) -> Any:
         return self._credentials
+
+    @property
+    def partition_count(self) -> int:
+        """Until Redis says otherwise, a namespace is taken to have one."""
+        return self.partitions or 1
+
+    def with_partitions(self, count: int) -> "Settings":
+        return self.model_copy(update={"partitions": count})
 
     def use_credentials(self, provider: Any) -> None:
         self._credentials = provider

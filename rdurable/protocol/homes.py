@@ -3,8 +3,6 @@
 from hashlib import sha1
 from typing import Any, NamedTuple
 
-MOST_PARTITIONS = 256
-
 
 def home_of(name: str, partitions: int) -> int:
     """A stable hash of the name's `{tag}` if it has one, by Redis's own rule, and otherwise of all of it."""

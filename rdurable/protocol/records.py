@@ -133,6 +133,12 @@ class Record(_Started, total=False):
     inherited: int  # how many of its first tags an ancestor handed down
     orphaned: bool  # it was cancelled because its parent ended
 
+    # Other partitions
+    shadows: dict[str, int]  # those where it has a shadow, each with how long that must last
+    unconfirmed: int  # how many of its entries are on their way to their homes
+    parent_stamp: str  # its parent's `stamp`, if that lives elsewhere
+    real: int  # this is a shadow, of the run in that partition
+
     # Stopping
     paused: Paused
     cancel: Cancellation
@@ -164,6 +170,7 @@ class Origin(TypedDict, total=False):
     stamp: str  # of its sending
     expires: int
     fields: dict[str, str]  # digests of an event's top-level fields
+    token: str  # its line of waiters, if that is in another partition
     recipient: str  # for a published event, this run's field in `recipients:<stamp>`
 
 
@@ -202,6 +209,13 @@ class Entry(TypedDict, total=False):
     misfit: bool  # the code got PayloadError in place of the value
 
     key: str  # for the kind "ask": what its callers know the request by
+
+    # If it concerns something in another partition: see lua/lib/remote.lua
+    home: int
+    asking: str
+    remote: Literal["sent", "open"]
+    late: bool  # in a shadow's journal: its deadline passed on the way
+    detached: bool  # the child that it starts outlives the run
 
     # A child
     own: bool  # this entry started the child, which is cancelled if the wait is given up

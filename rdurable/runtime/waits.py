@@ -15,6 +15,7 @@ from ..model.options import present
 from ..model.records import Approval
 from ..protocol.commands import RefuseAnswer, Take, TakeEvent
 from ..protocol.failures import read_failure
+from ..protocol.homes import home_of
 from ..protocol.records import Entry
 from ..protocol.waits import ANSWERED, INSTANT, WAITS
 from . import values
@@ -183,7 +184,10 @@ def for_event(run: Pass, event: str, match: Any, options: WaitOptions) -> Corout
 
 
 def mint(run: Pass, name: str, route: str, approval: str | None = None) -> Call:
-    secret = minted.mint()
+    partitions = run.settings.partition_count
+    home, secret = home_of(run.record["id"], partitions), minted.mint()
+    while home_of(secret, partitions) != home:  # whoever holds it must find the run's partition
+        secret = minted.mint()
     output = codec.encode([secret, f"{run.settings.public_url or ''}{route}{secret}"], "a URL", 2**20)
     return request(name, "secret", present(secret=secret, output=output, approval=approval))
 

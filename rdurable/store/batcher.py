@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from pydantic_core import to_json
 
 from ..model.errors import RDurableError, StoreUnavailableError
+from ..protocol.homes import Bundle
 from .link import Link, unwrap
 
 # These keep a script to a few milliseconds. A single larger operation still goes, alone or last.
@@ -47,12 +48,26 @@ class _Call:
             self.future.set_result(value)
 
 
+def _finish_after(arrivals: list[asyncio.Future[Any]], operation: Operation, value: Any) -> None:
+    asyncio.gather(*arrivals).add_done_callback(lambda _: operation.done(value, None))
+
+
 class Batcher:
-    """Sends operations over one link, in order. With no `timeout` it waits out any outage."""
+    """Sends operations over one link, in order. With no `timeout` it waits out any outage.
+
+    `on_bundle` is given the messages that a batch has for another partition. If it gives a future, the
+    operations that posted them get their results only once that is done.
+    """
 
     def __init__(
-        self, link: Link, timeout: float | None, on_timer: Callable[[float], None] | None = None
+        self,
+        link: Link,
+        timeout: float | None,
+        on_timer: Callable[[float], None] | None = None,
+        *,
+        on_bundle: Callable[[Bundle], asyncio.Future[Any] | None] | None = None,
     ) -> None:
+        self._on_bundle = on_bundle
         self._link = link
         self._timeout = timeout
         self._on_timer = on_timer
@@ -113,7 +128,7 @@ class Batcher:
         """Gives the positions of the operations that Redis left for another batch, to keep this short."""
         try:
             # By the newest caller's deadline, so that none fails early.
-            delay, results = await self._link.send(texts, self._deadline(batch[-1]))
+            delay, results, *mail = await self._link.send(texts, self._deadline(batch[-1]))
         except RDurableError as error:
             self._fail(batch, error)
             if isinstance(error, StoreUnavailableError):
@@ -126,6 +141,7 @@ class Batcher:
         self._moved_at = time.monotonic()
         if delay is not False and self._on_timer:
             self._on_timer(self._link.sent_at + delay / 1000)
+        arrivals = self._pass_on(mail[0]) if mail else None
         again = []
         for position, (operation, result) in enumerate(zip_longest(batch, results)):
             if not result:
@@ -136,8 +152,20 @@ class Batcher:
             except RDurableError as error:
                 operation.done(None, error)
             else:
-                operation.done(value, None)
+                if arrivals and position in arrivals:
+                    _finish_after(arrivals[position], operation, value)
+                else:
+                    operation.done(value, None)
         return again
+
+    def _pass_on(self, bundles: list[Any]) -> dict[int, list[asyncio.Future[Any]]]:
+        """Gives what the operation at each position is to wait for."""
+        arrivals: dict[int, list[asyncio.Future[Any]]] = {}
+        for bundle in map(Bundle._make, bundles):
+            if self._on_bundle and (arrival := self._on_bundle(bundle)):
+                for position in bundle.positions:
+                    arrivals.setdefault(position - 1, []).append(arrival)
+        return arrivals
 
     def _deadline(self, operation: Operation) -> float | None:
         """A caller's clock does not run while the queue ahead of it is moving."""

@@ -1,4 +1,4 @@
-"""Takes messages from one partition's outbox to another partition. Any number of carriers may do so at once."""
+"""Takes messages from one partition to another. Any number of carriers may do so at once."""
 
 import asyncio
 import contextvars
@@ -63,7 +63,9 @@ class Carrier:
         if error := await self._arrival(source, target, None):
             raise type(error)(*error.args)
 
-    def _arrival(self, source: int, target: int, patience: float | None) -> asyncio.Future[RDurableError | None]:
+    def _arrival(
+        self, source: int, target: int, patience: float | None
+    ) -> asyncio.Future[RDurableError | None]:
         loop = asyncio.get_running_loop()
         arrival: asyncio.Future[RDurableError | None] = loop.create_future()
         route = self._routes.setdefault((source, target), _Route())
@@ -73,7 +75,7 @@ class Carrier:
         elif route.task is None:
             route.release_waiters(StoreUnavailableError(f"partition {target} could not be reached."))
         elif patience:
-            timer = loop.call_later(patience, lambda: arrival.done() or arrival.set_result(None))
+            timer = loop.call_later(patience, _stop_waiting, arrival)
             arrival.add_done_callback(lambda _: timer.cancel())
         return arrival
 
@@ -131,6 +133,11 @@ class Carrier:
         await asyncio.gather(*self._tasks(), return_exceptions=True)
         for batcher in self._batchers.values():
             await batcher.close()
+
+
+def _stop_waiting(arrival: asyncio.Future[RDurableError | None]) -> None:
+    if not arrival.done():
+        arrival.set_result(None)
 
 
 def _after(messages: list[list[Any]], applied: str) -> list[list[Any]]:

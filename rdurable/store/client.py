@@ -62,10 +62,8 @@ class Store:
         """Disconnect for an owner that was freed unclosed, which can happen on any thread."""
         if pid == os.getpid():
             with suppress(RuntimeError):  # the loop has been closed
-                for home in self.homes.all:
-                    loop.call_soon_threadsafe(home.stop)
+                loop.call_soon_threadsafe(self.homes.stop)
 
     async def close(self) -> None:
         self.finalizer.detach()
-        for home in self.homes.all:
-            await home.close()
+        await self.homes.close()

@@ -1,27 +1,41 @@
 """Decides which connections an operation goes through."""
 
+import inspect
+from collections.abc import Awaitable, Callable
+from functools import partial, wraps
+from typing import Any
+
 from ..model.settings import Settings
 from ..payloads.incoming import Opener
 from ..payloads.layer import Payloads
+from ..protocol.homes import home_of
 from .batcher import Batcher
+from .carrier import Carrier
 from .link import Link
 from .notices import Notices
+from .refusals import UnlearnedPartitionsError
 
 
 class Home:
-    """The connections to one keyspace, each made when first needed.
+    """The connections to one partition, each made when first needed.
 
     `admit` brings work in, which a full Redis refuses. `steer` makes every other write. `read` only reads.
     `confirmed` reads what a program will act on, which the replicas must have first.
     """
 
-    def __init__(self, settings: Settings) -> None:
-        timeout = settings.request_timeout / 1000
-        self.admit = Batcher(Link(settings, admits=True, writes=True), timeout)
-        self.steer = Batcher(Link(settings, admits=False, writes=True), timeout)
-        self.read = Batcher(Link(settings, admits=False, writes=False), timeout)
+    def __init__(self, settings: Settings, partition: int, carrier: Carrier) -> None:
+        self.partition = partition
+        timeout, carry = settings.request_timeout / 1000, partial(carrier.carry_for_callers, partition)
+
+        def batcher(*, admits: bool, writes: bool) -> Batcher:
+            link = Link(settings, admits=admits, writes=writes, partition=partition)
+            return Batcher(link, timeout, on_bundle=carry)
+
+        self.admit = batcher(admits=True, writes=True)
+        self.steer = batcher(admits=False, writes=True)
+        self.read = batcher(admits=False, writes=False)
         self.confirmed = self.steer if settings.wait_for_replicas else self.read
-        self.notices = Notices(settings)
+        self.notices = Notices(settings, partition)
         self._parts = self.notices, self.admit, self.steer, self.read
 
     def has_failed(self) -> bool:
@@ -38,28 +52,68 @@ class Home:
 
 
 class Homes:
-    """A namespace is one keyspace, so every key has the same home."""
+    """The partitions of a namespace. Unless the settings give their number, the first reply corrects it."""
 
     def __init__(self, settings: Settings) -> None:
-        self._only = Home(settings)
-        self.all = [self._only]
         self.payloads = Payloads(settings)
+        self._superseded: list[Home] = []
+        self._lay_out(settings)
+
+    def _lay_out(self, settings: Settings) -> None:
         self.settings = settings
+        self.carrier = Carrier(settings)
+        self.all = [Home(settings, partition, self.carrier) for partition in range(settings.partition_count)]
+
+    def learn(self, partitions: int) -> None:
+        if partitions != len(self.all):
+            self._superseded += self.all  # the calls that are under way there have yet to be refused
+            self._lay_out(self.settings.with_partitions(partitions))
 
     def home(self, key: str) -> Home:
         """For an operation on one run, token, event, secret or schedule, which `key` names."""
-        return self._only
+        return self.all[home_of(key, len(self.all))]
+
+    def stop(self) -> None:
+        self.carrier.stop()
+        for home in [*self.all, *self._superseded]:
+            home.stop()
+
+    async def close(self) -> None:
+        await self.carrier.close()
+        for home in [*self.all, *self._superseded]:
+            await home.close()
 
     def whole_namespace(self) -> Home:
         """For an operation that reads or changes the namespace as a whole."""
-        return self._only
+        return self.all[0]
+
+
+def _learning(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+    @wraps(method)
+    async def call(topic: "Topic", *args: Any, **options: Any) -> Any:
+        try:
+            return await method(topic, *args, **options)
+        except UnlearnedPartitionsError as error:
+            topic.learn(error.stored)
+        return await method(topic, *args, **options)
+
+    return call
 
 
 class Topic:
     """A group of operations. Each method picks its home and its batcher, and does its own paging.
 
-    It seals each value that it sends, and opens each that it gives back.
+    It seals each value that it sends, and opens each that it gives back. A method whose first operation is
+    refused because the namespace has several partitions begins again, with the right homes.
     """
+
+    def __init_subclass__(cls) -> None:
+        for name, method in list(vars(cls).items()):
+            if inspect.iscoroutinefunction(method) and not name.startswith("_"):
+                setattr(cls, name, _learning(method))
+
+    def learn(self, partitions: int) -> None:
+        self._homes.learn(partitions)
 
     def __init__(self, homes: Homes) -> None:
         self._homes = homes

@@ -13,7 +13,7 @@ from ..model.errors import RDurableError, StoreUnavailableError
 from ..model.settings import Settings
 from .link import patience, pause
 from .refusals import FAULTS, explain, is_hopeless, refuses_writes, unavailable
-from .script import prefix
+from .script import prefix_of
 from .trouble import Trouble
 from .wire import Wire
 
@@ -32,9 +32,10 @@ class Inbox:
         channels: list[str],
         on_message: Callable[[Any], None],
         on_reconnect: Callable[[], None],
+        partition: int,
     ) -> None:
         self._settings = settings
-        self._channels = [prefix(settings.namespace) + channel for channel in channels]
+        self._channels = [prefix_of(settings, partition) + channel for channel in channels]
         self._on_message = on_message
         self._on_reconnect = on_reconnect
         self._ready = asyncio.Event()

@@ -16,13 +16,14 @@ from .connect import connect
 from .refusals import (
     FAULTS,
     ReplicasBehindError,
+    UnlearnedPartitionsError,
     explain,
     is_hopeless,
     raise_if_final,
     refuses_writes,
     unavailable,
 )
-from .script import Script, Sender, script
+from .script import Script, Sender, script, vouched
 from .trouble import Trouble
 from .wire import Wire
 
@@ -52,11 +53,13 @@ def unwrap(result: list[Any]) -> Any:
 class Link:
     """A connection with one batch in flight. Resending is safe, since Redis keeps the last reply."""
 
-    def __init__(self, settings: Settings, *, admits: bool, writes: bool, worker: str | None = None) -> None:
+    def __init__(
+        self, settings: Settings, *, admits: bool, writes: bool, worker: str | None = None, partition: int = 0
+    ) -> None:
         self._settings = settings
         self._admits = admits
         self._replicas = settings.wait_for_replicas if writes else 0
-        self._sender = Sender(settings, writes, worker)
+        self._sender = Sender(settings, writes, worker, partition=partition, admits=admits)
         self._writes = writes
         self._wire: Wire | None = None
         self._silence = 0.0  # seconds of it that end the present try
@@ -77,6 +80,10 @@ class Link:
                 reply = await self._try(frame, failures > 0)
             except FAULTS as problem:
                 raise_if_final(problem, self._settings)
+                if str(problem).startswith("RDVOUCH"):
+                    await ask_first_partition(self._settings, self._writes, deadline)
+                    frame = vouched(frame)
+                    continue
                 timed_out = isinstance(problem, TimeoutError)
                 # A try that the deadline cut short says less than the one before it.
                 if not (failures and timed_out and self._silence < silence):
@@ -149,13 +156,33 @@ class Link:
             await wire.close()
 
 
+async def ask_first_partition(settings: Settings, writes: bool, deadline: float | None) -> None:
+    """Raise unless the namespace has the partitions that `settings` say. A write fixes a new one's."""
+    link = Link(settings, admits=False, writes=writes)
+    try:
+        await link.send([], deadline)
+    finally:
+        await link.close()
+
+
+async def with_stored_partitions(settings: Settings) -> Settings:
+    """The settings with `partitions` filled in, for a worker."""
+    if settings.partitions:
+        return settings
+    try:
+        await ask_first_partition(settings, True, time.monotonic() + settings.request_timeout / 1000)
+    except UnlearnedPartitionsError as error:
+        return settings.with_partitions(error.stored)
+    return settings.with_partitions(1)
+
+
 class BlockingLink:
     """One try of one operation from a thread, for operations that are safe to repeat."""
 
-    def __init__(self, settings: Settings, timeout: float, worker: str) -> None:
+    def __init__(self, settings: Settings, timeout: float, worker: str, partition: int = 0) -> None:
         self._settings = settings
         self._timeout = timeout
-        self._sender = Sender(settings, False, worker)
+        self._sender = Sender(settings, False, worker, partition=partition)
         self._connection: Any = None
 
     def call(self, *op: Any) -> tuple[Any, Any]:
@@ -168,7 +195,7 @@ class BlockingLink:
                 self._connection.send_command("SCRIPT", "LOAD", script(False).source)
                 self._connection.read_response()
             self._connection.send_command("EVALSHA", script(False).sha, *self._sender.frame([to_json(op)]))
-            delay, (result,) = from_json(self._connection.read_response())
+            delay, (result,), *_ = from_json(self._connection.read_response())
         except FAULTS as problem:
             self.close()
             raise unavailable(self._settings, problem) from None

@@ -26,10 +26,10 @@ class Listener(Protocol):
 
 
 class Notices:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, partition: int) -> None:
         self.address = secrets.token_hex(12)
         channels = [f"inbox:{self.address}", f"sealed:{self.address}"]
-        self._inbox = Inbox(settings, channels, self._on_message, self._wake_all)
+        self._inbox = Inbox(settings, channels, self._on_message, self._wake_all, partition)
         self._waiting: dict[str, set[asyncio.Future[list[Any]]]] = {}
         self._listeners: dict[str, set[Listener]] = {}
         self._timer: asyncio.TimerHandle | None = None

@@ -17,6 +17,14 @@ class WritesRefusedError(errors.StoreUnavailableError):
     """Redis is up and can be read."""
 
 
+class UnlearnedPartitionsError(errors.StoreFormatError):
+    """The sender took the namespace for one partition, and nothing was done. `homes.py` learns from it."""
+
+    @property
+    def stored(self) -> int:
+        return int(self.args[0])
+
+
 def is_denied(problem: BaseException | None) -> bool:
     return isinstance(problem, redis.AuthenticationError | redis.exceptions.NoPermissionError)
 
@@ -81,6 +89,21 @@ def raise_if_final(problem: BaseException, settings: Settings) -> None:
         raise errors.StoreFormatError(
             f"namespace {settings.namespace!r} holds format {found}, and this release reads up to {known}. "
             "Upgrade rdurable. Nothing was changed."
+        ) from None
+    if text.startswith("RDPARTITIONS"):
+        stored = int(text.split()[1])
+        if settings.partitions is None:
+            raise UnlearnedPartitionsError(stored) from None
+        raise errors.StoreFormatError(
+            f"namespace {settings.namespace!r} was created with partitions={stored}, "
+            f"not {settings.partitions}, and the number cannot change. "
+            "Leave the setting out, or use a new namespace. Nothing was changed."
+        ) from None
+    if text.startswith("RDCLOGGED"):
+        raise errors.StoreFullError(
+            f"partition {text.split()[1]} has too many messages that have yet to reach other partitions, and "
+            "takes no new work. Runs in flight go on. Check that a worker is running and that every "
+            "Redis node is up, then send this again."
         ) from None
     if isinstance(problem, redis.ResponseError) and "user_script" in text:
         # It failed partway, so running it again could apply a write twice.

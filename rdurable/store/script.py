@@ -4,11 +4,13 @@ import re
 import secrets
 from functools import cache
 from hashlib import sha1
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from pydantic_core import to_json
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from ..model.codec import padding
 from ..model.options import present
@@ -105,15 +107,47 @@ def _asks_for(defined: list[tuple[str, str]], tables: set[str]) -> str:
 
 
 def prefix(namespace: str) -> str:
-    """What all of a namespace's keys and channels start with."""
+    """What the keys and channels of a namespace's first partition, usually its only one, start with."""
     return f"rd:{{{quote(namespace, safe='')}}}:"
+
+
+def prefix_of(settings: Settings, partition: int) -> str:
+    if partition == 0:
+        return prefix(settings.namespace)
+    return _spaced_prefix(settings.namespace, partition, settings.partition_count)
+
+
+@cache
+def _spaced_prefix(namespace: str, partition: int, partitions: int) -> str:
+    """The slots are cut into as many equal ranges as there are partitions, and each gets a tag in its own.
+
+    A quoted namespace has no slash, so these keys cannot be another namespace's.
+    """
+
+    def range_of(key: str) -> int:
+        return key_slot(key.encode()) * partitions // REDIS_CLUSTER_HASH_SLOTS
+
+    wanted = (range_of(prefix(namespace)) + partition) % partitions
+    name = quote(namespace, safe="")
+    candidates = (f"rd:{{{name}/{partition}.{salt}}}:" for salt in count())
+    return next(candidate for candidate in candidates if range_of(candidate) == wanted)
 
 
 class Sender:
     """Numbers the batches of one sender. One that only reads has no id, and Redis keeps no reply for it."""
 
-    def __init__(self, settings: Settings, writes: bool, worker: str | None = None) -> None:
-        self.meta = prefix(settings.namespace) + "meta"
+    def __init__(
+        self,
+        settings: Settings,
+        writes: bool,
+        worker: str | None = None,
+        *,
+        partition: int = 0,
+        admits: bool = False,
+    ) -> None:
+        self.meta = prefix_of(settings, partition) + "meta"
+        partitions = settings.partition_count
+        place = {"partition": partition, "partitions": partitions, "admits": admits} if partitions > 1 else {}
         self._id = secrets.token_hex(12) if writes else ""
         self._number = 0
         # Envelopes are looked for only by a sender that can make them.
@@ -121,6 +155,7 @@ class Sender:
         self._marks = [] if not writes else [_NOTE_MARK, _ENVELOPE_MARK] if seals else [_NOTE_MARK]
         self._config = to_json(
             present(
+                **place,
                 worker=worker,
                 retention=settings.retention,
                 failed_retention=settings.failed_retention,
@@ -145,3 +180,9 @@ class Sender:
             if mark in batch:
                 config = b'{"upgrade":true,' + self._config[1:]
         return 2, self.meta, self.meta + ":absent", self._id, self._number, config, batch
+
+
+def vouched(frame: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The same batch, saying that the first partition agrees on the number of partitions."""
+    *start, config, batch = frame
+    return *start, b'{"vouched":true,' + config[1:], batch

@@ -17,7 +17,12 @@ class Sending(Topic):
     async def start(self, start: Start | SignalWithStart) -> bool:
         """Gives whether the run was created."""
         start = await start.sealed(self._payloads)
-        created: bool = await self._homes.home(start.key).admit.call(*start.operation())
+        home = self._homes.home(start.key)
+        created: bool = await home.admit.call(*start.operation())
+        if isinstance(start, SignalWithStart) and (other := self._homes.home(start.signal.token)) is not home:
+            await self._homes.carrier.insist(
+                home.partition, other.partition
+            )  # or a later signal could pass it
         return created
 
     async def run(self, start: Start) -> Outcome:

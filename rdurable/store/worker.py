@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from pydantic_core import to_json
@@ -13,6 +14,7 @@ from ..protocol import messages
 from ..protocol.commit import Spare
 from ..protocol.records import Entry
 from .batcher import Batcher, Operation
+from .carrier import Carrier
 from .inbox import Inbox
 from .journal import read_journal
 from .link import BlockingLink, Link, patience
@@ -38,16 +40,19 @@ class ClaimEndedError(RDurableError):
 class WorkerStore:
     """Its operations wait out any outage."""
 
-    def __init__(self, settings: Settings, worker_id: str, listener: Listener) -> None:
+    def __init__(
+        self, settings: Settings, partition: int, worker_id: str, listener: Listener, carrier: Carrier
+    ) -> None:
         self._settings = settings
         self._id = worker_id
         self._listener = listener
-        self._write_link = Link(settings, admits=False, writes=True, worker=worker_id)
-        self._read_link = Link(settings, admits=False, writes=False, worker=worker_id)
-        self._writer = Batcher(self._write_link, None, listener.on_timer)
+        self._write_link = Link(settings, admits=False, writes=True, worker=worker_id, partition=partition)
+        self._read_link = Link(settings, admits=False, writes=False, worker=worker_id, partition=partition)
+        carry = partial(carrier.carry, partition)
+        self._writer = Batcher(self._write_link, None, listener.on_timer, on_bundle=carry)
         self._reader = Batcher(self._read_link, None)  # so that no commit waits behind a large read
         channels = [f"inbox:{worker_id}", f"sealed:{worker_id}", "clock"]
-        self.inbox = Inbox(settings, channels, self._on_push, listener.on_gap)
+        self.inbox = Inbox(settings, channels, self._on_push, listener.on_gap, partition)
         self._last_push = 0
         self._bytes_acknowledged = 0
         self._tick_is_queued = False
@@ -189,10 +194,12 @@ class Renewal(NamedTuple):
 class LeaseStore:
     """Renews a lease from a thread, with one try each time."""
 
-    def __init__(self, settings: Settings, worker_id: str) -> None:
+    def __init__(self, settings: Settings, partition: int, worker_id: str) -> None:
         self._id = worker_id
         self._lease_ms = settings.lease
-        self._link = BlockingLink(settings, min(settings.lease / 2000, patience(settings)), worker_id)
+        self._link = BlockingLink(
+            settings, min(settings.lease / 2000, patience(settings)), worker_id, partition
+        )
 
     def renew(self, may_reap: bool, trouble: str | None, stalled: bool) -> Renewal:
         delay, state = self._link.call("renew", self._id, self._lease_ms, may_reap, trouble or False, stalled)

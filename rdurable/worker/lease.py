@@ -22,6 +22,7 @@ class Lease:
     def __init__(
         self,
         settings: Settings,
+        partition: int,
         worker: str,
         on_timer: Callable[[float], None],
         on_deaf: Callable[[], None],
@@ -30,7 +31,7 @@ class Lease:
         trouble: Callable[[], str | None],
     ) -> None:
         self._length = settings.lease / 1000
-        self._store = LeaseStore(settings, worker)
+        self._store = LeaseStore(settings, partition, worker)
         self._loop = asyncio.get_running_loop()
         self._on_timer, self._on_deaf, self._on_lost = on_timer, on_deaf, on_lost
         self._on_unblocked = on_unblocked

@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from dataclasses import dataclass
+from functools import partial
 
 from ..protocol.commit import Spare
 from ..store.worker import WorkerStore
@@ -38,8 +39,7 @@ class _Watched:
 
 
 class Room:
-    def __init__(self, store: WorkerStore, turns: Turns, step_slots: Gate, pools: list[Gate]) -> None:
-        self._store = store
+    def __init__(self, turns: Turns, step_slots: Gate, pools: list[Gate]) -> None:
         self._turns = turns
         self._loop = asyncio.get_running_loop()
         self._pools = [_Watched(gate) for gate in pools]
@@ -47,10 +47,16 @@ class Room:
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
         self._idle = Spare(0, {gate.what: gate.count for gate in pools})
-        self._told: Spare | None = self._idle
+        self._told: dict[WorkerStore, Spare | None] = {}  # by partition; None if that is not known
         turns.on_stall = self.watch
         for each in self._all:
             each.gate.on_wait = self.watch
+
+    def add(self, store: WorkerStore) -> None:
+        self._told[store] = self._idle
+
+    def remove(self, store: WorkerStore) -> None:
+        del self._told[store]
 
     def watch(self) -> None:
         """Keep looking until nothing waits."""
@@ -65,26 +71,27 @@ class Room:
         for each in self._pools:
             if each.gate.need == run.queued_for and each.gate.nearby is not None:
                 each.gate.nearby.add(run)
-                self._told = None
+                self._told = dict.fromkeys(self._told)
 
     def tell_again(self) -> None:
         """What Redis has may not be what it was last told."""
-        self._told = None
+        self._told = dict.fromkeys(self._told)
         self.watch()
         self.tell()
 
     def tell(self) -> None:
         """Tell Redis of any change, while watching."""
         if self._timer:
-            self._store.tell_spare(self._take_news)
+            for store in self._told:
+                store.tell_spare(partial(self._take_news, store))
 
-    def _take_news(self) -> Spare | None:
+    def _take_news(self, store: WorkerStore) -> Spare | None:
         waiting = sum(each.gate.waiting for each in self._all)
         crowd = (1 << waiting.bit_length()) - 1  # rounded up, so that not every step is news
         spare = Spare(crowd, {each.gate.what: self._spare(each) for each in self._pools})
-        if spare == self._told:
+        if spare == self._told.get(store, spare):
             return None
-        self._told = spare
+        self._told[store] = spare
         return spare
 
     def _spare(self, watched: _Watched) -> int:
@@ -107,7 +114,7 @@ class Room:
                 run.give_way("n")
         stuck = [self._is_stuck(each, now) for each in self._all]
         waits = any(each.gate.waiting for each in self._all) or self._turns.stalled()
-        if waits or any(stuck) or self._told != self._idle:
+        if waits or any(stuck) or any(told != self._idle for told in self._told.values()):
             self._timer = self._loop.call_later(_LOOK_EVERY, self._look)
             self.tell()
         else:

@@ -1,11 +1,8 @@
-"""A worker under one lease: its connections, its upkeep and the runs that it owns."""
+"""A worker in one partition, under one lease: its connections, its upkeep and the runs that it owns."""
 
 import asyncio
 import contextvars
 import logging
-import os
-import secrets
-import socket
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -18,18 +15,13 @@ from ..store.trouble import Trouble
 from ..store.worker import Listener, WorkerStore
 from .committer import WriteBehind
 from .fetcher import Fetcher
-from .gate import Gate
+from .floor import Floor
 from .ingest import ingest
 from .lease import Lease
 from .owned import OwnedRun
-from .room import Room
 from .schedules import plan
 from .services import Services
-from .setup import Setup
-from .threads import Threads
 from .ticker import Ticker
-from .turns import Turns
-from .warm import WarmRuns
 
 log = logging.getLogger("rdurable.worker")
 
@@ -40,18 +32,21 @@ _OFFER_EVERY = 60  # seconds; the first release takes five minutes of silence fo
 class Session:
     """Ends when the worker stops or is reaped. A reaped worker starts another, under a new id."""
 
-    def __init__(self, setup: Setup, threads: Threads, step_slots: Gate, task: asyncio.Task[Any]) -> None:
-        settings = setup.settings
-        self.id = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
+    def __init__(self, floor: Floor, partition: int, number: int) -> None:
+        """`number` counts the worker's sessions in this partition, from 1."""
+        setup, settings = floor.setup, floor.setup.settings
+        self.id = floor.name if number == 1 else f"{floor.name}+{number}"
+        self.partition = partition
+        self._floor = floor
         self.runs: dict[str, OwnedRun] = {}
         self._setup = setup
         self._loop = asyncio.get_running_loop()
         self.lost: asyncio.Future[RDurableError | None] = self._loop.create_future()
         self._ticker = Ticker(setup.interval, self._report)
         listener = Listener(self._on_messages, self._reconcile, self._ticker.notice)
-        self._store = WorkerStore(settings, self.id, listener)
-        self._turns = Turns(setup.concurrency, self._on_quiet)
-        self._room = Room(self._store, self._turns, step_slots, [threads.gate, setup.processes.gate])
+        self._store = WorkerStore(settings, partition, self.id, listener, floor.carrier)
+        self._turns, self._room = floor.turns, floor.room
+        self._room.add(self._store)
         self.services = Services(
             worker_id=self.id,
             setup=setup,
@@ -59,6 +54,7 @@ class Session:
             payloads=Payloads(settings, self._on_blob_outage),
             lease=Lease(
                 settings,
+                partition,
                 self.id,
                 self._ticker.notice,
                 self._store.inbox.reconnect,
@@ -67,13 +63,13 @@ class Session:
                 self._trouble,
             ),
             turns=self._turns,
-            warm=WarmRuns(settings),
+            warm=floor.warm,
             write_behind=WriteBehind(),
-            threads=threads,
-            step_slots=step_slots,
+            threads=floor.threads,
+            step_slots=floor.step_slots,
             room=self._room,
             loop=self._loop,
-            task=task,
+            task=floor.task,
             context=contextvars.copy_context(),
             ask_for_snapshot=self._ask_for_snapshot,
             report=self._report,
@@ -106,7 +102,8 @@ class Session:
         self.services.lease.start(began)
         self._ticker.start(self._store)
         self.spawn(self._keep_offering())
-        self.spawn(ingest(settings, self.services.payloads, self._ingest_trouble))
+        if self.partition == 0:
+            self.spawn(ingest(settings, self.services.payloads, self._ingest_trouble))
 
     async def join(self) -> None:
         setup = self._setup
@@ -204,7 +201,6 @@ class Session:
         run.drop()
 
     def _on_quiet(self) -> None:
-        self._room.tell()
         if not self.runs:
             self._emptied.set()
 
@@ -214,6 +210,7 @@ class Session:
         """Take no more runs, give attempts `timeout` seconds to finish, and hand every run back."""
         self.services.draining = True
         self._turns.stall_no_more()
+        self._floor.when_quiet.append(self._on_quiet)
         retired = self._store.retire()
         try:
             for run in self.runs.values():
@@ -250,7 +247,7 @@ class Session:
     async def close(self) -> None:
         self._lose()
         self._ticker.close()
-        self._room.close()
+        self._room.remove(self._store)
         await self._store.inbox.close()
         for run in list(self.runs.values()):
             self._drop(run)
@@ -259,7 +256,6 @@ class Session:
         for task in self._tasks:
             task.cancel()
         self.services.write_behind.close()
-        self.services.warm.close()
         await self._let_unwind()
         await self._store.close()
         await self.services.lease.close()

@@ -1,7 +1,6 @@
-"""`Worker`: starts, keeps going through lost leases, and drains."""
+"""`Worker`: starts, and stops when it is told to."""
 
 import asyncio
-import logging
 import os
 import signal
 import threading
@@ -10,21 +9,19 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any, Self
 
 from ..model.durations import Duration, to_ms
-from ..model.errors import StoreUnavailableError
 from ..model.options import check_count
 from ..model.settings import Settings
 from ..runtime.definitions import Workflow
 from ..runtime.importable import refuse_while_loading_main
-from ..store import health
+from ..store.link import with_stored_partitions
 from . import exits, forks
-from .gate import Gate
+from .floor import Floor
 from .hooks import Hooks
 from .processes import Processes
 from .session import Session
+from .sessions import Sessions
 from .setup import RUNNING, Setup
 from .threads import Threads
-
-log = logging.getLogger("rdurable.worker")
 
 Lifespan = Callable[[], AbstractAsyncContextManager[Any]]
 
@@ -51,9 +48,9 @@ class Worker:
         seconds = to_ms(interval, "interval") / 1000
         if not 0 < seconds <= 60:
             raise ValueError('interval must be over 0 and at most "1m".')
-        # `setup` and `session` are for rdurable's own packages, and are not public.
+        # `setup` and `sessions` are for rdurable's own packages, and are not public.
         self.setup = Setup(settings, hooks, concurrency, thread_count, seconds)
-        self.session: Session | None = None
+        self.sessions: dict[int, Session] = {}  # by partition
         self._lifespan = lifespan
         cores = os.cpu_count() or 1
         self._process_count = cores if process_pool is None else check_count(process_pool, "process_pool", 1)
@@ -71,6 +68,11 @@ class Worker:
         self._task: asyncio.Task[None] | None = None
         self._stopping = asyncio.Event()
 
+    @property
+    def session(self) -> Session | None:
+        """That of the first partition."""
+        return self.sessions.get(0)
+
     async def __aenter__(self) -> Self:
         refuse_while_loading_main()
         if self._task:
@@ -80,7 +82,7 @@ class Worker:
         try:
             await asyncio.wait([started, task], return_when=asyncio.FIRST_COMPLETED)
         except BaseException:
-            if self.session and self.session.joined:  # so steps may be running already
+            if any(session.joined for session in self.sessions.values()):  # so steps may be running already
                 await self.__aexit__()
             else:
                 task.cancel()
@@ -130,6 +132,7 @@ class Worker:
             stack.enter_context(exits.contained(asyncio.get_running_loop()))
             if self._lifespan:
                 self.setup.deps = await stack.enter_async_context(self._lifespan())
+            self.setup.settings = await with_stored_partitions(self.setup.settings)
             if self.setup.settings.archive:
                 from .archiver import archiving
 
@@ -138,38 +141,9 @@ class Worker:
             stack.callback(threads.close)
             processes = self.setup.processes = Processes(self._process_count)
             stack.push_async_callback(processes.close)
-            step_slots = Gate(self.setup.concurrency, "n", "step slots")
+            assert self._task
+            floor = Floor(self.setup, threads, self._task)
+            stack.push_async_callback(floor.close)
             RUNNING.add(self.setup)
             stack.callback(RUNNING.discard, self.setup)
-            stopping = asyncio.create_task(self._stopping.wait())
-            stack.callback(stopping.cancel)
-            while not self._stopping.is_set():
-                assert self._task
-                session = self.session = Session(self.setup, threads, step_slots, self._task)
-                try:
-                    await self._hold(session, started, stopping)
-                except StoreUnavailableError:
-                    if not started.done():
-                        raise
-                finally:
-                    await session.close()
-
-    async def _hold(
-        self, session: Session, started: asyncio.Future[None], stopping: asyncio.Task[Any]
-    ) -> None:
-        passed_over = [] if started.done() else await health.restore_warnings(self.setup.settings)
-        await session.begin()
-        if not started.done():
-            for warning in passed_over + await health.warnings(self.setup.settings):
-                logging.getLogger("rdurable.health").warning("%s", warning)
-            started.set_result(None)
-        await asyncio.wait([stopping, session.lost], return_when=asyncio.FIRST_COMPLETED)
-        if not session.lost.done():
-            await session.drain(self._drain_timeout)
-        elif error := session.lost.result():
-            raise error
-        else:
-            log.warning(
-                "worker %s was silent for a whole lease and its runs were taken over. Joining again.",
-                session.id,
-            )
+            await Sessions(floor, self.sessions, self._drain_timeout).hold(started, self._stopping)
