@@ -67,6 +67,7 @@ from .runtime.steps import current_step
 from .runtime.streams import emit
 from .runtime.tasks import Task, task
 from .runtime.waits import Webhook
+from .worker.middleware import Middleware
 from .worker.worker import Worker
 
 __all__ = [
@@ -95,6 +96,7 @@ __all__ = [
     "LimitExceededError",
     "LogLine",
     "MapError",
+    "Middleware",
     "NestedStepError",
     "NonRetryableError",
     "OutsideStepError",

@@ -31,6 +31,7 @@ def facts(info: RunInfo) -> Table:
         "Parent": info.parent,
         "Tags": ", ".join(info.tags),
         "Kept": info.archived and "in the archive",
+        "Metadata": ", ".join(f"{key}={value}" for key, value in sorted(info.metadata.items())),
         "Worker": not ended and info.worker,
         "Input": info.input is not None and brief(info.input, 500),
         "Output": info.status == "completed" and brief(info.output, 500),

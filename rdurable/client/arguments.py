@@ -56,6 +56,13 @@ def seconds(timeout: Duration | None, what: str) -> float | None:
     return None if timeout is None else to_ms(timeout, what) / 1000
 
 
+def with_metadata(client: Client, options: Any) -> Any:
+    """A start's options, once the middleware has added to their metadata."""
+    if client.hooks.middleware:
+        options["metadata"] = client.hooks.before_start(options.get("metadata"))
+    return options
+
+
 def start(
     client: Client,
     /,
@@ -70,7 +77,7 @@ def start(
     name = name_of(workflow)
     run_id = f"{name}-{secrets.token_hex(10)}" if run_id is None else check_text(run_id, "run_id", MAX_ID)
     text = encode_input(workflow, input, client.settings.max_payload_bytes)
-    spec = start_spec(run_id, name, **options)
+    spec = start_spec(run_id, name, **with_metadata(client, options))
     note_if_exists(spec, if_exists)
     note_none(spec, workflow, input)
     client.hooks.starting(spec)
@@ -80,7 +87,8 @@ def start(
 def signal(client: Client, token: str, payload: Any, id: str | None, ttl: Duration | None) -> Signal:
     token = check_text(token, "a token", MAX_ID)
     life = None if ttl is None else stored_expiry(expiry_ms(ttl, "ttl"))
-    return Signal(token, client.encode(payload, "a signal's payload"), _message_id(id), life)
+    text = client.hooks.sending(client.encode(payload, "a signal's payload"))
+    return Signal(token, text, _message_id(id), life)
 
 
 def event(client: Client, name: str, payload: Any, id: str | None, buffer: bool) -> Publish:

@@ -17,11 +17,12 @@ from ..store.connect import Credentials, check_url
 from ..store.requests import SignalWithStart
 from ..worker.gate import awaiting_run
 from ..worker.hooks import Hooks
+from ..worker.middleware import Middleware
 from ..worker.worker import Lifespan, Worker
 from . import answers, arguments, exports, listing, requests, views
 from .arguments import RunFilters, RunOptions, SignalOptions, check_id, check_step
 from .blocking import BlockingEntityHandle, BlockingRunHandle, background, blocking
-from .core import Client
+from .core import Client, internals
 from .handles import EntityHandle, RunHandle
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class Engine:
         workflows: Iterable[Workflow[Any, Any] | type[Any]] = (),
         lifespan: Lifespan | None = None,
         *,
+        middleware: Iterable[Middleware] = (),
         credentials: Credentials | None = None,
         **settings: Unpack[SettingOptions],
     ) -> None:
@@ -48,7 +50,7 @@ class Engine:
         check_url(loaded.url, credentials)
         loaded.use_credentials(credentials)
         served = map(workflow_of, [workflows] if isinstance(workflows, Workflow) else workflows)
-        self._internals = Client(loaded, served, lifespan, Hooks())
+        self._internals = Client(loaded, served, lifespan, Hooks(middleware))
 
     def __repr__(self) -> str:
         settings = self._internals.settings
@@ -355,6 +357,7 @@ class BlockingEngine:
     def start(
         self, workflow: Any, input: Any = NO_INPUT, **options: Unpack[RunOptions]
     ) -> BlockingRunHandle[Any]:
+        options = arguments.with_metadata(internals(self._target), options)
         return BlockingRunHandle(background.run(self._target.start(workflow, input, **options)))
 
     @overload
@@ -364,6 +367,7 @@ class BlockingEngine:
     @overload
     def run(self, workflow: str, input: Any = None, **options: Unpack[RunOptions]) -> Any: ...
     def run(self, workflow: Any, input: Any = NO_INPUT, **options: Unpack[RunOptions]) -> Any:
+        options = arguments.with_metadata(internals(self._target), options)
         return background.run(self._target.run(workflow, input, **options))
 
     @overload
@@ -381,6 +385,7 @@ class BlockingEngine:
     def signal_with_start(
         self, workflow: Any, input: Any = NO_INPUT, **options: Any
     ) -> BlockingRunHandle[Any]:
+        options = arguments.with_metadata(internals(self._target), options)
         return BlockingRunHandle(background.run(self._target.signal_with_start(workflow, input, **options)))
 
     @overload

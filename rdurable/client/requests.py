@@ -14,7 +14,7 @@ async def request(
     client: Client, run_id: str, name: str, value: Any, timeout: Duration | None, type: Any, id: str | None
 ) -> Any:
     run_id, name, limit = check_id(run_id), check_name(name), seconds(timeout, "timeout")
-    key, payload = key_for(name, id), client.encode(value, f"request {name}")
+    key, payload = key_for(name, id), client.hooks.sending(client.encode(value, f"request {name}"))
     try:
         answer = await client.store().asking.request(run_id, name, key, payload, limit)
     except TimeoutError:

@@ -136,6 +136,7 @@ def run_info(found: StoredRun) -> RunInfo:
         error=error,
         parent=record.get("parent"),
         tags=record.get("tags", []),
+        metadata=record.get("metadata", {}),
         passes=record["passes"],
         worker=record.get("owner"),
         created_at=to_datetime(record["created"]),

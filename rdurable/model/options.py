@@ -1,7 +1,7 @@
 """The small value objects that configure a workflow, a run or a step."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any, TypedDict
@@ -116,6 +116,7 @@ class StartOptions(TypedDict, total=False):
     inherit_tags: bool
     priority: int
     fair_key: str | None
+    metadata: Mapping[str, str] | None
     budget: Budget | None
 
 

@@ -101,6 +101,7 @@ class RunInfo:
     worker: str | None
     created_at: datetime
     updated_at: datetime
+    metadata: dict[str, str] = field(default_factory=dict, kw_only=True)
     archived: bool = field(default=False, kw_only=True)  # it was read from the archive
     cancelling: str | None = field(default=None, kw_only=True)  # the reason, or "", until a cancel ends it
 
@@ -183,6 +184,7 @@ class StepInfo:
     attempt: int
     idempotency_key: str
     deps: Any
+    metadata: dict[str, str] = field(default_factory=dict, kw_only=True, hash=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from ..model.bounds import MAX_ID, check_text
 from ..model.durations import Timeout
 from ..model.errors import ChildError, MapError, StepError
 from ..model.forms import NO_DEFAULT
+from ..model.metadata import check_metadata
 from ..model.options import StartOptions
 from . import waits
 from .calls import Call
@@ -46,6 +47,8 @@ def _start_args(
         run.output.workflows.append(code)
     run_id = _derived_id(run, name) if run_id is None else check_text(run_id, "run_id", MAX_ID)
     spec = start_spec(run_id, name_of(workflow), **options)
+    if "metadata" in spec:
+        spec["metadata"] = check_metadata(run.record.get("metadata", {}) | spec["metadata"])
     note_none(spec, workflow, input)
     return {
         "run": spec,

@@ -55,6 +55,11 @@ class Context:
         return self._run.replaying
 
     @property
+    def metadata(self) -> dict[str, str]:
+        """A copy of what the run was started with, or inherited."""
+        return dict(self._run.record.get("metadata", {}))
+
+    @property
     def scheduled_at(self) -> datetime | None:
         """The tick that started this run, if a schedule did."""
         tick = self._run.record.get("scheduled")

@@ -29,6 +29,7 @@ from .calls import Call, Output
 from .chunks import BodyChunks
 from .definitions import Workflow
 from .loop import Callback, PrivateLoop, log
+from .messages import Messages
 from .names import Names
 from .outcomes import Outcomes
 from .retry_point import RetryPoint
@@ -43,8 +44,8 @@ class Pass:
 
     __slots__ = (
         "_abandons_unreached", "_raised", "_root", "_timer", "_unstarted", "awaited", "body_chunks",
-        "continuing", "ending", "journal", "log_room", "logs", "loop", "names", "on_log", "outcomes",
-        "output", "over", "record", "retry", "settings", "workflow",
+        "continuing", "ending", "journal", "log_room", "logs", "loop", "messages", "names", "on_log",
+        "outcomes", "output", "over", "record", "retry", "settings", "workflow",
     )  # fmt: skip
 
     def __init__(
@@ -59,6 +60,7 @@ class Pass:
         self.names = Names(record, self.journal)
         self.outcomes = Outcomes(record)
         self.retry = RetryPoint(record, self.loop, self.names, self.outcomes)
+        self.messages: Messages | None = None
         self.continuing: str | None = None  # the next generation's input, while the code awaits that
         self.output = Output()  # what the next `advance` returns
         self.ending: Ending | None = None

@@ -1,11 +1,12 @@
 """Checks the options of a start, whether a client, the ingest stream or a parent run gives them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, cast, get_args
 
 from ..model.bounds import MAX_PRIORITY, MAX_TAG, MAX_TAGS, check_text
 from ..model.durations import Duration, Moment, moment_ms, to_ms
 from ..model.errors import LimitExceededError
+from ..model.metadata import check_metadata
 from ..model.options import Budget, budget_spec
 from ..protocol.records import IfExists, StartSpec
 
@@ -29,6 +30,7 @@ def start_spec(
     inherit_tags: bool = False,
     priority: int = 0,
     fair_key: str | None = None,
+    metadata: Mapping[str, str] | None = None,
     budget: Budget | None = None,
     **unknown: Any,
 ) -> StartSpec:
@@ -38,7 +40,7 @@ def start_spec(
     if unknown:
         raise TypeError(
             f"unknown start option {next(iter(unknown))!r}. The options are run_id, if_exists, start_at, "
-            "delay, tags, inherit_tags, priority, fair_key and budget; "
+            "delay, tags, inherit_tags, priority, fair_key, metadata and budget; "
             "a workflow's arguments go in its one input."
         )
     spec = cast(StartSpec, {"id": run_id, "workflow": workflow, **budget_spec(budget)})
@@ -60,6 +62,8 @@ def start_spec(
         spec["priority"] = priority
     if fair_key is not None:
         spec["fair_key"] = check_text(fair_key, "fair_key", MAX_TAG)
+    if metadata is not None and (checked := check_metadata(metadata)):
+        spec["metadata"] = checked
     return spec
 
 

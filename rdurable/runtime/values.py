@@ -10,6 +10,7 @@ from typing import Any
 from ..model import codec
 from ..model.codec import notes
 from ..model.errors import EntityError
+from ..protocol import senders
 from ..protocol.commands import StoreDefaults
 from ..protocol.records import Entry
 from .passes import Pass
@@ -26,7 +27,7 @@ def of_entry(run: Pass, entry: Entry, type: Any) -> Any:
     what = f'the result of step "{name}"' if entry["kind"] == "step" else f'the value of "{name}"'
     value, stable = codec.decode_stable(text, type, what, run.settings.max_payload_bytes)
     if stable is not text:
-        run.send(StoreDefaults(name, stable))
+        run.send(StoreDefaults(name, senders.mark(stable, senders.sender_of(text))))
     return value
 
 

@@ -1,10 +1,9 @@
-"""OpenTelemetry spans: one for each generation of a run, and one under it for each attempt at a step.
+"""OpenTelemetry spans: for each generation of a run, each traced message it takes, and each step attempt.
 
 A run's span outlives any one process, so no process holds it open. Its ids are derived from the run's
 record, which lets every worker put spans under it, and the worker that ends the run sends it whole.
 """
 
-import re
 from contextvars import ContextVar
 from functools import cached_property
 from hashlib import blake2b
@@ -21,27 +20,31 @@ except ModuleNotFoundError as error:
     ) from error
 
 from ..model.minted import hide
-from ..protocol.commands import BeginCall, ContinueAsNew, Finish, RecordAttempt
+from ..protocol import senders
+from ..protocol.commands import BeginCall, ContinueAsNew, Finish, RecordAttempt, Take
 from ..protocol.records import StartSpec
 from ..runtime.calls import Output
+from ..runtime.messages import Message
+from ..runtime.steps import stem
 from ..worker import hooks
 from ..worker.hooks import AttemptView, Hook, PassHook, PassStart
 from . import _outcomes
+from ._names import StepNames
 
 __all__ = ["disable_tracing", "enable_tracing"]
 
 _W3C = TraceContextTextMapPropagator()
-_ENDING: ContextVar[trace.SpanContext] = ContextVar("rdurable run span")
+_KNOWN: ContextVar[trace.SpanContext] = ContextVar("rdurable run span")
 
 
 class _RunIds:
     """The id generator of the tracer of runs. The API has no other way to give a span a known id."""
 
     def generate_trace_id(self) -> int:
-        return _ENDING.get().trace_id
+        return _KNOWN.get().trace_id
 
     def generate_span_id(self) -> int:
-        return _ENDING.get().span_id
+        return _KNOWN.get().span_id
 
     def is_trace_id_random(self) -> bool:
         return False
@@ -73,22 +76,42 @@ def _carrier(parent: context.Context | None) -> dict[str, str]:
     return carrier
 
 
+def _under(span: trace.SpanContext) -> context.Context:
+    return trace.set_span_in_context(trace.NonRecordingSpan(span), context.Context())
+
+
+def _marked(payload: str, span: trace.SpanContext) -> str:
+    is_sampled = span.is_valid and span.trace_flags.sampled
+    return senders.mark(payload, senders.Sender(span.trace_id, span.span_id) if is_sampled else None)
+
+
+def _sent_in(message: Message) -> context.Context:
+    assert message.sender
+    return _under(trace.SpanContext(*message.sender, True, trace.TraceFlags(trace.TraceFlags.SAMPLED)))
+
+
 class _Tracing(Hook):
     def __init__(self, runs: Any, steps: trace.Tracer) -> None:
-        self._runs, self._steps = runs, steps
+        self._runs, self._steps, self._names = runs, steps, StepNames()
 
     def starting(self, start: StartSpec) -> None:
         if carrier := _carrier(None):
             start["trace"] = carrier
 
+    def sending(self, payload: str) -> str:
+        return _marked(payload, trace.get_current_span().get_span_context())
+
     def follow(self, start: PassStart) -> PassHook | None:
-        return None if "hidden" in start.current.record else _Pass(self._runs, self._steps, start)
+        if "hidden" in start.current.record:
+            return None
+        return _Pass(self._runs, self._steps, self._names, start)
 
 
 class _Pass(PassHook):
-    def __init__(self, runs: Any, steps: trace.Tracer, start: PassStart) -> None:
+    def __init__(self, runs: Any, steps: trace.Tracer, names: StepNames, start: PassStart) -> None:
+        self._current = start.current
         record = self._record = start.current.record
-        self._runs, self._steps = runs, steps
+        self._runs, self._steps, self._names = runs, steps, names
         self._open: dict[AttemptView, trace.Span] = {}
         self._name = f"run {record['workflow']}"
         self._attributes: dict[str, str | int] = {
@@ -107,30 +130,76 @@ class _Pass(PassHook):
 
     @cached_property
     def _own(self) -> trace.SpanContext:
-        identity = [self._record.get(field) for field in ("id", "stamp", "generation", "retried")]
+        return self._derive(self._name, self._above)
+
+    def _derive(self, name: str, parent: context.Context, *part: int) -> trace.SpanContext:
+        """The ids of the run's span, or of a part of the run, which every worker works out alike."""
+        identity = [*(self._record.get(field) for field in ("id", "stamp", "generation", "retried")), *part]
         digest = blake2b(to_json([self._attributes["rdurable.namespace"], identity]), digest_size=24).digest()
-        above = trace.get_current_span(self._above).get_span_context()
+        above = trace.get_current_span(parent).get_span_context()
         trace_id = above.trace_id or int.from_bytes(digest[:16])
         result = self._runs.sampler.should_sample(
-            self._above, trace_id, self._name, trace.SpanKind.CONSUMER, self._attributes, ()
+            parent, trace_id, name, trace.SpanKind.CONSUMER, self._attributes, ()
         )
         flags = trace.TraceFlags(above.trace_flags & ~trace.TraceFlags.SAMPLED | result.decision.is_sampled())
         return trace.SpanContext(trace_id, int.from_bytes(digest[16:]), False, flags, result.trace_state)
 
-    def _within(self) -> context.Context:
-        return trace.set_span_in_context(trace.NonRecordingSpan(self._own), context.Context())
+    def _start(
+        self, own: trace.SpanContext, name: str, parent: context.Context, **options: Any
+    ) -> trace.Span:
+        token = _KNOWN.set(own)
+        try:
+            span: trace.Span = self._runs.start_span(
+                name, parent, trace.SpanKind.CONSUMER, self._attributes, **options
+            )
+        finally:
+            _KNOWN.reset(token)
+        return span
+
+    def _name_of(self, message: Message) -> str:
+        return f"{message.kind} {self._record['workflow']}"
+
+    def _span_of(self, message: Message) -> trace.SpanContext:
+        return self._derive(self._name_of(message), _sent_in(message), message.number)
+
+    def _parent_of(self, call: str) -> trace.SpanContext:
+        """The span of the last message that the call's task knows of, if that was traced. Else the run's."""
+        messages, point = self._current.messages, self._current.retry.causes.after.get(call)
+        message = messages.latest(point) if messages and point else None
+        # A retry keeps the messages that were taken before it, but gives the run a new span.
+        if message and message.sender and message.number > self._record.get("taken", 0):
+            return self._span_of(message)
+        return self._own
 
     def advanced(self, output: Output) -> None:
         for command in output.commands:
-            if isinstance(command, BeginCall) and command.entry["kind"] in ("child", "start"):
-                if child := command.args.get("run"):
-                    child["parent_span"] = _carrier(self._within())
+            if isinstance(command, Take):
+                self._taken(command.name)
+            elif isinstance(command, BeginCall):
+                self._pass_on(command)
+
+    def _taken(self, wait: str) -> None:
+        message = self._current.messages.taken.get(wait) if self._current.messages else None
+        if message and message.sender:
+            links = [trace.Link(self._own)]
+            span = self._start(self._span_of(message), self._name_of(message), _sent_in(message), links=links)
+            span.set_attributes({"rdurable.message": hide(message.about)})
+            span.end()
+
+    def _pass_on(self, call: BeginCall) -> None:
+        name, kind = call.entry["name"], call.entry["kind"]
+        if kind in ("child", "start") and (child := call.args.get("run")):
+            child["parent_span"] = _carrier(_under(self._parent_of(name)))
+        elif kind in ("send", "ask"):
+            call.args["payload"] = _marked(call.args["payload"], self._parent_of(name))
 
     def attempt_began(self, attempt: AttemptView) -> None:
-        name = hide(attempt.name)
-        attributes = {**self._attributes, "rdurable.step": name, "rdurable.attempt": attempt.number}
+        name, parent = hide(attempt.name), self._parent_of(attempt.name)
         span = self._open[attempt] = self._steps.start_span(
-            "step " + re.sub(r"#\d+$", "", name), self._within(), attributes=attributes
+            "step " + self._names.of(self._record["workflow"], name, stem(attempt.step.fn)),
+            _under(parent),
+            attributes={**self._attributes, "rdurable.step": name, "rdurable.attempt": attempt.number},
+            links=None if parent is self._own else [trace.Link(self._own)],
         )
         context.attach(trace.set_span_in_context(span))  # the attempt's context ends with it
 
@@ -142,13 +211,7 @@ class _Pass(PassHook):
     def ended(self, ending: Finish | ContinueAsNew) -> None:
         record = self._record
         began = max(record["created" if record["generation"] == 1 else "began"], record.get("retried", 0))
-        token = _ENDING.set(self._own)
-        try:
-            span = self._runs.start_span(
-                self._name, self._above, trace.SpanKind.CONSUMER, self._attributes, start_time=began * 10**6
-            )
-        finally:
-            _ENDING.reset(token)
+        span = self._start(self._own, self._name, self._above, start_time=began * 10**6)
         error = ending.text if isinstance(ending, Finish) and ending.status == "failed" else None
         _end(span, _outcomes.of_generation(ending), error)
 

@@ -19,6 +19,7 @@ from ..runtime.definitions import Workflow, code_of
 from ..runtime.entities import workflow_of
 from ..runtime.steps import Step
 from ..worker.hooks import Hook, PassHook, PassStart
+from ..worker.middleware import Middleware
 from . import histories
 from .clock import Clock
 from .mocks import Mocks
@@ -93,6 +94,10 @@ class Kit(Engine):
         if not isinstance(cls, str):
             self._meet(workflow_of(cls))
         return super().entity(cls, key)
+
+    def use_middleware(self, *middleware: Middleware) -> None:
+        """Apply these from now on, as `Engine(middleware=...)` would."""
+        self._internals.hooks.add_middleware(middleware)
 
     async def register(self, *workflows: Workflow[Any, Any] | type[Any]) -> None:
         """Serve workflows that a schedule, an event or a name starts. A known one's code is replaced."""

@@ -30,6 +30,7 @@ from .chunks import ChunkSender
 from .emitter import Emitter, Item, Sizes
 from .exits import ON_EXIT
 from .gate import ON_AWAITING_RUN, Entrant
+from .middleware import call_inside, entered
 from .process_messages import Job
 from .processes import RaisedInProcess
 from .services import Services
@@ -176,7 +177,8 @@ class Attempt:
         if incarnation := self._record.get("incarnation"):
             suffix = f"~r{incarnation}{suffix}"
         key = f"{run.id.translate(_ESCAPES)}{suffix}:{self.name}"
-        return StepInfo(run.id, self.name, self.number, key, self._services.setup.deps)
+        metadata = dict(self._record.get("metadata", {}))
+        return StepInfo(run.id, self.name, self.number, key, self._services.setup.deps, metadata=metadata)
 
     async def _attempt(self) -> None:
         services, step = self._services, self.step
@@ -233,11 +235,18 @@ class Attempt:
                 threads.gate.release(self)
             raise
         ON_EXIT.set(self._on_exit)
+        body, around = partial(step.fn, *step.args), self._services.setup.hooks.around_steps
         if threaded:
-            self.thread = threads.run(self, partial(step.fn, *step.args))
+            self.thread = threads.run(
+                self, partial(call_inside, around, self._info(), body) if around else body
+            )
         self._in_body, pid = True, os.getpid()
         try:
-            result = await self._timed(self._from_thread if threaded else partial(step.fn, *step.args))
+            if around and not threaded:
+                with entered(around, self._info()):
+                    result = await self._timed(body)
+            else:
+                result = await self._timed(self._from_thread if threaded else body)
         except BaseException as exc:
             forks.end_if_child(pid, exc)
             if self._exit is None:
@@ -253,11 +262,12 @@ class Attempt:
 
     async def _call_in_process(self) -> Any:
         step, processes = self.step, self._services.setup.processes
+        around = self._services.setup.hooks.around_steps
         max_bytes = self._services.setup.settings.max_payload_bytes if step.keeps_result else None
         try:
             async with processes.lend() as process:
                 info, sizes = replace(self._info(), deps=None), Sizes.of(self._services.setup.settings)
-                await process.load(Job(step.fn, step.args, info, max_bytes, sizes))
+                await process.load(Job(around, step.fn, step.args, info, max_bytes, sizes))
                 await self.run.may_begin(self)
                 return await self._timed(partial(process.call, self._relay))
         finally:
@@ -284,7 +294,10 @@ class Attempt:
             raise
         if exc is not None:
             raise exc
-        return await result if inspect.isawaitable(result) else result
+        if not inspect.isawaitable(result):
+            return result
+        with entered(self._services.setup.hooks.around_steps, self._info()):  # the work has only now begun
+            return await result
 
     def _success(self, result: Any) -> RecordAttempt:
         step = self.step

@@ -1,15 +1,17 @@
-"""The one way to follow or change what an engine and its workers do. Telemetry and the test kit use it."""
+"""The one way to follow or change what an engine and its workers do. Middleware is its public part."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
+from ..model.metadata import check_metadata
 from ..model.settings import Settings
 from ..protocol.commands import ContinueAsNew, Finish, RecordAttempt
 from ..protocol.records import Entry, StartSpec
 from ..runtime.calls import Output
 from ..runtime.passes import Pass
 from ..runtime.steps import Step
+from .middleware import Middleware, check_middleware, surrounds_steps
 
 log = logging.getLogger("rdurable.telemetry")
 
@@ -57,6 +59,10 @@ class Hook:
     def starting(self, start: StartSpec) -> None:
         """A caller is starting a run, and its record may still be changed."""
 
+    def sending(self, payload: str) -> str:
+        """A caller is sending a signal or a request. Give the JSON to send."""
+        return payload
+
     def follow(self, start: PassStart) -> PassHook | None:
         return None
 
@@ -65,11 +71,31 @@ class Hook:
 SHARED: dict[str, Hook] = {}
 
 
+class _Amended(dict[str, str]):
+    """Metadata that the middleware has already seen."""
+
+
 class Hooks:
     """The hooks of one engine."""
 
-    def __init__(self) -> None:
+    def __init__(self, middleware: Iterable[Middleware] = ()) -> None:
         self.own: list[Hook] = []
+        self.middleware: list[Middleware] = []
+        self.around_steps: tuple[Middleware, ...] = ()  # only these cost an attempt anything
+        self.add_middleware(middleware)
+
+    def add_middleware(self, middleware: Iterable[Middleware]) -> None:
+        self.middleware += check_middleware(middleware)
+        self.around_steps = tuple(filter(surrounds_steps, self.middleware))
+
+    def before_start(self, given: Mapping[str, str] | None) -> Mapping[str, str]:
+        """Give a start's metadata. `engine.sync` asks first, to stay on its caller's thread."""
+        if isinstance(given, _Amended):
+            return given
+        metadata = check_metadata(given)
+        for each in self.middleware:
+            each.before_start(metadata)
+        return _Amended(metadata)
 
     def __bool__(self) -> bool:
         return bool(self.own or SHARED)
@@ -81,6 +107,12 @@ class Hooks:
         if self:
             for hook in self:
                 hook.starting(start)
+
+    def sending(self, payload: str) -> str:
+        if self:
+            for hook in self:
+                payload = hook.sending(payload)
+        return payload
 
     def follow(self, start: PassStart) -> PassHook | None:
         followers = [follower for hook in self if (follower := _guarded(hook.follow, start))]

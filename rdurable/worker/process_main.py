@@ -11,8 +11,9 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing import spawn
 from typing import Any
 
@@ -21,6 +22,7 @@ from ..runtime import importable
 from ..runtime.steps import CURRENT
 from ..runtime.streams import SINK
 from . import forks
+from .middleware import call_inside, entered
 from .process_chunks import ProcessChunks
 from .process_messages import LENGTH, Chunks, Job, Loaded, Raised, Returned, frame
 
@@ -142,12 +144,16 @@ def _serve(channel: Channel, main_module: _MainModule) -> None:
 def _call(job: Job) -> Any:
     """The step's body, with all that surrounds it in this process."""
     CURRENT.set(lambda: job.info)
-    result = job.fn(*job.args)
-    return asyncio.run(_awaited(result)) if inspect.isawaitable(result) else result
+    body = partial(job.fn, *job.args)
+    if inspect.iscoroutinefunction(job.fn):
+        return asyncio.run(_awaited(job, body))
+    result = call_inside(job.middleware, job.info, body)
+    return asyncio.run(_awaited(job, lambda: result)) if inspect.isawaitable(result) else result
 
 
-async def _awaited(result: Awaitable[Any]) -> Any:
-    return await result
+async def _awaited(job: Job, body: Callable[[], Awaitable[Any]]) -> Any:
+    with entered(job.middleware, job.info):
+        return await body()
 
 
 def _packed(job: Job, result: Any) -> Returned | Raised:

@@ -18,6 +18,7 @@ from ..model.errors import describe
 from ..model.records import StepInfo
 from ..runtime.importable import behind_task
 from .emitter import Item, Sizes
+from .middleware import Middleware
 
 LENGTH = struct.Struct("!Q")  # precedes each message
 _MAX_ERROR_BYTES = 2**20
@@ -25,6 +26,7 @@ _MAX_CAUSES = 5
 
 
 class Job(NamedTuple):
+    middleware: tuple[Middleware, ...]  # first, since loading it may set up what the step's module needs
     fn: Callable[..., Any]
     args: tuple[Any, ...]
     info: StepInfo

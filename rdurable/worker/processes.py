@@ -64,6 +64,7 @@ class StepProcess:
         try:
             data = frame(job)
         except Exception as error:  # `__reduce__` may raise anything
+            _check_sendable(job)
             raise _unsendable(
                 f'the function or an argument of step "{job.info.name}" cannot be sent to its process: '
                 f"{describe(error)['message']}. Pass only values that can be pickled."
@@ -163,6 +164,18 @@ os.register_at_fork(after_in_child=_drop_lifelines)
 
 def _unsendable(message: str) -> RaisedInProcess:
     return RaisedInProcess(Raised.of(SerializationError(message), is_final=True))
+
+
+def _check_sendable(job: Job) -> None:
+    for each in job.middleware:
+        try:
+            pickle.dumps(each)
+        except Exception as error:
+            raise _unsendable(
+                f'middleware {type(each).__name__} cannot be sent to the process of step "{job.info.name}": '
+                f"{describe(error)['message']}. Define its class at the top level of a module, and keep "
+                "locks and connections in that module too."
+            ) from None
 
 
 def _unpickled(result: bytes) -> Any:
