@@ -46,6 +46,7 @@ async def start(
     tag: Annotated[list[str] | None, Option("--tag", metavar="TAG", help="May repeat.")] = None,
     inherit_tags: Annotated[bool, Option("--inherit-tags", help="Its descendants get its tags.")] = False,
     priority: Annotated[int, Option(metavar="N", help="Of the ready runs, the highest goes first.")] = 0,
+    fair_key: Annotated[str | None, Option(metavar="KEY", help="Keys with waiting runs take turns.")] = None,
     wait: Annotated[bool, Option("--wait", help="Wait for the result, and print that.")] = False,
     json: Json = False,
 ) -> None:
@@ -68,6 +69,7 @@ async def start(
         tags=tag or (),
         inherit_tags=inherit_tags,
         priority=priority,
+        fair_key=fair_key,
     )
     if not run.created:
         note(f"Run {run.id} exists already, so nothing was started.")

@@ -51,6 +51,7 @@ class Start(_Body):
     tags: list[str] | None = None
     inherit_tags: StrictBool = False
     priority: StrictInt = Field(0, ge=-MAX_PRIORITY, le=MAX_PRIORITY)
+    fair_key: str | None = None
     budget: RunBudget | None = None
 
 

@@ -37,6 +37,7 @@ _START = (
     "tags",
     "inherit_tags",
     "priority",
+    "fair_key",
     "traceparent",
 )
 _SIGNAL = ("signal", "payload", "id", "ttl")
@@ -156,7 +157,7 @@ def _spec(fields: dict[str, Any]) -> StartSpec:
         raise ValueError('tags must be a JSON list, like ["customer:42"].')
     options = {
         name: fields[name]
-        for name in ("delay", "start_at", "tags", "inherit_tags", "priority")
+        for name in ("delay", "start_at", "tags", "inherit_tags", "priority", "fair_key")
         if name in fields
     }
     spec = start_spec(run_id, workflow, **options)

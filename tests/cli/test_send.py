@@ -24,6 +24,11 @@ async def every_wait(ctx):
     ]
 
 
+async def test_a_start_takes_a_fair_key(cli, connect):
+    await cli("start", "echo", "1", "--id", "a", "--fair-key", "acme")
+    assert (await connect().handle("a").export())["run"]["fair_key"] == "acme"
+
+
 async def test_start(cli, serve):
     engine = await serve(echo, failing)
     assert (await cli("start", "echo", '{"a": "é"}', "--wait")).json == {"a": "é"}

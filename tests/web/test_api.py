@@ -12,6 +12,13 @@ from . import flows
 from .flows import BEARER, TOKEN, refused, suspended
 
 
+async def test_a_start_takes_a_fair_key(engine, http):
+    await http.post("/api/runs", json={"workflow": "echo", "input": 1, "run_id": "a", "fair_key": "acme"})
+    assert (await engine.handle("a").export())["run"]["fair_key"] == "acme"
+    response = await http.post("/api/runs", json={"workflow": "echo", "fair_key": ""})
+    assert response.is_client_error and "fair_key" in response.text
+
+
 async def test_start_read_and_list(engine, http):
     value = {"big": 10**30, "empty": [], "text": "żółć"}
     body = {"workflow": "echo", "input": value, "tags": ["eu"], "priority": 3, "budget": {"wall": "1h"}}

@@ -133,13 +133,14 @@ async def test_options_mean_what_they_do_in_python(serve, add):
             "start", "collect", "input", 2, "run_id", "a", "signal", "item", "payload", number, "id", "x"
         )
     await add("start", "echo", "run_id", "b", "start_at", 4102444800000, "tags", '["t"]', "priority", 5)
-    await add("start", "echo", "run_id", "c", "delay", "1 day")
+    await add("start", "echo", "run_id", "c", "delay", "1 day", "fair_key", "007")
     await add("signal", "other", "ttl", "forever")
     await add("signal", "item", "payload", 4)
     assert await result(engine, "a") == [1, 4]
     later = await engine.handle("b").info()
     assert (later.tags, later.waits[0].wake_at) == (["t"], datetime(2100, 1, 1, tzinfo=UTC))
     assert (await engine.handle("c").info()).waits[0].reason == "timer"
+    assert (await engine.handle("c").export())["run"]["fair_key"] == "007"
     assert (await status(engine))["rejected"] == 0
 
 

@@ -9,7 +9,10 @@ import pytest
 import rdurable
 from rdurable.client import admin
 from tests.processes import worker_process
+from tests.released import released_worker
 from tests.support import eventually, reaches
+
+from . import released_flows
 
 
 @pytest.fixture
@@ -46,13 +49,13 @@ class Desk:
         return got
 
 
-async def woken_at_a_full_worker(serve, count=1, **settings):
+async def woken_at_a_full_worker(serve, count=1, sent=None, **settings):
     desk = Desk()
     engine = await serve(*desk.workflows, worker={"concurrency": 1}, **settings)
     run = await engine.start("waiter", count, run_id="warm")
     await reaches(run, "suspended")
     await engine.start("hold", run_id="busy")
-    for number in range(count):
+    for number in range(sent or count):
         await engine.signal("warm", number)
     assert (await run.info()).status == "pending" and (await engine.stats()).queue_depth == 1
     return desk, engine, run
@@ -66,6 +69,16 @@ async def test_a_warm_run_queues_behind_better_work_and_is_not_replayed(serve, c
     desk.gate("busy").set()
     assert await run.result() == list(range(count))
     assert (desk.served, desk.passes) == (["busy", "urgent", "warm"], ["warm"])
+
+
+async def test_large_values_reach_a_warm_run_that_queues_in_order(serve):
+    desk, engine, run = await woken_at_a_full_worker(serve, 4, sent=1)
+    values = ["a" * 300_000, "b" * 1_500_000, "small"]
+    for value in values:
+        await engine.signal("warm", value)
+    desk.gate("busy").set()
+    assert await run.result() == [0, *values]
+    assert desk.passes == ["warm"]
 
 
 async def test_a_warm_run_moves_to_a_worker_that_joins_without_using_a_pass(serve):
@@ -234,3 +247,62 @@ async def test_only_live_workers_count_and_by_version(serve, connect):
         process.kill()
         await eventually(has_none)
     await admin.forget_workflow(engine, "quick")
+
+
+async def test_a_released_worker_takes_runs_that_queue_for_a_thread(connect):
+    async def has_backlog():
+        return (await engine.stats()).queue_depth == 3
+
+    engine = connect()
+    async with worker_process(
+        engine, released_flows.__name__, worker={"threads": 1, "concurrency": 9}
+    ) as ours:
+        runs = [await engine.start("threaded", ours.pid) for _ in range(4)]
+        await eventually(has_backlog)
+        queued = [run for run in runs if (await run.info()).status == "pending"]
+        async with released_worker(engine, released_flows.__name__) as theirs:
+            assert [await run.result("20s") for run in queued] == [theirs.pid] * 3
+
+
+async def test_runs_that_find_no_process_wait_in_redis_for_any_worker(serve):
+    @rdurable.workflow
+    async def flow(ctx):
+        await ctx.step(time.sleep, 60, executor="process")
+
+    async def has_backlog(depth):
+        return (await engine.stats()).queue_depth == depth
+
+    engine = await serve(flow, worker={"process_pool": 1})
+    for _ in range(4):
+        await engine.start(flow)
+    await eventually(lambda: has_backlog(3))
+    await serve(flow, worker={"process_pool": 1})
+    await eventually(lambda: has_backlog(2))
+
+
+async def test_warm_runs_that_loop_spread_over_workers_that_join(serve):
+    running, most = set(), 0
+
+    async def work(run_id):
+        nonlocal most
+        running.add(run_id)
+        most = max(most, len(running))
+        await asyncio.sleep(0.05)
+        running.discard(run_id)
+        done.add(run_id)
+
+    @rdurable.workflow
+    async def loop(ctx):
+        while True:
+            await ctx.step(work, ctx.run_id)
+            await ctx.sleep("1ms")
+
+    done = set()
+    engine = await serve(loop, worker={"concurrency": 2})
+    for _ in range(10):
+        await engine.start(loop)
+    await eventually(lambda: len(done) == 10)  # so all are warm on the first worker
+    assert most == 2
+    for _ in range(2):
+        await serve(loop, worker={"concurrency": 2})
+    await eventually(lambda: most == 6)
