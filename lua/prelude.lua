@@ -48,6 +48,7 @@ local audit = setmetatable({}, lazy) -- the rules that stored data must keep
 -- The tables that lib/ fills. Several files may share one.
 local archive = setmetatable({}, lazy) -- what has yet to be copied to the archive
 local blobs = setmetatable({}, lazy) -- references to blobs, while `blobs gc` looks for them
+local attempts = setmetatable({}, lazy) -- when a step's attempts ran, and what they waited for
 local backlog = setmetatable({}, lazy) -- runs that wait for a worker
 local children = setmetatable({}, lazy) -- child runs
 local clock = setmetatable({}, lazy) -- the time, and stamps

@@ -8,6 +8,8 @@
 -- serving:<workflow>  sorted set of `<version>|<worker>` by version
 local SAMPLE, CHOICES = 8, 3 -- workers
 local SPARE = { t = 'threads', p = 'processes' }
+local WAITED_FOR = { n = 'worker', s = 'worker', t = 'thread', p = 'process' }
+local NOTICEABLE = 10 -- milliseconds
 local fresh, is_fresh = {}, {}
 local stirred = {}
 local takers = {}
@@ -84,19 +86,28 @@ local function pick(queue)
   return best
 end
 
+-- Tells the run's new owner how long it queued, to be recorded with the steps that it begins next.
+local function tell_of_wait(run, queue, since)
+  local owner = since and clock.now - since >= NOTICEABLE and workers.get(run.owner)
+  if not owner or not owner.pool then return end
+  local waited = { [WAITED_FOR[queue:sub(1, 1)]] = clock.now - since }
+  workers.tell(owner.id, encode({ 'owned', run.id, run.token, run.seq, waited }))
+end
+
 -- Claims a run that is in no queue any more.
 function ready.hand_over(run, worker)
-  local queue = run.queue
+  local queue, since = run.queue, run.queued_at
   work.left = work.left - 1
   run.queue, run.queued_at = nil, nil
   runs.touch(run)
-  if run.warm and owners.resume_warm(run, worker) then return end
+  if run.warm and owners.resume_warm(run, worker) then return tell_of_wait(run, queue, since) end
   if run.version == 0 then lifecycle.begin_generation(run, ready.takers(queue).version) end
   if run.paused then return end
   if run.suspect then run.trial, worker.trial = true, run.id end
   local spare = worker.pool and SPARE[queue:sub(1, 1)]
   if spare then workers.set(worker, spare, worker[spare] - 1) end
   owners.claim(run, worker)
+  tell_of_wait(run, queue, since)
 end
 
 local function goes_before(one, other)

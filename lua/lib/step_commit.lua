@@ -56,7 +56,7 @@ end
 
 -- Takes the arguments of a commit and its one `step` command. Returns false, having written nothing,
 -- unless the owner and the record agree exactly and the step has no entry yet.
-function step_commit.try(id, claim, count, handled, proof, seen, _, name, _, attempts, elapsed, output)
+function step_commit.try(id, claim, count, handled, proof, seen, _, name, _, made, elapsed, output, _, waited)
   if runs.is_loaded(id) or not workers.get(config.worker) then return false end
   local key = keys.run .. id
   local generation, stored_claim, commits, seq, entries, bytes, updated =
@@ -73,14 +73,14 @@ function step_commit.try(id, claim, count, handled, proof, seen, _, name, _, att
   local entry = '{"name":'
     .. encode(name)
     .. ',"kind":"step","status":"COMPLETED","attempts":'
-    .. digits[attempts]
+    .. digits[made]
     .. ',"started":'
     .. digits[clock.now - elapsed]
     .. ',"ended":'
     .. digits[clock.now]
     .. ',"n":'
     .. number
-    .. ',"output":'
+    .. (waited and ',"waited":' .. encode(waited) .. ',"output":' or ',"output":')
     .. encode(output)
     .. '}'
   if call('HSETNX', keys.journal({ id = id }, tonumber(generation)), name, entry) == 0 then return false end

@@ -67,6 +67,7 @@ function waits.release_step(run, entry)
   waits.detach(run, entry)
   entry.open = true
   entry.due = true
+  attempts.release(entry)
   entry.token = nil
   entry.wake = nil
   journal.announce(run, entry)

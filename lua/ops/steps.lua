@@ -1,5 +1,7 @@
 -- The commands that move a step's entry along. A step with a final result is never changed.
-local function load(run, name, attempts, elapsed)
+
+-- `is_new_attempt` says that an attempt which the entry shows as running was cut short.
+local function load(run, name, made, elapsed, is_new_attempt)
   local entry = journal.get(run, name)
   if entry and journal.FINAL[entry.status] then return end
   if not entry or journal.VOID[entry.status] then
@@ -7,46 +9,39 @@ local function load(run, name, attempts, elapsed)
       name = name,
       kind = 'step',
       started = clock.now - elapsed,
-      attempts = attempts,
+      attempts = made,
       redo = entry and entry.redo or nil,
     }
   end
-  entry.attempts, entry.due = attempts, nil
+  if is_new_attempt and entry.status == 'RUNNING' then attempts.close(entry) end
+  entry.attempts, entry.due = made, nil
   return entry
 end
 
 -- Records an attempt that began `elapsed` ms ago: RUNNING; COMPLETED or FAILED with `text`; or
--- RETRYING with the error in `text` and the backoff in `delay`.
-function commands.step(run, name, status, attempts, elapsed, text, delay)
-  local entry = load(run, name, attempts, elapsed)
+-- RETRYING with the error in `text` and the backoff in `delay`. Only its first report has `waited`.
+function commands.step(run, name, status, made, elapsed, text, delay, waited)
+  local entry = load(run, name, made, elapsed, waited)
   if not entry then return end
-  if entry.remote then remote.withdraw(run, entry) end -- a deploy has taken its limit away
+  if waited or entry.status and entry.status ~= 'RUNNING' then attempts.begin(entry, clock.now - elapsed, waited) end
   if status ~= 'RUNNING' then
     if entry.held then limits.release(run, entry) end
     if run.crashes then commands.progress(run) end
   end
   if journal.FINAL[status] then return waits.settle(run, entry, status, text) end
+  if status == 'RETRYING' then attempts.close(entry, clock.now) end
   entry.status = status
   entry.error = text or entry.error
   entry.wake = delay and clock.exact + delay or nil
   waits.open(run, entry)
 end
 
--- Queues the step for a slot under each of its limits; `attempts` are those that it has finished.
-function commands.limit(run, name, attempts, label, wanted)
-  local entry = load(run, name, attempts, 0)
+-- Queues the step for a slot under each of its limits; `made` counts the attempts that it has finished.
+function commands.limit(run, name, made, label, wanted, waited)
+  local entry = load(run, name, made, 0, true)
   if not entry then return end
   if entry.held then limits.release(run, entry) end
   entry.status, entry.about = 'SLEEPING', label
-  if not (config.partitions and remote.queue_step(run, entry, wanted)) then limits.request(run, entry, wanted) end
-end
-
--- The same for a run in another partition.
-function receive.limit(source, outline, name, asking, wanted)
-  local shadow = remote.shadow(source, outline)
-  if not shadow then return AGAIN end
-  remote.clear(shadow, name)
-  local entry = { name = name, kind = 'step', status = 'SLEEPING', started = clock.now, asking = asking }
-  limits.request(shadow, entry, wanted)
-  remote.confirm(shadow, name)
+  attempts.queue(entry, waited)
+  limits.request(run, entry, wanted)
 end

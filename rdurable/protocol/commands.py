@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic_core import to_json
 
-from .records import Entry, Need, StoredFailure
+from .records import Entry, Need, StoredFailure, Waited
 
 
 class BeginCall(NamedTuple):
@@ -26,6 +26,7 @@ class RecordAttempt(NamedTuple):
     elapsed_ms: int
     text: str | None = None
     backoff_ms: int | None = None
+    waited: Waited | None = None  # in its first report; never None if it replaces one that was cut short
 
 
 class QueueForLimit(NamedTuple):
@@ -35,6 +36,7 @@ class QueueForLimit(NamedTuple):
     attempts_made: int
     label: str
     limits: list[tuple[str, dict[str, int]]]  # keys and rules, the most widely shared first
+    waited: Waited | None = None
 
 
 class Take(NamedTuple):

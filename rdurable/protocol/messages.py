@@ -5,7 +5,7 @@ A `claim` is the stamp of one worker's ownership of one run. Each change to a ru
 
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from .records import Entry, Record
+from .records import Entry, Record, Waited
 
 
 class Snapshot(NamedTuple):
@@ -50,11 +50,15 @@ class RecordChanged(NamedTuple):
 
 
 class StillOwned(NamedTuple):
-    """For a worker that may have missed messages: it owns this run, whose last change has this number."""
+    """For a worker that may have missed messages: it owns this run, whose last change has this number.
+
+    It also follows the claim of a run that had to queue, to say for how long.
+    """
 
     run_id: str
     claim: str
     number: int
+    waited: Waited | None = None
 
 
 class Dropped(NamedTuple):

@@ -174,6 +174,16 @@ class Origin(TypedDict, total=False):
     recipient: str  # for a published event, this run's field in `recipients:<stamp>`
 
 
+Waited: TypeAlias = dict[str, int]  # milliseconds, by what was waited for: limit, worker, thread or process
+
+
+class EarlierAttempt(TypedDict, total=False):
+    number: Required[int]
+    began: Required[int]
+    ended: int  # unless it was cut short
+    waited: Waited
+
+
 class Entry(TypedDict, total=False):
     name: Required[str]
     kind: Required[str]  # see waits.py
@@ -199,7 +209,12 @@ class Entry(TypedDict, total=False):
     # A step
     attempts: int
     due: bool  # its backoff or its wait for a limit is over
-    held: str  # the limit under which it has a slot
+    held: str  # the limit, or the stack of limits, under which it has a slot
+    began: int  # when its latest attempt did, if that is not `started`
+    waited: Waited  # by that attempt, or so far by the next
+    queued: int  # since when it has been in a limit's line
+    ready: int  # since when it has been `due`
+    earlier: list[EarlierAttempt]
 
     # A signal or an event
     match: str  # JSON: the fields that an event must have

@@ -14,6 +14,7 @@ from .control import Control
 from .failures import Failures
 from .following import Streams
 from .homes import Homes
+from .limits import Limits
 from .listing import Listing
 from .notices import Awaited
 from .runs import Runs
@@ -39,6 +40,7 @@ class Store:
         self.counting = Counting(homes)
         self.schedules = Scheduling(homes)
         self.admin = Admin(homes)
+        self.limits = Limits(homes)
         self.blob_references = BlobReferences(homes)
         self.archive = Archive(homes, settings)
         if settings.archive:

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from pydantic_core import to_json
 
@@ -21,7 +21,7 @@ from ..model.errors import NestedStepError, NonRetryableError, RDurableError, Re
 from ..model.minted import hide
 from ..model.records import StepInfo
 from ..protocol.commands import RecordAttempt
-from ..protocol.records import Record
+from ..protocol.records import Record, Waited
 from ..runtime.logs import exc_info
 from ..runtime.steps import CURRENT, Step
 from ..runtime.streams import SINK
@@ -29,7 +29,7 @@ from . import forks
 from .chunks import ChunkSender
 from .emitter import Emitter, Item, Sizes
 from .exits import ON_EXIT
-from .gate import ON_AWAITING_RUN, Entrant
+from .gate import ON_AWAITING_RUN, Entrant, Gate
 from .middleware import call_inside, entered
 from .process_messages import Job
 from .processes import RaisedInProcess
@@ -39,6 +39,7 @@ log = logging.getLogger("rdurable.worker")
 
 _ESCAPES = str.maketrans({"%": "%25", ":": "%3A", "~": "%7E"})
 _FOLDER = os.path.dirname(__file__) + os.sep
+_NOTICEABLE = 0.01  # seconds of waiting
 _LONGEST_BACKOFF = 100 * 365 * 86_400_000
 _FIRST_CHUNK = threading.Lock()  # what chunks need is made for the first one, which any thread may emit
 
@@ -66,7 +67,7 @@ class Attempt:
 
     __slots__ = (
         "_emitter", "_exit", "_in_body", "_record", "_redo", "_services", "_silenced", "_task", "awaits_runs",
-        "began", "name", "number", "reported", "run", "step", "stopped", "thread",
+        "began", "name", "number", "reported", "run", "step", "stopped", "thread", "waited",
     )  # fmt: skip
 
     def __init__(
@@ -94,6 +95,7 @@ class Attempt:
         self.began = 0.0  # when the body began, on the monotonic clock
         self.reported = False  # Redis has been told that it is running
         self.stopped = False
+        self.waited: Waited | None = None  # until it is reported
         self.awaits_runs = 0
 
     def start(self) -> None:
@@ -166,10 +168,17 @@ class Attempt:
         return self.thread if self.thread and not self.thread.done() else self._task
 
     def running(self) -> RecordAttempt:
-        return RecordAttempt(self.name, "RUNNING", self.number, self._elapsed())
+        return self._report("RUNNING")
 
-    def _elapsed(self) -> int:
-        return int((time.monotonic() - self.began) * 1000) if self.began else 0
+    def _report(
+        self,
+        status: Literal["RUNNING", "COMPLETED", "RETRYING", "FAILED"],
+        text: str | None = None,
+        backoff_ms: int | None = None,
+    ) -> RecordAttempt:
+        elapsed = int((time.monotonic() - self.began) * 1000) if self.began else 0
+        waited, self.waited = self.waited, None
+        return RecordAttempt(self.name, status, self.number, elapsed, text, backoff_ms, waited)
 
     def _info(self) -> StepInfo:
         run, generation = self.run, self._record["generation"]
@@ -215,15 +224,22 @@ class Attempt:
         if self.step.executor:
             pool = services.setup.processes.gate
         elif inspect.iscoroutinefunction(self.step.fn):
-            return await services.step_slots.acquire(self)
+            return await self._pass(services.step_slots, "worker")
         else:
             pool = services.threads.gate
-        await pool.acquire(self)
+        await self._pass(pool, "process" if self.step.executor else "thread")
         try:
-            await services.step_slots.acquire(self)
+            await self._pass(services.step_slots, "worker")
         except BaseException:
             pool.release(self)
             raise
+
+    async def _pass(self, gate: Gate, what: str) -> None:
+        since = time.monotonic()
+        await gate.acquire(self)
+        if (seconds := time.monotonic() - since) >= _NOTICEABLE:
+            waited = self.waited or {}
+            self.waited = {**waited, what: waited.get(what, 0) + int(seconds * 1000)}
 
     async def _call(self) -> Any:
         step, threads = self.step, self._services.threads
@@ -302,7 +318,7 @@ class Attempt:
     def _success(self, result: Any) -> RecordAttempt:
         step = self.step
         if not step.keeps_result:
-            return RecordAttempt(self.name, "COMPLETED", self.number, self._elapsed(), "null")
+            return self._report("COMPLETED", "null")
         what = f'the result of step "{self.name}"'
         try:
             text = codec.encode_result(
@@ -310,7 +326,7 @@ class Attempt:
             )
         except RDurableError as error:
             return self.failure(error, final=True)
-        return RecordAttempt(self.name, "COMPLETED", self.number, self._elapsed(), text)
+        return self._report("COMPLETED", text)
 
     def failure(self, exc: BaseException, final: bool = False) -> RecordAttempt:
         if isinstance(exc, RaisedInProcess):
@@ -328,8 +344,8 @@ class Attempt:
         )  # fmt: skip
         text = to_json(error).decode()
         if delay is None:
-            return RecordAttempt(self.name, "FAILED", self.number, self._elapsed(), text)
-        return RecordAttempt(self.name, "RETRYING", self.number, self._elapsed(), text, backoff_ms=delay)
+            return self._report("FAILED", text)
+        return self._report("RETRYING", text, backoff_ms=delay)
 
     def _backoff(self, exc: BaseException) -> int | None:
         """Milliseconds until the next attempt, or None if there is to be none."""

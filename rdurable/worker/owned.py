@@ -16,7 +16,7 @@ from ..protocol import commands
 from ..protocol.commands import Ending, RecordAttempt
 from ..protocol.commit import Proof, Standing
 from ..protocol.messages import EntryChanged, RecordChanged, Snapshot, StillOwned
-from ..protocol.records import FINAL, VOID, Entry, Need, Record
+from ..protocol.records import FINAL, VOID, Entry, Need, Record, Waited
 from ..runtime.body import begin_pass
 from ..runtime.calls import Call
 from ..runtime.limits import stored_key
@@ -51,8 +51,8 @@ class OwnedRun:
 
     __slots__ = (
         "_cancel_is_being_numbered", "_committer", "_defaults_stored", "_hook", "_lingering", "_needs",
-        "_paused", "_services", "arrived", "attempts", "chunks", "claim", "current_pass", "generation", "id",
-        "phase", "priority", "queued_for",
+        "_paused", "_services", "_waited", "arrived", "attempts", "chunks", "claim", "current_pass",
+        "generation", "id", "phase", "priority", "queued_for",
     )  # fmt: skip
 
     def __init__(self, services: Services, record: Record) -> None:
@@ -70,6 +70,7 @@ class OwnedRun:
         self._committer = Committer(self, services, record["commits"])
         self._hook: PassHook | None = None
         self._paused = False
+        self._waited: Waited | None = None  # its time in Redis's queue, for the steps that it begins next
         self._cancel_is_being_numbered = False
         self._needs = 0  # the code may not run until this change has arrived
         self._defaults_stored: asyncio.Future[None] | None = None
@@ -84,6 +85,8 @@ class OwnedRun:
     def on_message(self, message: Snapshot | EntryChanged | RecordChanged | StillOwned) -> None:
         if isinstance(message, Snapshot):
             return self._on_snapshot(message)
+        if isinstance(message, StillOwned) and message.waited:
+            self._waited = message.waited
         expected = self.arrived if isinstance(message, StillOwned) else self.arrived + 1
         if message.number > expected:
             self._services.ask_for_snapshot(self.id, self.claim)
@@ -182,6 +185,7 @@ class OwnedRun:
                 self._stop(attempt)
         for call in output.to_attempt:
             urgent = self._attempt(current, call) or urgent
+        self._waited = None
         if current.over:
             self._on_pass_over(output.ending)
         self._prepare_cancel()
@@ -228,7 +232,7 @@ class OwnedRun:
 
     def _attempt(self, current: Pass, call: Call) -> bool:
         """Begin a step's next attempt. Gives True if, instead, Redis must be told something first."""
-        step, entry, made = call.step, current.journal.get(call.name), 0
+        step, entry, made, waited = call.step, current.journal.get(call.name), 0, self._waited
         assert step
         redo = entry.get("redo", 0) if entry else 0
         if entry and entry["status"] not in VOID:
@@ -242,15 +246,16 @@ class OwnedRun:
                 return True
             if entry["status"] == "RUNNING":
                 made -= 1  # an attempt that its worker did not finish is made again
+                waited = waited or {}
         if step.limits and not (entry and "held" in entry):
             label = ", ".join(dict.fromkeys(limit.name for limit in step.limits))
             wanted = [(stored_key(limit), limit.spec) for limit in step.limits]
-            self._committer.add(commands.QueueForLimit(call.name, made, label, wanted))
+            self._committer.add(commands.QueueForLimit(call.name, made, label, wanted, waited))
             return True
         if self._hook is not None:
             step = self._hook.choose_step(call.name, step)
         attempt = Attempt(self._services, self, current.record, call.name, step, made + 1, redo)
-        self.attempts[call.name] = attempt
+        self.attempts[call.name], attempt.waited = attempt, waited
         attempt.start()
         return False
 

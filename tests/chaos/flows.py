@@ -14,6 +14,8 @@ PER_STEP = 25
 PER_GENERATION = 2 * PER_STEP
 LEASE = 1.0  # seconds
 GATE = rdurable.Limit("gate", concurrency=20)
+PACE = rdurable.Limit("pace", rate="20/50ms")
+PER_STREAM = rdurable.Limit("stream", concurrency=1)
 
 
 def _body(asked, line, fails):
@@ -101,11 +103,13 @@ async def plodder(ctx, seconds):
 async def relay(ctx, job):
     """A child that writes to a stream, between steps of each sort."""
     stream, writer = job["stream"], job["writer"]
-    await step(ctx, fails=writer % 2, retries=1, backoff="20ms", threaded=True, limit=GATE)
+    own = PER_STREAM.key(stream)
+    limit = [GATE, [GATE, own], [GATE, PACE, own]][writer % 3]
+    await step(ctx, fails=writer % 2, retries=1, backoff="20ms", threaded=True, limit=limit)
     for number in range(job["count"]):
         await ctx.signal(stream, [writer, number])
         if number == 2:
-            await asyncio.gather(step(ctx, seconds=0.06), ctx.sleep("30ms"))
+            await asyncio.gather(step(ctx, seconds=0.06, limit=[PACE, own]), ctx.sleep("30ms"))
     return writer
 
 

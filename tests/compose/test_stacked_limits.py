@@ -8,6 +8,7 @@ import pytest
 
 import rdurable
 from rdurable import Limit
+from rdurable.client.limits import limits_in_use
 from rdurable.runtime.steps import Step
 from tests.compose.kit import cancellation, skip, stored, suspended
 from tests.support import eventually
@@ -93,6 +94,22 @@ async def test_a_blocked_step_holds_none_of_its_limits_and_is_passed_over(steps)
     await steps.drain()
     skip(steps.engine, "1s")
     await eventually(lambda: not limit_keys(steps.engine))
+
+
+async def test_the_listing_counts_each_step_under_each_of_its_limits(steps):
+    await steps.run("a1", "api tenant:a")
+    await steps.run("hourly", "hourly")
+    for name, limits in enumerate(["api tenant:a", "api tenant:a", "api gpu tenant:b", "api", "tenant:a"]):
+        await steps.queue(str(name), limits)
+    assert [tuple(vars(use).values()) for use in await limits_in_use(steps.engine)] == [
+        ("api", None, 1, None, 1, 4),
+        ("tenant", "a", 1, None, 1, 3),
+        ("gpu", None, 2, None, 0, 1),
+        ("tenant", "b", 1, None, 0, 1),
+        ("hourly", None, None, "2/1h", 1, 0),
+    ]
+    await steps.drain()
+    assert await limits_in_use(steps.engine) == []
 
 
 async def test_a_rate_is_spent_only_by_steps_that_get_all_their_limits(steps):
