@@ -25,6 +25,7 @@ function children.prepare(run, spec, counted)
   spec.parent = run.id
   spec.priority = spec.priority or run.priority
   spec.fair_key = spec.fair_key or run.fair_key
+  spec.metadata = spec.metadata or run.metadata
   if run.depth then spec.depth = math.min(spec.depth or run.depth, run.depth - 1) end
   spec.kept, spec.trace = spec.kept and run.generation, run.trace
 end

@@ -72,6 +72,7 @@ end
 function ops.update(id, spec, input, client)
   local run = runs.need_live(id)
   spec.workflow, spec.version = spec.workflow .. run.workflow, run.version
+  spec.metadata = run.metadata
   return ops.start(spec, input, client)
 end
 

@@ -30,6 +30,19 @@ def _read(engine: "Engine", value: str | None) -> Any:
     return read_json(value, internals(engine).settings.max_payload_bytes)
 
 
+def _read_metadata(engine: "Engine", given: list[str]) -> dict[str, str]:
+    metadata: dict[str, str] = {}
+    for item in given:
+        key, equals, value = item.partition("=")
+        if item.lstrip().startswith("{"):
+            metadata |= _read(engine, item)
+        elif equals:
+            metadata[key.strip()] = value.strip()
+        else:
+            raise ValueError(f"--metadata takes KEY=VALUE, like tenant=acme, not {item!r:.100}.")
+    return metadata
+
+
 @command(PANEL, """start checkout '{"id": "42"}' --id order-42 --wait""", "start report @in.json --delay 2h")
 async def start(
     engine: "Engine",
@@ -47,6 +60,9 @@ async def start(
     inherit_tags: Annotated[bool, Option("--inherit-tags", help="Its descendants get its tags.")] = False,
     priority: Annotated[int, Option(metavar="N", help="Of the ready runs, the highest goes first.")] = 0,
     fair_key: Annotated[str | None, Option(metavar="KEY", help="Keys with waiting runs take turns.")] = None,
+    metadata: Annotated[
+        list[str] | None, Option("--metadata", metavar="KEY=VALUE", help="May repeat. Or a JSON object.")
+    ] = None,
     wait: Annotated[bool, Option("--wait", help="Wait for the result, and print that.")] = False,
     json: Json = False,
 ) -> None:
@@ -69,6 +85,7 @@ async def start(
         tags=tag or (),
         inherit_tags=inherit_tags,
         priority=priority,
+        metadata=_read_metadata(engine, metadata or []),
         fair_key=fair_key,
     )
     if not run.created:

@@ -52,6 +52,7 @@ class _Started(TypedDict, total=False):
     inherit_tags: bool  # its descendants get its tags
     priority: int
     fair_key: str
+    metadata: dict[str, str]  # never empty. A child whose start has none gets its parent's.
     wall: int | Literal[False]  # its budget of time, or False once a resume has lifted that
     max_children: int  # its budget of children
     depth: int  # its budget of levels of descendants

@@ -17,9 +17,11 @@ from ..protocol.commands import RefuseAnswer, Take, TakeEvent
 from ..protocol.failures import read_failure
 from ..protocol.homes import home_of
 from ..protocol.records import Entry
+from ..protocol.senders import sender_of
 from ..protocol.waits import ANSWERED, INSTANT, WAITS
 from . import values
 from .calls import Call
+from .messages import KINDS, Messages
 from .passes import Pass
 from .steps import Step
 
@@ -83,6 +85,9 @@ async def value(run: Pass, call: Call, type: Any = None, default: Any = NO_DEFAU
         raise error
     if call.kind in ("child", "start", "entity", "ask"):
         run.retry.completed(call.name)
+    elif call.kind in KINDS and ((sender := sender_of(entry.get("output", ""))) or run.messages):
+        run.messages = run.messages or Messages()
+        run.messages.take(run.loop.branch, entry, sender)
     misfit = None
     try:
         result = _read(run, entry, type)

@@ -52,6 +52,7 @@ class Start(_Body):
     inherit_tags: StrictBool = False
     priority: StrictInt = Field(0, ge=-MAX_PRIORITY, le=MAX_PRIORITY)
     fair_key: str | None = None
+    metadata: dict[str, str] | None = None
     budget: RunBudget | None = None
 
 

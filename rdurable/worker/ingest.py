@@ -17,6 +17,7 @@ from ..model.forms import NO_INPUT
 from ..model.minted import hide
 from ..model.settings import Settings
 from ..payloads.layer import Payloads
+from ..protocol import senders
 from ..protocol.records import StartSpec
 from ..runtime.definitions import name_of, note_none, stored_expiry
 from ..runtime.starts import note_if_exists, start_spec
@@ -38,16 +39,17 @@ _START = (
     "inherit_tags",
     "priority",
     "fair_key",
+    "metadata",
     "traceparent",
 )
-_SIGNAL = ("signal", "payload", "id", "ttl")
+_SIGNAL = ("signal", "payload", "id", "ttl", "traceparent")
 _FIELDS = {
     ("start",): _START,
     ("signal",): _SIGNAL,
-    ("start", "signal"): _START + _SIGNAL,
+    ("start", "signal"): tuple(dict.fromkeys(_START + _SIGNAL)),
     ("publish",): ("publish", "payload", "id", "buffer"),
 }
-_JSON = ("input", "payload", "start_at", "tags", "inherit_tags", "priority", "buffer")
+_JSON = ("input", "payload", "start_at", "tags", "inherit_tags", "priority", "metadata", "buffer")
 _MAX_OPTION = 128 * 1024  # room for the most tags, however they are escaped
 _KEPT_FIELDS, _KEPT_BYTES = 12, 2000  # of a rejected entry, and of each of its values
 _STAND_BACK = 0.25  # seconds
@@ -147,6 +149,7 @@ def _request(fields: dict[str, Any], max_bytes: int) -> Request:
 
 def _signal(fields: dict[str, Any], payload: str, id: str | None) -> Signal:
     life = stored_expiry(expiry_ms(fields["ttl"], "ttl")) if "ttl" in fields else None
+    payload = senders.mark(payload, senders.from_traceparent(fields.get("traceparent", "")))
     return Signal(check_text(fields["signal"], "a token", MAX_ID), payload, id, life)
 
 
@@ -157,7 +160,7 @@ def _spec(fields: dict[str, Any]) -> StartSpec:
         raise ValueError('tags must be a JSON list, like ["customer:42"].')
     options = {
         name: fields[name]
-        for name in ("delay", "start_at", "tags", "inherit_tags", "priority", "fair_key")
+        for name in ("delay", "start_at", "metadata", "tags", "inherit_tags", "priority", "fair_key")
         if name in fields
     }
     spec = start_spec(run_id, workflow, **options)
