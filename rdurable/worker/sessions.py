@@ -27,7 +27,11 @@ class Sessions:
         ]
 
     async def hold(self, started: asyncio.Future[None], stop: asyncio.Event) -> None:
-        stopping = asyncio.create_task(stop.wait())
+        async def started_and_stopped() -> bool:
+            await asyncio.wait([started])
+            return await stop.wait()
+
+        stopping = asyncio.create_task(started_and_stopped())
         keepers = [asyncio.create_task(self._keep(partition, stopping)) for partition in self._partitions]
         tasks = [*keepers, asyncio.create_task(self._start(started))]
         try:

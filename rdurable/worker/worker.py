@@ -1,6 +1,7 @@
 """`Worker`: starts, and stops when it is told to."""
 
 import asyncio
+import logging
 import os
 import signal
 import threading
@@ -13,6 +14,7 @@ from ..model.options import check_count
 from ..model.settings import Settings
 from ..runtime.definitions import Workflow
 from ..runtime.importable import refuse_while_loading_main
+from ..store import health
 from ..store.link import with_stored_partitions
 from . import exits, forks
 from .floor import Floor
@@ -132,6 +134,8 @@ class Worker:
             stack.enter_context(exits.contained(asyncio.get_running_loop()))
             if self._lifespan:
                 self.setup.deps = await stack.enter_async_context(self._lifespan())
+            for warning in await health.restore_warnings(self.setup.settings):  # before anything is written
+                logging.getLogger("rdurable.health").warning("%s", warning)
             self.setup.settings = await with_stored_partitions(self.setup.settings)
             if self.setup.settings.archive:
                 from .archiver import archiving
