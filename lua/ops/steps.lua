@@ -23,6 +23,7 @@ end
 function commands.step(run, name, status, made, elapsed, text, delay, waited)
   local entry = load(run, name, made, elapsed, waited)
   if not entry then return end
+  if entry.remote then remote.withdraw(run, entry) end -- a deploy has taken its limit away
   if waited or entry.status and entry.status ~= 'RUNNING' then attempts.begin(entry, clock.now - elapsed, waited) end
   if status ~= 'RUNNING' then
     if entry.held then limits.release(run, entry) end
@@ -43,5 +44,15 @@ function commands.limit(run, name, made, label, wanted, waited)
   if entry.held then limits.release(run, entry) end
   entry.status, entry.about = 'SLEEPING', label
   attempts.queue(entry, waited)
-  limits.request(run, entry, wanted)
+  if not (config.partitions and remote.queue_step(run, entry, wanted)) then limits.request(run, entry, wanted) end
+end
+
+-- The same for a run in another partition.
+function receive.limit(source, outline, name, asking, wanted)
+  local shadow = remote.shadow(source, outline)
+  if not shadow then return AGAIN end
+  remote.clear(shadow, name)
+  local entry = { name = name, kind = 'step', status = 'SLEEPING', started = clock.now, asking = asking }
+  limits.request(shadow, entry, wanted)
+  remote.confirm(shadow, name)
 end
