@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -62,3 +63,21 @@ def test_demo_runs_after_installing(kind, tmp_path):
     story = run(site / "bin" / "rdurable", "demo", **outside)
     assert re.search(r"is retried.*SIGKILL.*ship +COMPLETED.*repeated no step", story, re.DOTALL), story
     assert not any(elsewhere.iterdir())
+
+
+def test_whatever_is_imported_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [
+        each
+        for extra, many in project["optional-dependencies"].items()
+        if "test" not in extra
+        for each in many
+    ]
+    declared = {re.match(r"[\w-]+", each)[0].replace("-", "_") for each in project["dependencies"] + extras}
+    declared |= {"opentelemetry", "pydantic_ai"}  # from opentelemetry-api and pydantic-ai-slim
+    declared |= {"pydantic_core", "typing_extensions"}  # pydantic requires them
+    declared |= {"pytest", "annotationlib"}  # for the plugin that pytest loads, and in Python from 3.14
+    source = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("rdurable/**/*.py"))
+    imported = set(re.findall(r"^ *(?:import|from(?= [\w.]+ import)) (\w+)", source, re.MULTILINE))
+    assert "redis" in imported
+    assert imported - declared - sys.stdlib_module_names == set()

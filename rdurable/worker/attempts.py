@@ -312,8 +312,14 @@ class Attempt:
             raise exc
         if not inspect.isawaitable(result):
             return result
-        with entered(self._services.setup.hooks.around_steps, self._info()):  # the work has only now begun
+        if not (around := self._services.setup.hooks.around_steps):
             return await result
+        try:
+            with entered(around, self._info()):  # the work begins only now
+                return await result
+        finally:
+            if inspect.iscoroutine(result):  # middleware may have raised before it was awaited
+                result.close()
 
     def _success(self, result: Any) -> RecordAttempt:
         step = self.step
