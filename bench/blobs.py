@@ -35,7 +35,11 @@ async def _run_all(url: str, folder: Path, runs: int, keys: str | None) -> None:
     async def lane() -> None:
         for number in numbers:
             document = str(number).ljust(SIZE, "x")
-            expect(await engine.run(shout, document) == document.upper(), True)
+            expect(
+                await engine.run(shout, document) == document.upper(),
+                True,
+                "the result is the document in capitals",
+            )
 
     async with engine, engine.worker():
         await asyncio.gather(*(lane() for _ in range(LANES)))

@@ -1,6 +1,7 @@
 """How long it takes to find failed runs among many: `python -m bench.finding [RUNS]`."""
 
 import asyncio
+import logging
 import sys
 import time
 from collections.abc import Awaitable
@@ -57,4 +58,5 @@ async def main(count: int) -> None:
 
 
 if __name__ == "__main__":
+    logging.getLogger("rdurable").setLevel(logging.ERROR)  # a worker logs each failure
     asyncio.run(main(int(sys.argv[1]) if len(sys.argv) > 1 else 100_000))
