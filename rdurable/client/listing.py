@@ -38,16 +38,18 @@ async def list_runs(
     return RunPage([views.run_info(found) for found in runs], cursor)
 
 
-async def children(client: Client, parent: RunInfo, limit: int) -> RunPage:
+async def children(client: Client, parent: RunInfo, limit: int, statuses: list[str] | None = None) -> RunPage:
     """A run's newest children, from Redis and the archive. A `cursor` says only that there are more."""
-    live = await list_runs(client, run_filter(parent=parent.id), limit, payloads=False)
+    live = await list_runs(client, run_filter(statuses, parent=parent.id), limit, payloads=False)
     if live.cursor or not client.settings.archive:
         return live
     with suppress(RunNotFoundError):
         record = (await client.store().runs_in_redis.outline(parent.id))["record"]
         if record.get("children", 0) <= len(live.runs):
             return live
-    wanted = run_filter(parent=parent.id, since=parent.created_at)  # not those of an earlier run of its id
+    wanted = run_filter(
+        statuses, parent=parent.id, since=parent.created_at
+    )  # not those of an earlier run of its id
     try:
         archived = await list_runs(client, wanted, limit, payloads=False, archived=True)
     except StoreUnavailableError:  # an outage of the archive must not hide a run that Redis has

@@ -16,7 +16,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ..model.minted import hide
 from .render import link, problem, route_path, wants_page
 
-COOKIE = "rdurable_session"
 SESSION_SECONDS = 7 * 86_400
 # These carry a secret of their own, or tell nothing.
 _OPEN = re.compile(r"/(api/webhooks|approvals|static)/.*|/healthz|/readyz|/login")
@@ -58,6 +57,8 @@ class Access:
         self._secret = b"" if secret is None else secret.strip().encode()
         self._public_host = urlsplit(public_url).hostname if public_url else None
         self.has_secret = secret is not None
+        # A browser shares a cookie among all the ports of a host, so each secret has a name of its own.
+        self.cookie = f"rdurable_session_{hmac.digest(self._secret, b'cookie', 'sha256').hex()[:8]}"
 
     def is_secret(self, given: bytes) -> bool:
         return self.has_secret and hmac.compare_digest(given.strip(), self._secret)
@@ -66,7 +67,7 @@ class Access:
         return f"{expires}.{hmac.digest(self._secret, f'session {expires}'.encode(), 'sha256').hex()}"
 
     def _signed_in(self, request: Request) -> bool:
-        cookie = request.cookies.get(COOKIE, "")
+        cookie = request.cookies.get(self.cookie, "")
         expires = cookie.partition(".")[0]
         return (
             hmac.compare_digest(cookie.encode(), self.session(expires).encode())

@@ -1,25 +1,24 @@
-"""The dashboard. A run's id travels in the query, where no browser or proxy tidies its `/` and `..` away."""
+"""The dashboard's pages about the whole namespace, and signing in."""
 
 import asyncio
 import re
 import time
-from datetime import datetime, timedelta
-from typing import Annotated, Any, Literal
+from datetime import timedelta
+from typing import Annotated, Literal, get_args
 
 from fastapi import APIRouter, Form, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from ..client import admin, schedules, views
+from ..client import admin, schedules
 from ..client.arguments import run_filter
 from ..client.core import internals
 from ..client.engine import Engine
-from ..client.listing import children, list_runs
-from ..model import codec, errors
-from ..model.durations import to_ms
-from ..model.records import ENDED, RunInfo, RunPage, Wait
-from ..protocol.waits import TIMED
+from ..client.listing import list_runs
+from ..model import minted
+from ..model.durations import to_datetime, to_ms
+from ..store.admin import BufferKind
 from . import charts
-from .access import COOKIE, SESSION_SECONDS
+from .access import SESSION_SECONDS
 from .render import TheEngine, link, page
 
 router = APIRouter(include_in_schema=False)
@@ -27,10 +26,9 @@ router = APIRouter(include_in_schema=False)
 Text = Annotated[str, Form()]
 Period = Literal["1h", "24h", "7d"]
 _BUCKETS = {"1h": 60, "24h": 48, "7d": 56}
-_ENTRIES_PER_PAGE = 200
 _LISTED = 200
-_CHILDREN_PER_RUN, _TREE_READS = 20, 60
-_SHOWN = {"": "", "open": "RUNNING|RETRYING|SLEEPING|WAITING", "failed": "FAILED|RETRYING|TIMED_OUT"}
+_PULSE_SECONDS = 1
+_REMEMBERED_PAGES = 100
 
 
 @router.get("/")
@@ -60,10 +58,11 @@ async def runs(
     parent: str = "",
     within: str = "",
     cursor: str = "",
+    newer: str = "",
     archived: bool = False,
 ) -> Response:
     now, stats = await asyncio.gather(admin.now(engine), engine.stats())
-    tags = list(dict.fromkeys(each.strip() for each in tag or () if each.strip()))
+    tags = list(dict.fromkeys(filter(None, [await _tag(engine, each, archived) for each in tag or ()])))
     given = {"status": status, "workflow": workflow, "tag": tags, "parent": parent, "cursor": cursor}
     since = now - timedelta(milliseconds=to_ms(within, "within")) if within else None
     wanted = run_filter(status or None, workflow or None, None, tags or None, parent or None, since)
@@ -72,120 +71,34 @@ async def runs(
     )
     query = {**given, "within": within, "archived": "true" if archived else ""}
     has_archive = bool(internals(engine).settings.archive)
-    return page(request, "runs", now=now, stats=stats, found=found, query=query, has_archive=has_archive)
-
-
-@router.get("/run")
-async def run(
-    engine: TheEngine,
-    request: Request,
-    id: str,
-    generation: Annotated[int | None, Query(ge=1, le=10**9)] = None,
-    show: Literal["", "open", "failed"] = "",
-    q: str = "",
-    number: Annotated[int, Query(alias="page", ge=1)] = 1,
-) -> Response:
-    try:
-        info = await engine.handle(id).info()
-    except errors.RunNotFoundError:
-        if id.strip() in (id, ""):
-            raise
-        return RedirectResponse(link(request, "run", id=id.strip()), 303)  # pasted with a space
-    stored, logs, tree, now = await asyncio.gather(
-        internals(engine).store().runs.journal(id, generation or info.generation),
-        engine.handle(id).logs(),
-        _tree(engine, info),
-        admin.now(engine),
-    )
-    text, statuses = q.strip().casefold(), re.compile(_SHOWN[show])
-    stored = [entry for entry in stored if entry["status"] != "CUT"]
-    matching = [e for e in stored if text in e["name"].casefold() and statuses.match(e["status"])]
-    # Sorted and cut while raw: only the entries shown are worth decoding.
-    matching.sort(key=lambda entry: (entry["started"], entry.get("n", float("inf")), entry["name"]))
-    pages = max(1, -(-len(matching) // _ENTRIES_PER_PAGE))
-    number = min(number, pages)
-    shown = matching[(number - 1) * _ENTRIES_PER_PAGE : number * _ENTRIES_PER_PAGE]
-    entries, ended = views.journal_entries(shown), info.status in ENDED
-    until = info.updated_at if ended else now
     return page(
         request,
-        "run",
+        "runs",
         now=now,
-        run=info,
-        ended=ended,
-        until=until,
-        waits=[wait for wait in info.waits if _answerable(wait, now) and text in wait.name.casefold()],
-        entries=entries,
-        children={entry["name"]: entry["about"] for entry in shown if entry["kind"] in ("child", "start")},
-        timeline=charts.Timeline(entries, info.created_at, until),
-        paging={"number": number, "pages": pages, "matching": len(matching), "total": len(stored)},
-        query={"id": id, "generation": generation, "show": show, "q": q},
-        tree=tree,
-        logs=logs,
+        stats=stats,
+        found=found,
+        query=query,
+        has_archive=has_archive,
+        **_neighbours(newer, cursor, found.cursor),
     )
 
 
-def _answerable(wait: Wait, now: datetime) -> bool:
-    if wait.kind in TIMED:
-        return wait.reason == "timer"
-    return bool(wait.answer_with) and not (wait.wake_at and wait.wake_at <= now)
+async def _tag(engine: Engine, typed: str, archived: bool) -> str:
+    """Spaces around a tag are a slip, unless some run has the tag with them."""
+    if typed == typed.strip():
+        return typed
+    found = await list_runs(internals(engine), run_filter(tag=typed), 1, payloads=False, archived=archived)
+    return typed if found.runs else typed.strip()
 
 
-async def _tree(engine: Engine, root: RunInfo) -> dict[str, RunPage]:
-    """The newest children of each run, level by level, for a bounded number of runs."""
-    tree: dict[str, RunPage] = {}
-    client, level = internals(engine), [root]
-    while level := level[: _TREE_READS - len(tree)]:
-        found = await asyncio.gather(*(children(client, run, _CHILDREN_PER_RUN) for run in level))
-        tree.update((run.id, each) for run, each in zip(level, found, strict=True))
-        level = [child for each in found for child in each if child.id not in tree]
-    return tree
-
-
-@router.post("/run/{action}")
-async def act(
-    engine: TheEngine,
-    request: Request,
-    action: Literal["answer", "approve", "reject", "pause", "resume", "retry", "cancel"],
-    id: str,
-    name: str | None = None,
-    generation: int | None = None,
-    back: Literal["approvals"] | None = None,
-    data: Text = "",
-    by: Text = "",
-    note: Text = "",
-    force: Annotated[bool, Form()] = False,
-) -> Response:
-    # A wait is named by its id. A step has only its name, which a later generation may use too.
-    if generation is not None and generation != (await admin.outline(engine, id)).generation:
-        raise errors.RunStateError(f'run "{id}" has continued as new since this page was drawn. Reload it.')
-    match action:
-        case "answer":
-            await engine.answer(id, _typed_json(data), name)
-        case "approve" | "reject":
-            await getattr(engine, action)(id, name or "", by.strip() or None, note.strip() or None)
-        case "pause" | "resume":
-            await getattr(engine, action)(id)
-        case "retry":
-            await engine.retry(id, name)
-        case "cancel":
-            await engine.cancel(id, note.strip(), force)
-    return RedirectResponse(link(request, back) if back else link(request, "run", id=id), 303)
-
-
-def _typed_json(text: str) -> Any:
-    try:
-        return codec.decode(text.strip() or "null")
-    except errors.PayloadError as error:
-        raise ValueError(f'{error}. Text needs double quotes, like "yes" or {{"size": "large"}}.') from None
-
-
-@router.post("/schedule/{action}")
-async def steer_schedule(
-    engine: TheEngine, request: Request, action: Literal["pause", "resume", "trigger"], workflow: str
-) -> Response:
-    await getattr(schedules, f"{action}_schedule")(engine, workflow)
-    return RedirectResponse(link(request, ""), 303)
+def _neighbours(newer: str, cursor: str, older: str | None) -> dict[str, dict[str, str | None]]:
+    """The queries of the pages on either side. A listing goes one way only, so `newer` has the way back."""
+    trail = newer.split(".") if newer else []
+    onward = [*trail, cursor][-_REMEMBERED_PAGES:] if cursor else []
+    return {
+        "newer": {"cursor": trail[-1] if trail else None, "newer": ".".join(trail[:-1])},
+        "older": {"cursor": older, "newer": ".".join(onward)},
+    }
 
 
 @router.get("/approvals")
@@ -195,11 +108,23 @@ async def approvals(engine: TheEngine, request: Request) -> Response:
 
 
 @router.get("/buffers")
-async def buffers(engine: TheEngine, request: Request) -> Response:
-    now, signals, events = await asyncio.gather(
-        admin.now(engine), admin.signal_buffers(engine), admin.event_buffers(engine)
-    )
-    return page(request, "buffers", now=now, signals=signals[:_LISTED], events=events[:_LISTED], most=_LISTED)
+async def buffers(engine: TheEngine, request: Request, q: str = "") -> Response:
+    drawn_ms, text = await admin.ago(engine, 0), q.strip().casefold()
+    listed = []
+    for kind in get_args(BufferKind):
+        # By the name as it is shown, or a search could spell out a webhook's secret.
+        found = [
+            each for each in await admin.buffers(engine, kind) if text in minted.hide(each.name).casefold()
+        ]
+        listed.append((kind, await admin.previews(engine, kind, found[:_LISTED]), len(found)))
+    times = {"now": to_datetime(drawn_ms), "drawn_ms": drawn_ms}
+    return page(request, "buffers", listed=listed, q=q, most=_LISTED, secret_prefix=minted.PREFIX, **times)
+
+
+@router.get("/pulse", status_code=204)
+async def pulse(engine: TheEngine) -> None:
+    """Like /readyz, but quicker to give up, and it tells the cause."""
+    await internals(engine).store().admin.check_pulse(_PULSE_SECONDS)
 
 
 @router.get("/metrics")
@@ -223,7 +148,7 @@ async def login(request: Request, token: Text = "", next: str = "") -> Response:
         return page(request, "login", 401, wrong=True)
     response = RedirectResponse(link(request, next if re.fullmatch(r"[a-z]*(\?.*)?", next) else ""), 303)
     response.set_cookie(
-        COOKIE,
+        access.cookie,
         access.session(str(int(time.time()) + SESSION_SECONDS)),
         max_age=SESSION_SECONDS,
         path=None,  # the browser then keeps it to the prefix that it sees
@@ -236,5 +161,5 @@ async def login(request: Request, token: Text = "", next: str = "") -> Response:
 @router.post("/logout")
 async def logout(request: Request) -> Response:
     response = RedirectResponse(link(request, "login"), 303)
-    response.set_cookie(COOKIE, max_age=0, path=None)
+    response.set_cookie(request.app.state.access.cookie, max_age=0, path=None)
     return response

@@ -105,9 +105,12 @@ async def decide_approval(
     note: Annotated[str, Form()] = "",
     wait: Annotated[str | None, Form()] = None,
 ) -> Response:
+    given = decision == "approve", by.strip() or None, note.strip() or None
     with suppress(errors.RunStateError, errors.RunClosedError):
-        await admin.decide_link(
-            engine, secret, decision == "approve", by.strip() or None, note.strip() or None, wait
-        )
+        await admin.decide_link(engine, secret, *given, wait)
         return RedirectResponse(link(request, f"approvals/{secret}"), 303)
-    return page(request, "approval", 409, approval=await admin.approval_link(engine, secret, wait), late=True)
+    approval = await admin.approval_link(engine, secret, wait)
+    # The second half of a double click finds the very decision that it carries.
+    if (made := approval.decision) and (made.approved, made.by, made.note) == given:
+        return page(request, "approval", approval=approval, late=False)
+    return page(request, "approval", 409, approval=approval, late=True)

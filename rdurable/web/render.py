@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 from typing import Annotated, Any
 from urllib.parse import quote, urlencode
@@ -13,6 +13,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from pydantic import BaseModel, ByteSize
 from pydantic_core import to_json
 
+from ..client import tracebacks
 from ..client.core import internals
 from ..client.engine import Engine
 from ..model.durations import format_duration
@@ -119,7 +120,10 @@ _TEMPLATES.filters.update(
     span=span,
     relative=relative,
     commas="{:,}".format,
-    stamp="{:%Y-%m-%d %H:%M:%S} UTC".format,
+    stamp=lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
+    without_engine=tracebacks.without_engine,
+    last_frame=tracebacks.last_frame,
+    compact=lambda value: json.dumps(value, ensure_ascii=False),
     size=lambda count: ByteSize(count).human_readable(separator=" "),
     pretty=lambda value: json.dumps(value, indent=2, ensure_ascii=False),
     segment=lambda text: quote(text, safe=""),

@@ -1,14 +1,10 @@
-import asyncio
-from contextlib import suppress
-
 import httpx
 import pytest
 
-from rdurable.testing.local_redis import _free_port
-from rdurable.web import create_app, server
+from rdurable.web import create_app
 
-from ..support import eventually
 from .flows import ALL, BEARER, TOKEN
+from .serving import serving
 
 
 @pytest.fixture
@@ -52,20 +48,4 @@ def stranger(client, app):
 def listen(resources):
     """`await listen(engine, token)` serves on a loopback port, and gives the URL."""
 
-    async def listen(engine, token=None):
-        port = _free_port()
-        task = asyncio.create_task(server.serve(engine, port=port, token=token))
-        resources.push_async_callback(asyncio.wait, [task])
-        resources.callback(task.cancel)
-
-        async def listening():
-            assert not task.done(), task.result()
-            with suppress(ConnectionError):
-                _, writer = await asyncio.open_connection("127.0.0.1", port)
-                writer.close()
-                return True
-
-        await eventually(listening)
-        return f"http://127.0.0.1:{port}"
-
-    return listen
+    return lambda engine, token=None: resources.enter_async_context(serving(engine, token))

@@ -5,7 +5,7 @@ import httpx
 import pytest
 
 from rdurable.web import api, create_app, pages, server
-from rdurable.web.access import COOKIE, Access, is_loopback
+from rdurable.web.access import Access, is_loopback
 
 from . import flows
 from .flows import BEARER, HTML, TOKEN, refused, suspended
@@ -79,7 +79,9 @@ async def test_a_session_ends_with_its_time_or_its_token(stranger):
         (others.session(soon), 401),
         ("nonsense", 401),
     ]:
-        response = await stranger.get("/buffers", headers={"Cookie": f"{COOKIE}={session}"})
+        response = await stranger.get(
+            "/buffers", headers={"Cookie": f"{Access(TOKEN, None).cookie}={session}"}
+        )
         assert response.status_code == status
 
 

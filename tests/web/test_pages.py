@@ -88,7 +88,7 @@ async def test_overview_buffers_and_schedules(engine, http):
     worker = (await engine.stats()).workers[0].id
     for saying in ("Pending 1", "Completed 1", "unserved no worker", "Ready runs 1", worker, "0 0 29 2 *"):
         assert saying in words(html)
-    assert re.search("packed:42 2 .* sale 1 ", words(await read(http, "/buffers")))
+    assert re.search("packed:42 null 2 buffered .* sale null 1 buffered", words(await read(http, "/buffers")))
 
     for action, offered in [("pause", "Resume"), ("trigger", "Resume"), ("resume", "Pause")]:
         response = await http.post(f"/schedule/{action}?workflow=leap_day", follow_redirects=True)
@@ -143,7 +143,9 @@ async def test_buttons_are_shown_only_where_they_work(engine, http):
     assert await offered(run) == {"Retry", "Retry from here"}
     html = await read(http, "/run", id=run.id, show="failed")
     assert keys(html, "details") == ["print"]
-    assert "OSError the printer is on fire Traceback" in words(html)
+    top = words(html.partition('id="error"')[2].partition("<details>")[0])
+    assert 'in fail_once raise OSError("the printer is on fire")' in top
+    assert "rdurable/runtime" not in html and "rdurable/worker" not in html
     await http.post("/run/retry", params={"id": run.id, "name": "print"})
     assert await run.result() == "printed"
 

@@ -3,97 +3,208 @@ const root = document.documentElement;
 const byId = (id) => document.getElementById(id);
 if (localStorage.rdurableTheme) root.dataset.theme = localStorage.rdurableTheme;
 
-const keyOf = (node) => `${node.nodeName} ${node.dataset?.key ?? node.getAttribute?.("id") ?? ""}`;
+const PATIENCE = 30000; // for a page or an action
+const PULSE_EVERY = 500, PULSE_PATIENCE = 2000; // the server gives Redis half of that
 
-// Changes only what differs, so that focus, selection, typed text and open entries stay as they are.
-function morph(old, fresh) {
-  if (old.isEqualNode(fresh)) return;
-  if (old.nodeType !== Node.ELEMENT_NODE) return void (old.nodeValue = fresh.nodeValue);
-  for (const name of old.getAttributeNames()) {
-    if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
+// Gives the text of a good response, and otherwise throws an error that a person can read.
+async function ask(url, patience, { signal, ...options } = {}) {
+  let response, text;
+  try {
+    const signals = [AbortSignal.timeout(patience), ...(signal ? [signal] : [])];
+    response = await fetch(url, { ...options, signal: AbortSignal.any(signals) });
+    text = await response.text();
+  } catch (error) {
+    if (signal?.aborted) throw signal.reason;
+    const slow = error.name === "TimeoutError";
+    throw new Error(slow ? "The dashboard's server is not answering." : "The dashboard's server cannot be reached.");
   }
-  for (const { name, value } of fresh.attributes) {
-    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  }
-  const spare = Map.groupBy(old.childNodes, keyOf);
-  const pairs = [...fresh.childNodes].map((node) => [spare.get(keyOf(node))?.shift(), node]);
-  for (const node of [...spare.values()].flat()) node.remove();
-  let next = old.firstChild;
-  for (const [kept, node] of pairs) {
-    if (kept && kept === next) next = next.nextSibling;
-    else old.insertBefore(kept ?? node, next);
-    if (kept) morph(kept, node);
-  }
+  if (response.ok) return text;
+  // An error that is not JSON comes from a proxy.
+  const ours = response.headers.get("content-type") === "application/json" && JSON.parse(text).message;
+  const message = ours || `The dashboard's server cannot be reached: a proxy answered with status ${response.status}.`;
+  throw Object.assign(new Error(message[0].toUpperCase() + message.slice(1)), { status: ours && response.status });
 }
 
-// Whitespace between tags would pair off wrongly when a row comes or goes, and move the rows after it.
-function tidy(main) {
-  for (const parent of [main, ...main.querySelectorAll("section, tbody, ul, .line")]) {
-    for (const node of [...parent.childNodes]) if (node.nodeType === Node.TEXT_NODE && !node.data.trim()) node.remove();
-  }
-  return main;
+function notify(id, text = "", link = null) {
+  byId("alert").replaceChildren();
+  byId("done").replaceChildren();
+  if (text) byId(id).append(text);
+  if (link) byId(id).append(" ", Object.assign(document.createElement("a"), link));
 }
 
-let timer, latest = 0;
+// Under the pointer
+
+let pointer = null, changedUnderPointer = false;
+const underPointer = () => pointer && document.elementFromPoint(pointer.x, pointer.y)?.closest("main :is(a, button)");
+
+function track({ clientX: x, clientY: y, pointerType }) {
+  if (pointerType !== "mouse") return void (pointer = null);
+  if (!pointer || Math.hypot(x - pointer.x, y - pointer.y) > 3) [pointer, changedUnderPointer] = [{ x, y }, false];
+}
+
+// Rows keep their places, but what is above them can grow or shrink. The page then scrolls to make up for
+// it. Where it cannot, the next click is refused, unless the pointer moves first.
+function steadily(change) {
+  const before = underPointer(), top = before?.getBoundingClientRect().top;
+  const result = change();
+  if (before?.isConnected) scrollBy(0, before.getBoundingClientRect().top - top);
+  if (underPointer() && underPointer() !== before) changedUnderPointer = true;
+  return result;
+}
+
+function refuseStrayClick(event) {
+  if (!event.detail || !event.target.closest("a, button")) return; // a key press has no detail
+  if (event.detail > 1 && event.target.closest("button")) return stop(event); // the first click may have changed it
+  if (!changedUnderPointer) return;
+  changedUnderPointer = false;
+  notify("alert", "The page changed under the pointer, so that click did nothing. Look, and click again.");
+  stop(event);
+}
+
+function stop(event) {
+  event.preventDefault();
+  event.stopPropagation();
+}
+
+// Keeping up to date
+
+let timer, refreshing, drawnAt = Date.now(), trouble = null, held = false;
+const isLive = () => byId("live").ariaPressed === "true";
+const pulse = () => ask(byId("live").dataset.pulse, PULSE_PATIENCE);
+
+function age(ms) {
+  const [unit, length] = [["day", 864e5], ["hour", 36e5], ["minute", 6e4]].find((each) => ms >= each[1]) ?? ["second", 1e3];
+  return new Intl.NumberFormat("en", { style: "unit", unit, unitDisplay: "long" }).format(Math.floor(ms / length));
+}
+
+function showHealth() {
+  const old = age(Date.now() - drawnAt), cause = trouble?.message.replace(/\.?$/, ".") ?? "";
+  root.classList.toggle("stale", Boolean(trouble));
+  byId("live").textContent = trouble ? "Out of date" : !isLive() ? `${old} old` : held ? "List held" : "Live";
+  if (byId("cause").textContent !== cause) byId("cause").textContent = cause; // or it would be read out again
+  byId("age").textContent = `What you see is ${old} old.${isLive() ? " Trying again…" : ""}`;
+}
+
+async function explain(row) {
+  const fate = await ask(row.dataset.fate, PATIENCE).then(JSON.parse, () => null);
+  if (fate && row.matches(".closed")) row.querySelector(".state").textContent = fate.message;
+}
 
 async function refresh() {
   clearTimeout(timer);
-  const turn = ++latest, began = performance.now(), live = byId("live");
+  refreshing?.abort();
+  const mine = (refreshing = new AbortController()), began = performance.now();
+  // A page may be slow because it is large. The pulse tells that from a server or a Redis that has stopped.
+  const watch = setInterval(() => pulse().catch((error) => mine.abort(error)), PULSE_EVERY);
   try {
-    const response = await fetch(location.href);
-    if (response.status === 401) return location.reload();
-    if (!response.ok) throw new Error((await response.json()).message);
-    const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-    if (turn === latest) morph(tidy(byId("main")), tidy(fresh.getElementById("main")));
-    Object.assign(live, { textContent: "Live", className: "quiet", title: "Keep this page up to date" });
+    if (trouble) await pulse();
+    const text = await ask(location.href, PATIENCE, { signal: mine.signal });
+    const fresh = new DOMParser().parseFromString(text, "text/html").getElementById("main");
+    if (!fresh) throw new Error("Something else answered in the dashboard's place. Reload the page.");
+    if (mine !== refreshing) return;
+    held = steadily(() => redraw(byId("main"), fresh, explain));
+    [trouble, drawnAt] = [null, Date.now()];
   } catch (error) {
-    Object.assign(live, { textContent: "Out of date", className: "quiet stale", title: error.message });
+    if (mine !== refreshing) return;
+    if (error.status === 401) return location.reload();
+    trouble = error;
+  } finally {
+    clearInterval(watch);
   }
+  showHealth();
+  const outage = trouble && (!trouble.status || trouble.status === 503);
   // A page that is costly to draw is asked for less often, and so takes at most a tenth of the server.
-  if (turn === latest) later(Math.min(30000, 10 * (performance.now() - began)));
+  const cost = Math.min(PATIENCE, 10 * (performance.now() - began));
+  later(outage ? PULSE_EVERY : Math.max(cost, byId("main").dataset.every));
 }
 
-function later(least = 0) {
-  const due = () => (document.hidden || byId("live").ariaPressed === "false" ? later() : refresh());
-  timer = setTimeout(due, Math.max(least, byId("main").dataset.every));
-}
+const refreshIfWatched = () => document.hidden || !isLive() || refresh();
+const later = (ms) => (timer = setTimeout(refreshIfWatched, ms));
+
+// Forms, dialogs and links
 
 async function send(event) {
-  const form = event.target, button = event.submitter;
-  if (form.method !== "post") return;
+  const form = event.target, action = event.submitter?.getAttribute("formaction") ?? form.action;
+  const body = new URLSearchParams(new FormData(form));
+  if (form.method !== "post") return form.closest("[data-in-place]") && showInPlace(event, `?${body}`);
   event.preventDefault();
   if (form.sending) return;
   form.sending = true;
-  byId("alert").textContent = "";
+  form.closest("dialog")?.close();
+  notify("done", "Sending…");
   try {
-    const body = new URLSearchParams(new FormData(form));
-    const response = await fetch(button?.getAttribute("formaction") ?? form.action, { method: "POST", body, redirect: "manual" });
-    if (response.type !== "opaqueredirect") throw new Error((await response.json()).message);
+    const headers = { "Rdurable-Script": "1" };
+    const { message, run_id } = JSON.parse(await ask(action, PATIENCE, { method: "POST", body, headers }));
+    notify("done", message, run_id && { textContent: run_id, href: `run?${new URLSearchParams({ id: run_id })}` });
     form.reset();
   } catch (error) {
-    byId("alert").textContent = error.message;
+    const unsure = !error.status || error.status >= 500;
+    notify("alert", error.message + (unsure ? " It may have been carried out all the same, so look before you repeat it." : ""));
   }
-  if (form.popover) form.hidePopover();
-  await refresh();
   form.sending = false;
+  await refresh();
+  changedUnderPointer = false; // this change was the person's own
+}
+
+// Another view of the same page is drawn in place, which keeps what has been typed.
+function showInPlace(event, url) {
+  event.preventDefault();
+  history.pushState(null, "", url);
+  refresh().then(() => (changedUnderPointer = false));
+}
+
+const IN_PLACE = "[data-in-place] a";
+let pressed;
+
+function press(event) {
+  pressed = event.target;
+  if (pressed.closest(IN_PLACE)) event.preventDefault(); // which leaves the focus where it is
+}
+
+function click(event) {
+  const { target } = event, link = target.closest(IN_PLACE), opener = target.closest("[commandfor]");
+  if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) showInPlace(event, link.href);
+  if (target.matches("dialog") && target === pressed) target.close(); // only its backdrop is bare
+  if (!opener) return;
+  event.preventDefault(); // not every browser has `command` yet
+  const dialog = byId(opener.getAttribute("commandfor"));
+  if (dialog.open) return dialog.close();
+  dialog.querySelector("form").reset();
+  dialog.showModal();
 }
 
 addEventListener("DOMContentLoaded", () => {
-  if (!byId("main")) return;
-  byId("main").addEventListener("submit", send);
-  // By the second half of a double click, the button of another row may have moved under the pointer.
-  byId("main").onclick = ({ detail, target }) => !(detail > 1 && target.matches("button"));
-  byId("live").onclick = ({ target }) => (target.ariaPressed = target.ariaPressed === "false");
-  byId("alert").onclick = ({ target }) => (target.textContent = "");
+  const main = byId("main");
+  if (!main) return;
+  main.addEventListener("submit", send);
+  main.addEventListener("mousedown", press);
+  main.addEventListener("click", refuseStrayClick, true);
+  main.addEventListener("click", click);
+  addEventListener("pointermove", track);
+  addEventListener("pointerdown", track);
+  addEventListener("visibilitychange", refreshIfWatched);
+  addEventListener("popstate", refresh);
+  addEventListener("pageshow", ({ persisted }) => {
+    // After Back, a browser refills the filters with those of the page that was left.
+    for (const form of main.querySelectorAll("form:not([method])")) form.reset();
+    if (persisted) refresh();
+  });
+  byId("live").onclick = ({ target }) => {
+    target.ariaPressed = !isLive();
+    showHealth();
+    refreshIfWatched();
+  };
+  byId("alert").onclick = byId("done").onclick = ({ target }) => target.matches("a") || notify();
   byId("theme").onclick = () => {
     const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
     localStorage.rdurableTheme = root.dataset.theme = dark ? "light" : "dark";
   };
   addEventListener("keydown", (event) => {
-    if (event.key === "Escape") byId("alert").textContent = "";
+    if (event.key === "Escape") notify();
     if (event.key !== "/" || event.target.matches("input, textarea, select")) return;
     event.preventDefault();
     byId("find").focus();
   });
-  later();
+  setInterval(showHealth, 1000);
+  later(main.dataset.every);
 });
