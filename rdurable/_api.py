@@ -39,6 +39,7 @@ from .model.errors import (
 from .model.options import Batch, Budget, Debounce, Limit
 from .model.records import (
     Approval,
+    AttemptInfo,
     Chunk,
     Delivery,
     EntryStatus,
@@ -72,6 +73,7 @@ from .worker.worker import Worker
 
 __all__ = [
     "Approval",
+    "AttemptInfo",
     "Batch",
     "BoundCall",
     "Budget",

@@ -46,8 +46,8 @@ def _tell(who: str, what: str, style: str = "") -> None:
 
 async def _play(url: str, namespace: str) -> None:
     from ..client.engine import Engine
-    from .run_view import timeline
     from .supervisor import Supervisor
+    from .timeline import timeline
 
     options = WorkerOptions(url=url, namespace=[namespace], log_level="error")
     workers = Supervisor("rdurable.cli.demo_app", options)

@@ -31,6 +31,7 @@ from .output import (
     table,
     text,
 )
+from .timeline import timeline
 
 if TYPE_CHECKING:
     from ..client.engine import Engine
@@ -100,7 +101,7 @@ async def show(
     draw(run_view.facts(info))
     if shown := journal if all else journal[-_ENTRIES:]:
         say()
-        draw(run_view.timeline(shown))
+        draw(timeline(shown))
     if len(shown) < len(journal):
         say(
             text(f"These are the last {len(shown)} of {len(journal):,} entries. --all shows the rest.", "dim")

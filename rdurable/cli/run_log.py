@@ -9,7 +9,8 @@ from rich.text import Text
 
 from ..model.records import ENDED, JournalEntry, LogLine, RunInfo
 from .output import colour, safe, text
-from .run_view import detail, reason
+from .run_view import reason
+from .timeline import detail
 
 if TYPE_CHECKING:
     from ..client.handles import RunHandle

@@ -1,6 +1,5 @@
 """Draws a run: its facts, its journal as a timeline, what it waits for, and its children."""
 
-from datetime import UTC, datetime
 from shlex import quote
 from typing import TYPE_CHECKING
 
@@ -9,7 +8,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 from ..model.records import ENDED, JournalEntry, RunInfo, Wait
-from .output import brief, clip, colour, console, count, relative, safe, span, status, table, text, when
+from .output import brief, colour, safe, span, table, text, when
 
 if TYPE_CHECKING:
     from ..client.engine import Engine
@@ -58,39 +57,6 @@ def failure(info: RunInfo, journal: list[JournalEntry]) -> Text | None:
 
     error = tracebacks.cause(info.error, journal)
     return Text(safe(tracebacks.without_engine(error.traceback) or error, lines=True), "red")
-
-
-def detail(entry: JournalEntry, most: int) -> str:
-    """What an entry gave, why it failed, or when it wakes."""
-    parts = [count(entry.attempts, "attempt")] if entry.attempts > 1 else []
-    if entry.status == "COMPLETED":
-        parts += [brief(entry.output, most)] if entry.output is not None else []
-    elif entry.error:
-        parts.append(clip(str(entry.error), most))
-    if entry.wake_at and not entry.ended_at:
-        verb = {"SLEEPING": "wakes", "RETRYING": "retries"}.get(entry.status, "times out")
-        parts.append(f"{verb} {relative(entry.wake_at)}")
-    return ", ".join(parts)
-
-
-def timeline(entries: list[JournalEntry]) -> Table:
-    now = datetime.now(UTC)
-    first = min(entry.started_at for entry in entries)
-    spans = [
-        (
-            (entry.started_at - first).total_seconds(),
-            (max(entry.ended_at or now, entry.started_at) - first).total_seconds(),
-        )
-        for entry in entries
-    ]
-    width = 12 if console().width < 110 else 30
-    scale = width / (max(end for _, end in spans) or 1)
-    rows = []
-    for entry, (start, end) in zip(entries, spans, strict=True):
-        left = min(int(start * scale), width - 1)
-        bar = Text(" " * left + "━" * max(1, round(end * scale) - left), colour(entry.status))
-        rows.append((entry.name, status(entry.status), span(end - start), bar, detail(entry, 4 * width)))
-    return table(["NAME", "STATUS!", "TOOK>", "TIMELINE!", "DETAIL"], rows)
 
 
 def next_steps(info: RunInfo) -> list[tuple[list[str], str]]:

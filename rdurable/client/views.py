@@ -26,6 +26,7 @@ from ..protocol.records import Entry, Record
 from ..protocol.replies import Outcome, StoredRun, StoredStats
 from ..protocol.waits import QUEUED_STEP, wait_kind
 from ..runtime.updates import PREFIX
+from .attempts import attempt_history
 
 _PAUSES = {"manual-pause": "by hand", "budget-pause": "wall-time budget", "code-error": "code error"}
 
@@ -71,6 +72,7 @@ def journal_entries(entries: list[Entry]) -> list[JournalEntry]:
             wake_at=_moment(entry.get("wake")),
             started_at=to_datetime(entry["started"]),
             ended_at=_moment(entry.get("ended")),
+            attempt_history=attempt_history(entry),
         )
         for entry in kept
     ]

@@ -129,6 +129,21 @@ class FailureGroup:
 
 
 @dataclass(frozen=True, slots=True)
+class AttemptInfo:
+    """One attempt at a step. `waited_ms` is its waiting before `started_at`, by what it waited for.
+
+    Until it begins, `started_at` is None, and the last two fields tell of the wait that goes on.
+    """
+
+    number: int
+    started_at: datetime | None
+    ended_at: datetime | None
+    waited_ms: dict[str, int]  # by "limit", "worker", "thread" or "process"
+    waiting_for: Literal["limit", "worker"] | None = None
+    waiting_since: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class JournalEntry:
     name: str
     kind: str
@@ -139,6 +154,7 @@ class JournalEntry:
     wake_at: datetime | None
     started_at: datetime
     ended_at: datetime | None
+    attempt_history: tuple[AttemptInfo, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, slots=True)

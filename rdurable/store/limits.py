@@ -15,10 +15,10 @@ class StoredLimit(NamedTuple):
 class Limits(Topic):
     async def in_use(self, enough: int) -> list[StoredLimit]:
         """Scan, in no order, until `enough` are found or there are no more."""
-        batcher, cursor = self._homes.whole_namespace().read, "0"
         found: dict[str, StoredLimit] = {}  # a scan may give a key twice
-        while True:
-            cursor, page = await batcher.call("limits", cursor)
-            found |= {each[0]: StoredLimit(*each) for each in page}
-            if cursor == "0" or len(found) >= enough:
-                return list(found.values())
+        for home in self._homes.all:
+            cursor = None
+            while cursor != "0" and len(found) < enough:
+                cursor, page = await home.read.call("limits", cursor or "0")
+                found |= {each[0]: StoredLimit(*each) for each in page}
+        return list(found.values())
