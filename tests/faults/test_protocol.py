@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 from pathlib import Path
-from typing import get_args, get_type_hints, is_typeddict
+from typing import get_args, get_origin, get_type_hints, is_typeddict
 
 import pytest
 from pydantic import TypeAdapter
@@ -66,6 +66,10 @@ def test_no_declared_field_is_unknown_to_lua():
 
 
 def check(value, declared):
+    if get_origin(declared) is list and isinstance(value, list):
+        for item in value:
+            check(item, *get_args(declared))
+        return
     if not is_typeddict(declared):
         TypeAdapter(declared).validate_json(json.dumps(value), strict=True)
         return
