@@ -45,5 +45,5 @@ def internals(engine):
 
 
 def home(engine):
-    """The engine's batchers, for a test that sends an operation as it goes over the wire."""
-    return internals(engine).store().homes.whole_namespace()
+    """The first partition's batchers, for a test that sends an operation as it goes over the wire."""
+    return internals(engine).store().homes.all[0]

@@ -35,7 +35,7 @@ function audit.limit_rules(whole, each, tools)
   each['holds:'] = function(id, name)
     local run = runs.get(id)
     local entry = run and journal.get(run, name)
-    for _, key in ipairs(entry and entry.held and limits.keys_of(entry.held) or {}) do
+    for _, key in ipairs(entry and entry.held and not entry.home and limits.keys_of(entry.held) or {}) do
       local used = tonumber(call('HGET', keys.limit .. key, 'used') or 0)
       need(used > 0, 'waits', 'a step holds a place that its limit does not count')
     end

@@ -39,7 +39,7 @@ function audit.request_rules(whole, each, tools)
     local ref = generation .. '|' .. pair(id, name)
     local run = runs.get(id)
     local entry = run and not run.ended and run.generation == tonumber(generation) and journal.get(run, name)
-    if entry and entry.open and entry.kind == 'ask' then
+    if entry and entry.open and entry.kind == 'ask' and not entry.remote then
       need(score(keys.callers .. entry.about, entry.key .. 'r' .. ref), 'waits', 'no reply could reach a waiting run')
     end
   end

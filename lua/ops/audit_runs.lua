@@ -17,6 +17,7 @@ function audit.run_rules(whole, each, tools)
 
   -- Whether each of these can really end is left to the rules for waits.
   local function can_wake(run)
+    if run.unconfirmed then return true end -- another partition has yet to answer
     local names, bytes = call('SRANDMEMBER', keys.open(run), SAMPLE), 0
     for _, name in ipairs(names) do
       local entry = journal.get(run, name)
@@ -51,6 +52,7 @@ function audit.run_rules(whole, each, tools)
   whole['run:'] = function(id)
     local run = runs.get(id)
     work.left = work.left - 1
+    if run.real then return end -- a shadow has no input, never executes and is in no index
     need(
       run.status == runs.status(run) and call('ZSCORE', keys.runs(run.status, run.workflow), id),
       'indexes',

@@ -26,7 +26,7 @@ function audit.wait_rules(whole, each, tools)
     local run, _, live = locate(rest)
     if not live then return end
     local entry = decode(text)
-    need((entry.n or 0) <= run.seq, 'journals', 'an entry is numbered beyond the last outcome of its run')
+    need(run.real or (entry.n or 0) <= run.seq, 'journals', 'an entry is numbered beyond the last outcome of its run')
     if entry.open then need(in_set(keys.open(run), name), 'waits', 'an open wait is not listed with its run') end
   end
 
@@ -55,6 +55,7 @@ function audit.wait_rules(whole, each, tools)
     if entry.held then
       need(in_set(keys.holds .. run.id, name), 'waits', 'a place under a limit would never be freed')
     end
+    if entry.remote then return end -- its waiter and its timer are at its home
     if not entry.open or entry.kind == 'event' and exists(keys.pending .. entry.about) then return end
     if entry.token or entry.kind == 'event' then
       need(

@@ -1,6 +1,7 @@
 """What `rdurable doctor` reports: the server's settings, and an audit of what is stored."""
 
 from ..model.minted import hide
+from ..model.missing import left_out, noting_missing
 from ..store import abilities, health
 from ..store.health import Finding
 from ..store.script import prefix
@@ -22,6 +23,7 @@ _BROKEN = {
     "signals": "Restore from a backup, or have the sender repeat what is missing.",
     "indexes": "Runs execute as usual, but lists and counts are off. Check that Redis evicts no keys.",
     "leftovers": "Check that Redis evicts no keys and that no other program deletes them.",
+    "partitions": "Check that every Redis node is up, and that this process can reach it.",
 }
 # ...and for each kind of warning, what is said when there is none, and the fix.
 _WARNINGS = {
@@ -92,10 +94,14 @@ async def audit(engine: Engine) -> list[Finding]:
 
 
 async def _walk(engine: Engine) -> list[Finding]:
-    found: dict[tuple[str, str], dict[str, None]] = {}  # a scan may give a key twice
-    async for topic, message, key in internals(engine).store().admin.audit():
-        found.setdefault((topic, message), {})[key] = None
-    return [_finding(topic, message, list(keys)) for (topic, message), keys in sorted(found.items())]
+    found: dict[tuple[str, str], dict[str, None]] = {}  # several partitions may have a key of one name
+    with noting_missing() as missing:
+        for topic, message, key in await internals(engine).store().admin.audit():
+            found.setdefault((topic, message), {})[key] = None
+    findings = [_finding(topic, message, list(keys)) for (topic, message), keys in sorted(found.items())]
+    if missing:
+        findings.append(Finding("broken", "partitions", left_out(missing), _BROKEN["partitions"]))
+    return findings
 
 
 def _finding(topic: str, message: str, keys: list[str]) -> Finding:

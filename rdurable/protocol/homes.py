@@ -1,5 +1,6 @@
 """Which partition a run id, a token or an event's name lives in. lua/lib/outbox.lua must agree."""
 
+import re
 from hashlib import sha1
 from typing import Any, NamedTuple
 
@@ -16,6 +17,11 @@ def tag_of(name: str) -> str:
     """What is between the first `{` and the next `}`, or else nothing."""
     tag, closed, _ = name.partition("{")[2].partition("}")
     return tag if closed else ""
+
+
+def worker_of(session_id: str) -> str:
+    """A worker has one id in every partition, with `+2`, `+3` and so on where it has had to join again."""
+    return re.sub(r"\+\d+$", "", session_id)
 
 
 class Bundle(NamedTuple):

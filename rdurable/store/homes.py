@@ -1,19 +1,25 @@
 """Decides which connections an operation goes through."""
 
+import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial, wraps
-from typing import Any
+from typing import Any, TypeVar
 
+from ..model.errors import StoreUnavailableError
+from ..model.missing import named, note_missing
 from ..model.settings import Settings
 from ..payloads.incoming import Opener
 from ..payloads.layer import Payloads
 from ..protocol.homes import home_of
+from . import spanning
 from .batcher import Batcher
 from .carrier import Carrier
 from .link import Link
 from .notices import Notices
-from .refusals import UnlearnedPartitionsError
+from .refusals import UnlearnedPartitionsError, unavailable
+
+T = TypeVar("T")
 
 
 class Home:
@@ -25,6 +31,8 @@ class Home:
 
     def __init__(self, settings: Settings, partition: int, carrier: Carrier) -> None:
         self.partition = partition
+        self._settings = settings
+        self._outlived: list[BaseException | None] = []  # the failures that it has answered since
         timeout, carry = settings.request_timeout / 1000, partial(carrier.carry_for_callers, partition)
 
         def batcher(*, admits: bool, writes: bool) -> Batcher:
@@ -41,6 +49,19 @@ class Home:
     def has_failed(self) -> bool:
         """Whether any try to reach Redis has failed."""
         return any(batcher.problem for batcher in (self.admit, self.steer, self.read))
+
+    def is_suspect(self) -> bool:
+        """Whether a try has failed since `check_pulse` last got an answer."""
+        return any(each.problem and each.problem not in self._outlived for each in (self.read, self.steer))
+
+    async def check_pulse(self, seconds: float) -> None:
+        """Raise StoreUnavailableError, with the cause, unless Redis answers this soon."""
+        try:
+            await asyncio.wait_for(self.read.call("now"), seconds)
+        except TimeoutError:
+            problem = self.read.problem
+            raise unavailable(self._settings, None if problem in self._outlived else problem) from None
+        self._outlived = [self.read.problem, self.steer.problem]
 
     def stop(self) -> None:
         for part in self._parts:
@@ -72,6 +93,50 @@ class Homes:
     def home(self, key: str) -> Home:
         """For an operation on one run, token, event, secret or schedule, which `key` names."""
         return self.all[home_of(key, len(self.all))]
+
+    async def ask_each(
+        self, ask: Callable[[Home], Awaitable[T]], among: Collection[int] | None = None
+    ) -> dict[int, T]:
+        """The answers by partition. Those that are down are noted as missing, unless all are.
+
+        `among` narrows a later question to some of the partitions that answered an earlier one.
+        """
+        answers, failures = await self._gather(ask, among)
+        if len(failures) == len(self.all):
+            raise spanning.first_of(failures)
+        if failures:
+            note_missing(failures)
+        return answers
+
+    async def ask_all(self, ask: Callable[[Home], Awaitable[T]]) -> list[T]:
+        """For what would be wrong with a partition left out."""
+        answers, failures = await self._gather(ask, None)
+        if failures and answers:
+            cause = spanning.first_of(failures)
+            raise StoreUnavailableError(f"this needs every partition, and {named(failures)} failed: {cause}")
+        if failures:
+            raise spanning.first_of(failures)
+        return list(answers.values())
+
+    async def ask_any(self, ask: Callable[[Home], Awaitable[T]]) -> T:
+        """For what every partition knows."""
+        if len(self.all) == 1:
+            try:
+                return await ask(self.all[0])
+            except UnlearnedPartitionsError as error:
+                self.learn(error.stored)
+        return await spanning.first_answer(self.all, ask)
+
+    async def _gather(
+        self, ask: Callable[[Home], Awaitable[T]], among: Collection[int] | None
+    ) -> spanning.Gathered[T]:
+        if len(self.all) == 1:
+            try:
+                return spanning.Gathered({0: await ask(self.all[0])}, {})
+            except UnlearnedPartitionsError as error:
+                self.learn(error.stored)
+        homes = self.all if among is None else [self.all[partition] for partition in sorted(among)]
+        return await spanning.gather(homes, ask, others_are_up=len(homes) < len(self.all))
 
     def stop(self) -> None:
         self.carrier.stop()

@@ -6,7 +6,9 @@ from .homes import Topic
 
 class Scheduling(Topic):
     async def all(self) -> Schedules:
-        return Schedules(*await self._homes.whole_namespace().read.call("schedules"))
+        found = (await self._homes.ask_each(lambda home: home.read.call("schedules"))).values()
+        by_workflow = {name: schedule for _, some in found for name, schedule in some.items()}
+        return Schedules(max(now for now, _ in found), by_workflow)
 
     async def set_paused(self, workflow: str, paused: bool) -> None:
         await self._homes.home(workflow).steer.call("pause_schedule", workflow, paused)

@@ -1,9 +1,12 @@
 """Finds open waits and answers them by hand."""
 
+import heapq
+from itertools import islice
+
 from ..model.errors import PayloadUnavailableError, StoreUnavailableError
 from ..protocol.records import Entry
 from ..protocol.replies import OpenApproval, StoredLink, WaitFate
-from .homes import Topic
+from .homes import Home, Topic
 
 
 class Waits(Topic):
@@ -57,10 +60,16 @@ class Waits(Topic):
 
     async def open_approvals(self, limit: int) -> list[OpenApproval]:
         """Those of the whole namespace that have waited longest."""
-        batcher, after = self._homes.whole_namespace().read, "0"
-        found: list[OpenApproval] = []
-        while after and len(found) < limit:
-            page, after = await batcher.call("pending_approvals", after, limit - len(found))
-            found += [OpenApproval(*each) for each in page]
-        await self._opener().entries(each.entry for each in found)
-        return found
+        found = await self._homes.ask_each(lambda home: _open_approvals(home, limit))
+        oldest = list(islice(heapq.merge(*found.values(), key=lambda each: each.entry["started"]), limit))
+        await self._opener().entries(each.entry for each in oldest)
+        return oldest
+
+
+async def _open_approvals(home: Home, limit: int) -> list[OpenApproval]:
+    after = "0"
+    found: list[OpenApproval] = []
+    while after and len(found) < limit:
+        page, after = await home.read.call("pending_approvals", after, limit - len(found))
+        found += [OpenApproval(*each) for each in page]
+    return found

@@ -1,0 +1,86 @@
+"""Puts one question to several partitions at once, without waiting long for those that are down."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from ..model.errors import StoreUnavailableError
+
+_LOOK_EVERY = 0.25  # seconds
+_LAST_CHANCE = 0.75  # seconds for a partition whose connection has failed to show that it is back
+
+
+class Askable(Protocol):
+    partition: int
+
+    def is_suspect(self) -> bool: ...
+
+    async def check_pulse(self, seconds: float) -> None: ...
+
+
+H = TypeVar("H", bound=Askable)
+T = TypeVar("T")
+
+
+class Gathered(NamedTuple, Generic[T]):
+    """Both are by partition, in order."""
+
+    answers: dict[int, T]
+    failures: dict[int, StoreUnavailableError]
+
+
+async def gather(homes: list[H], ask: Callable[[H], Awaitable[T]], *, others_are_up: bool) -> Gathered[T]:
+    """Until some partition is known to be up, each has the whole `request_timeout`, as after a restart."""
+    some_are_up = others_are_up
+
+    async def ask_one(home: H) -> T:
+        nonlocal some_are_up
+        asking = asyncio.ensure_future(ask(home))
+        try:
+            while not (await asyncio.wait([asking], timeout=_LOOK_EVERY))[0]:
+                if some_are_up and home.is_suspect():
+                    await home.check_pulse(_LAST_CHANCE)
+            answer = asking.result()
+        finally:
+            _discard(asking)
+        some_are_up = True
+        return answer
+
+    outcomes = await asyncio.gather(*map(ask_one, homes), return_exceptions=True)
+    gathered: Gathered[T] = Gathered({}, {})
+    for home, outcome in zip(homes, outcomes, strict=True):
+        if isinstance(outcome, StoreUnavailableError):
+            gathered.failures[home.partition] = outcome
+        elif isinstance(outcome, BaseException):
+            raise outcome
+        else:
+            gathered.answers[home.partition] = outcome
+    return gathered
+
+
+async def first_answer(homes: list[H], ask: Callable[[H], Awaitable[T]]) -> T:
+    """The first partition's answer. The others are asked only if that is slow to come."""
+    asking = [asyncio.ensure_future(ask(homes[0]))]
+    try:
+        await asyncio.wait(asking, timeout=_LOOK_EVERY)
+        if not asking[0].done() or isinstance(asking[0].exception(), StoreUnavailableError):
+            asking += [asyncio.ensure_future(ask(home)) for home in homes[1:]]
+        pending = set(asking)
+        while pending:
+            done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+            for each in done:
+                if not isinstance(each.exception(), StoreUnavailableError):
+                    return each.result()
+        return asking[0].result()
+    finally:
+        for each in asking:
+            _discard(each)
+
+
+def first_of(failures: Mapping[int, StoreUnavailableError]) -> StoreUnavailableError:
+    return failures[min(failures)]
+
+
+def _discard(asking: asyncio.Future[T]) -> None:
+    if not asking.cancel() and not asking.cancelled():
+        asking.exception()  # or asyncio would log that nobody looked at it
