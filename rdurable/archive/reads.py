@@ -5,17 +5,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from pydantic_core import from_json
-from sqlalchemy import ColumnElement, Connection, RowMapping, Select, Table, exists, func, literal, select
+from sqlalchemy import Connection, RowMapping, Select, Table, select
 
-from ..model.durations import to_datetime
 from ..protocol.records import Entry
 from ..protocol.replies import StoredLogLine, StoredRun
 from . import tables
-from .rows import indexed
-from .tables import beginning, entries, runs, tags
+from .search import Search
+from .tables import entries, runs
 
-_FEW = 2_000  # runs; a filter that matches no more is answered from its index alone
-_ENDINGS = {"completed", "failed", "cancelled"}
+_AT_ONCE = 500  # runs to a statement
 _OUTLINE = (runs.c.record, runs.c.status, runs.c.error)
 _PAYLOADS = (runs.c.input, runs.c.output)
 
@@ -68,30 +66,13 @@ class Reader:
         self, wanted: Mapping[str, Any], count: int, before: int | None, *, payloads: bool
     ) -> tuple[list[StoredRun], str | None]:
         """The newest matches that were created before this stamp, and the stamp to go on from if any."""
-        filters = _filters(wanted)
-        query = select(*(_OUTLINE + _PAYLOADS if payloads else _OUTLINE))
-        query = query.where(runs.c.namespace == self._namespace, *filters)
-        order, tagged = runs.c.stamp, wanted.get("tags", [])
-        candidates = [self._matching(each) for each in filters] + [self._tagged(tag) for tag in tagged]
-        # One filter's index is in order already, but for that of the endings. Otherwise a planner may walk
-        # all of a common value's runs to find a rare one's.
-        few = self._fewest(candidates) if len(candidates) > 1 or "ended_since" in wanted else None
-        if few is not None:
-            query = query.where(runs.c.stamp.in_(few))
-        elif tagged:
-            first = tags.alias("first")
-            same_run = (first.c.namespace == runs.c.namespace) & (first.c.stamp == runs.c.stamp)
-            query = query.join_from(first, runs, same_run).where(first.c.tag == tagged[0])
-            order, tagged = first.c.stamp, tagged[1:]
-        for tag in tagged:
-            query = query.where(exists(self._tagged(tag).where(tags.c.stamp == runs.c.stamp)))
-        if before is not None:
-            query = query.where(order < before)
-        if "since" in wanted:
-            query = query.where(order >= int(wanted["since"]) * 1000)
-        found = self._connection.execute(query.order_by(order.desc()).limit(min(count, 2**31) + 1))
-        page = [_stored_run(row) for row in found.mappings()]
-        return page[:count], page[count - 1]["record"]["stamp"] if len(page) > count else None
+        stamps = Search(self._connection, self._namespace, wanted, before).stamps(min(count, 2**31) + 1)
+        shown, page = stamps[:count], []
+        query = select(*(_OUTLINE + _PAYLOADS if payloads else _OUTLINE)).order_by(runs.c.stamp.desc())
+        for at in range(0, len(shown), _AT_ONCE):
+            some = (runs.c.namespace == self._namespace) & runs.c.stamp.in_(shown[at : at + _AT_ONCE])
+            page += [_stored_run(row) for row in self._connection.execute(query.where(some)).mappings()]
+        return page, str(shown[-1]) if len(stamps) > count else None
 
     def find_all(self, pattern: re.Pattern[str], marker: str) -> set[str]:
         """Every match in the stored values that hold `marker`. It reads the whole namespace."""
@@ -107,42 +88,11 @@ class Reader:
         query = query.where(table.c.namespace == self._namespace, table.c.stamp == stamp)
         return list(self._connection.execute(query).mappings())
 
-    def _matching(self, condition: ColumnElement[bool]) -> Select[Any]:
-        return select(runs.c.stamp).where(runs.c.namespace == self._namespace, condition)
-
-    def _tagged(self, tag: str) -> Select[Any]:
-        return select(tags.c.stamp).where(tags.c.namespace == self._namespace, tags.c.tag == tag)
-
-    def _fewest(self, candidates: list[Select[Any]]) -> list[int] | None:
-        """All the stamps of the first of these that has few."""
-        for query in candidates:
-            counted = select(func.count()).select_from(query.limit(_FEW + 1).subquery())
-            if self._connection.execute(counted).scalar_one() <= _FEW:
-                return list(self._connection.scalars(query))
-        return None
-
 
 def stamps_of(connection: Connection, namespace: str, run_id: str) -> list[int]:
     """Every archived run of an id. With the namespace in the query, SQLite would walk all of its runs."""
     same_id = connection.execute(select(runs.c.namespace, runs.c.stamp).where(runs.c.run_id == run_id))
     return [row.stamp for row in same_id if row.namespace == namespace]
-
-
-def _filters(wanted: Mapping[str, Any]) -> list[ColumnElement[bool]]:
-    filters: list[ColumnElement[bool]] = []
-    if "parent" in wanted:
-        parent = wanted["parent"]
-        begins_alike = beginning(runs.c.parent) == beginning(literal(parent, tables.Name))
-        filters.append(begins_alike & (runs.c.parent == parent))
-    filters += [
-        runs.c[name] == indexed(wanted[name]) for name in ("cause_type", "failed_step") if name in wanted
-    ]
-    if "ended_since" in wanted:
-        filters.append(runs.c.ended_at >= to_datetime(int(wanted["ended_since"])))
-    if not _ENDINGS <= (statuses := {str(each) for each in wanted.get("statuses", _ENDINGS)}):
-        filters.append(runs.c.status.in_(statuses & _ENDINGS))
-    filters += [runs.c[name] == wanted[name] for name in ("workflow", "version") if name in wanted]
-    return filters
 
 
 def _stored_run(row: RowMapping) -> StoredRun:

@@ -6,14 +6,16 @@ import re
 
 import psycopg
 import pytest
+import redis
 
 import rdurable
 from rdurable.client import doctor
+from rdurable.store.script import prefix
 from tests.archive import flows
 from tests.archive.flows import archived, copied, ended, in_redis, left_redis, on_both, on_postgres, waiting
 from tests.faults.flows import sized
 from tests.processes import worker_process
-from tests.released import released_client
+from tests.released import released_client, released_worker
 from tests.support import eventually, internals
 
 ROWS = "SELECT count(*) FROM rdurable_entries WHERE namespace = :namespace"
@@ -158,6 +160,21 @@ async def test_the_last_release_refuses_an_archived_namespace(archiving):
             print("refused")
     """
     assert await released_client(await archiving(), code) == "refused"
+
+
+async def test_a_released_worker_removes_no_run_once_there_is_an_archive(
+    connect, archive, redis_url, namespace
+):
+    plain = connect()
+    async with released_worker(plain, "tests.faults.test_rolling_upgrade"):
+        await plain.signal("held", "b")
+        await plain.run("relay", "a", run_id="held")
+        with redis.Redis.from_url(redis_url) as client:
+            refused = client.info("errorstats").get("errorstat_RDFORMAT")
+            await connect(archive=archive).signal("any write")
+            assert client.zadd(prefix(namespace) + "expiries", {"r|held": 0}, xx=True, ch=True) == 1
+            await eventually(lambda: client.info("errorstats").get("errorstat_RDFORMAT") != refused)
+    assert await in_redis(plain) == ["held"]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,9 @@ import json
 import httpx
 import pytest
 
-from rdurable.archive import reads
+from rdurable.archive import search
+from rdurable.archive.database import Database
+from rdurable.model.settings import load_settings
 from rdurable.web import create_app
 from tests.archive import flows
 from tests.archive.flows import copied, ended, left_redis, on_both
@@ -23,9 +25,11 @@ async def test_each_pair_of_filters_lists_what_redis_lists(archiving, monkeypatc
         await ended(engine, workflow, index % 2, run_id=f"r{index}", tags=tags)
     middle = await engine.handle("r4").info()
     await copied(engine)
-    monkeypatch.setattr(reads, "_FEW", 3)  # so that both kinds of query are made
+    monkeypatch.setattr(search, "_SAMPLE", 3)  # so that every kind of query is made
+    monkeypatch.setattr(search, "_SORTED", 8)
     filters = [
         {"status": "failed"},
+        {"status": ["failed", "cancelled"]},
         {"status": ["completed", "running"]},
         {"workflow": flows.fragile},
         {"version": 1},
@@ -34,6 +38,7 @@ async def test_each_pair_of_filters_lists_what_redis_lists(archiving, monkeypatc
         {"parent": "r2"},
         {"since": middle.created_at},
         {"ended_since": middle.updated_at},
+        {"ended_since": 0},
         {"cause_type": "KeyError"},
         {"failed_step": "charge"},
     ]
@@ -49,6 +54,37 @@ async def test_each_pair_of_filters_lists_what_redis_lists(archiving, monkeypatc
         page = await engine.list_runs(archived=True, tag="half0", limit=2, cursor=cursor)
         ids, cursor = ids + [run.id for run in page], page.cursor
     assert ids == ["r8", "r6", "r4", "r2", "r0"]
+
+
+def test_sqlite_does_not_walk_the_archive_for_a_page(tmp_path, monkeypatch):
+    monkeypatch.setattr(search, "_SAMPLE", 20)
+    monkeypatch.setattr(search, "_SORTED", 20)
+    with Database(load_settings(archive=f"sqlite:///{tmp_path}/db")).writing() as (connection, _):
+        connection.exec_driver_sql("""
+            WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 10000)
+            INSERT INTO rdurable_runs (
+                namespace, stamp, run_id, workflow, version, generation, status, parent,
+                created_at, ended_at, record
+            )
+            SELECT 'default', n, n, 'w', 1, 1, iif(n = 7, 'failed', 'completed'), 'p' || n, '2020', '2020', ''
+            FROM numbers
+        """)
+        connection.exec_driver_sql(
+            "INSERT INTO rdurable_tags SELECT namespace, stamp, 't' FROM rdurable_runs"
+        )
+        steps = []
+        connection.connection.driver_connection.set_progress_handler(lambda: steps.append(100), 100)
+        for wanted, expected in [
+            ({"tags": ["t"], "workflow": "w", "version": 1}, [10000, 9999]),
+            ({"tags": ["t"], "statuses": ["failed"]}, [7]),
+            ({"statuses": ["failed", "cancelled"]}, [7]),
+            ({"parent": "p5"}, [5]),
+            ({"ended_since": 0}, [10000, 9999]),
+            ({"ended_since": 4 * 10**12, "workflow": "w"}, []),
+        ]:
+            steps.clear()
+            assert search.Search(connection, "default", wanted, None).stamps(2) == expected
+            assert sum(steps) < 5000, wanted
 
 
 @pytest.fixture
