@@ -66,7 +66,8 @@ def test_sqlite_does_not_walk_the_archive_for_a_page(tmp_path, monkeypatch):
                 namespace, stamp, run_id, workflow, version, generation, status, parent,
                 created_at, ended_at, record
             )
-            SELECT 'default', n, n, 'w', 1, 1, iif(n = 7, 'failed', 'completed'), 'p' || n, '2020', '2020', ''
+            SELECT 'default', n, n, 'w', 1, 1, iif(n = 7, 'failed', 'completed'), 'p' || n,
+                '2020-01-01 00:00:00', '2020-01-01 00:00:00', ''
             FROM numbers
         """)
         connection.exec_driver_sql(
