@@ -118,7 +118,7 @@ async def buffers(engine: TheEngine, request: Request, q: str = "") -> Response:
         ]
         listed.append((kind, await admin.previews(engine, kind, found[:_LISTED]), len(found)))
     times = {"now": to_datetime(drawn_ms), "drawn_ms": drawn_ms}
-    return page(request, "buffers", listed=listed, q=q, most=_LISTED, secret_prefix=minted.PREFIX, **times)
+    return page(request, "buffers", listed=listed, q=q, most=_LISTED, **times)
 
 
 @router.get("/pulse", status_code=204)

@@ -14,7 +14,7 @@ from ..compose.kit import skip
 from ..support import reaches
 from . import flows
 from .flows import link_of, suspended
-from .test_pages import buttons, href, keys, read, words
+from .test_pages import href, keys, read, words
 
 
 @pytest.fixture
@@ -56,10 +56,8 @@ async def test_buffers_show_the_oldest_with_payload_and_expiry_and_can_be_search
     assert "large A payload of 4.9 KiB" in words(html) and "The oldest 200 of 222 tokens" in words(html)
     assert keys(await read(http, "/buffers", q=" T219 "), "div") == ["t219"]
 
-    await engine.pause((await engine.list_runs()).runs[0].id)
-    for _ in range(2):
-        await http.post(hook)
-    assert buttons(html := await read(http, "/buffers", q="hook")) == set() and len(keys(html, "div")) == 1
+    await engine.signal(f"reply to {hook}")
+    assert len(keys(await read(http, "/buffers", q="reply to"), "div")) == 1
     assert keys(await read(http, "/buffers", q=hook[-32:-24]), "div") == []
 
 
@@ -100,6 +98,7 @@ async def test_logs_say_what_was_dropped_and_where_a_retry_began(serve, dashboar
     await run.result()
     text = words(await read(dashboard(engine), "/run", id=run.id))
     assert "102 earlier lines were dropped" in text
+    assert "+3d +3d" not in text  # on the timeline's axis
     assert re.search(
         r"printing Retried .* ran again, and logged again\. \d{4}-\d\d-\d\d \S+ INFO printing", text
     )

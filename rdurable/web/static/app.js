@@ -25,7 +25,12 @@ async function ask(url, patience, { signal, ...options } = {}) {
   throw Object.assign(new Error(message[0].toUpperCase() + message.slice(1)), { status: ours && response.status });
 }
 
+let fading;
+
+// An error stays until it is dismissed. A confirmation goes by itself, unless the pointer is on it.
 function notify(id, text = "", link = null) {
+  clearTimeout(fading);
+  if (id === "done") fading = setTimeout(() => byId(id).matches(":hover, :focus-within") || notify(), PATIENCE);
   byId("alert").replaceChildren();
   byId("done").replaceChildren();
   if (text) byId(id).append(text);

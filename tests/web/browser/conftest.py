@@ -1,5 +1,6 @@
 """One Chromium, one worker and one server for all the tests here, which therefore share an event loop."""
 
+import os
 import shutil
 from contextlib import AsyncExitStack
 
@@ -20,10 +21,16 @@ shared = pytest_asyncio.fixture(scope="package", loop_scope="package")
 
 @shared
 async def browser():
-    chromium = shutil.which("chromium")
-    assert chromium, "these tests need chromium on PATH"
+    """With FIREFOX set to its program, a stock Firefox instead, over WebDriver BiDi."""
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium)
+        if firefox := os.environ.get("FIREFOX"):
+            browser = await playwright.firefox.launch(
+                channel="moz-firefox", executable_path=shutil.which(firefox)
+            )
+        else:
+            chromium = shutil.which("chromium")
+            assert chromium, "these tests need chromium on PATH"
+            browser = await playwright.chromium.launch(executable_path=chromium)
         yield browser
         await browser.close()
 
