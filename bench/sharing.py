@@ -188,7 +188,8 @@ async def scaling(options: argparse.Namespace) -> None:
             ended = fleet.stop_workers()
         one, four = (sum(0 <= moment - began < seconds for moment in ended) / seconds for began in windows)
         print(
-            f"scaling, {shape}: {one:.0f} steps/s on one worker and {four / 4:.0f} on each of four.",
+            f"scaling, {shape}: {one:.0f} steps/s on one worker and {four / 4:.0f} on each of four, "
+            f"where a worker's slots allow {SLOTS / STEP:.0f}.",
             _verdict(four / 4 / one, 0.85, four / 4 >= 0.85 * one),
         )
 
