@@ -51,6 +51,17 @@ async def test_children_and_generations_inherit_metadata(serve):
 
 
 @once
+async def test_children_in_other_partitions_inherit_it(monkeypatch, serve):
+    monkeypatch.setenv("RDURABLE_PARTITIONS", "4")
+
+    @rdurable.workflow
+    async def wide(ctx):
+        return await asyncio.gather(*(ctx.child(echo, run_id=f"child-{i}") for i in range(8)))
+
+    assert await (await serve(wide, echo)).run(wide, metadata=ACME) == [ACME] * 8
+
+
+@once
 async def test_every_way_to_start_takes_metadata_and_only_that_raises_the_format(serve, redis_url, namespace):
     engine = await serve(echo)
     with redis.Redis.from_url(redis_url) as client:
