@@ -7,4 +7,4 @@ async def test_a_start_takes_metadata(http):
 
 async def test_the_page_of_a_run_shows_it_as_text(engine, http):
     await engine.start("echo", 1, run_id="a", metadata={"note": "<b>"})
-    assert "note=&lt;b&gt;" in (await http.get("/runs/a")).text
+    assert "note=&lt;b&gt;" in (await http.get("/run", params={"id": "a"})).text
