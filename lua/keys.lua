@@ -87,6 +87,7 @@ local NAMES = {
   outbox = 'outbox:', -- <partition>
   outboxes = 'outboxes',
   received = 'received',
+  relayed = 'relayed',
 
   -- Limits
   limits = 'limits',

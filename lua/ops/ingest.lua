@@ -52,18 +52,45 @@ local function need_room()
   end
 end
 
-local function apply(id, op)
-  if op[1] == 'reject' then
-    return call('XADD', keys.rejected, 'MAXLEN', KEPT, '*', 'entry', id, 'reason', op[2], 'fields', op[3])
-  end
-  return ops[op[1]](unpack(op, 2))
+function receive.rejected(_, id, reason, fields)
+  call('XADD', keys.rejected, 'MAXLEN', KEPT, '*', 'entry', id, 'reason', reason, 'fields', fields)
 end
 
--- `entries` are [stream id, operation], where ["reject", reason, fields] sets the entry aside.
+-- Returns AGAIN if an earlier publish of this event is still fanning out, or a large run is still being replaced.
+local function apply_here(op)
+  local value = ops[op[1]](unpack(op, 2))
+  return op[1] == 'publish' and not value and AGAIN or value
+end
+
+local function apply(id, op, fields)
+  if op[1] == 'reject' then return receive.rejected(0, id, op[2], op[3]) end
+  if config.partitions then return remote.relay(id, op, fields, apply_here) end
+  return apply_here(op)
+end
+
+-- An entry for this partition, from the stream in the first (lib/relay.lua).
+function receive.ingested(source, id, op, fields)
+  local ok, value = xpcall(function()
+    return apply_here(op)
+  end, locate)
+  if value == AGAIN then return AGAIN end
+  if not ok then outbox.post(source, 'rejected', id, errors.text(value), fields) end
+  if remote.token_of(op) then remote.trail(remote.token_of(op)) end
+end
+
+function receive.trail(_, token, has_arrived)
+  remote.trail(token, has_arrived)
+end
+
+-- `entries` are [stream id, operation], where ["reject", reason, fields] sets the entry aside. With several
+-- partitions each also has the fields to set aside, should another refuse it.
 -- Returns [how many the caller is done with, how many this call applied, why the next was refused, if it was].
 -- With `ahead`, which is [count, bytes], a call that finishes adds the id up to which to read next.
 function ops.ingest(entries, ahead)
   need_room()
+  if config.partitions and outbox.is_clogged(call('HGET', keys.meta, 'unsent') or 0) then
+    refuse('StoreFullError', 'too many messages have yet to reach other partitions. Check that every Redis node is up.')
+  end
   local head, applied = nil, 0
   for i, entry in ipairs(entries) do
     local id, op = entry[1], entry[2]
@@ -72,11 +99,10 @@ function ops.ingest(entries, ahead)
     if id == head then
       work.left = math.max(work.left, 4) -- a large entry has spent it all, and may have waiters to reach
       local ok, value = xpcall(function()
-        return apply(id, op)
+        return apply(id, op, entry[3])
       end, locate)
       if not ok then return { i - 1, applied, errors.text(value) } end
-      -- An earlier publish of this event is still fanning out, or a large run is still being replaced.
-      if op[1] == 'publish' and not value or value == AGAIN then return { i - 1, applied, false } end
+      if value == AGAIN then return { i - 1, applied, false } end
       call('XDEL', keys.ingest, id)
       head, applied = nil, applied + 1
       work.left = work.left - 0.5

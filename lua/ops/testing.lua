@@ -1,9 +1,7 @@
--- travel: one move of the testing kit's clock, made only while the kit's worker has nothing to do.
+-- The test kit's clock, which moves only while the kit's worker has nothing to do in any partition.
 --
--- worker, slots  that worker, and its free slots when idle
--- limit           the offset to move towards, stopping at the next timer; false to stay
--- waited          if given, skip to the next timer instead. It lists what the test is waiting for.
--- Returns [state, offset], where state is busy, moved or idle.
+-- worker_id, slots  that worker, and its free slots when idle
+-- waited            what the test is waiting for
 
 local function next_due(key)
   local head = call('ZRANGE', key, 0, 0, 'WITHSCORES')
@@ -38,37 +36,48 @@ local function is_blocked_on(awaited)
   return run and run.watchers or requests.is_awaited(awaited)
 end
 
--- A timeout is skipped to only while the test is blocked, or the test could never send in time.
-local function may_skip(timer, waited)
-  for _, awaited in ipairs(waited) do
-    if not is_blocked_on(awaited) then return false end -- the test is about to wake
+-- {busy} or {offset, stamp, blocked, timer, only_delays}. `blocked` says of each of `waited` whether it has yet
+-- to come from here, and `timer` is the offset at which the next is due. It also fires those that are due now.
+function ops.outlook(worker_id, slots, waited)
+  local worker = workers.get(worker_id)
+  if not worker or worker.slots < slots or backlog.awaits(worker) then return { busy = true } end
+  if config.partitions and call('EXISTS', keys.outboxes) == 1 then return { busy = true } end
+  local timer, due = next_due(keys.timers)
+  if math.min(due, (select(2, next_due(keys.expiries)))) <= clock.exact then
+    ops.tick()
+    return { busy = true }
   end
-  return #waited > 0 or only_delays(timer)
+  if timer and is_planning(timer) then return { busy = true } end
+  local meta = call('HMGET', keys.meta, 'offset', 'stamp')
+  local outlook = { offset = tonumber(meta[1] or 0), stamp = meta[2], blocked = {} }
+  for i, awaited in ipairs(waited) do
+    outlook.blocked[i] = is_blocked_on(awaited) and true or false
+  end
+  if timer then
+    outlook.timer = outlook.offset + math.ceil(due - clock.exact)
+    outlook.only_delays = only_delays(timer)
+  end
+  return outlook
 end
 
-local function move_to(offset)
+-- Moves the clock, and returns its offset. Given the arguments of `outlook` it first looks again, and returns
+-- false if the worker has become busy or the test is about to wake.
+function ops.travel(offset, worker_id, slots, waited)
+  if worker_id then
+    local outlook = ops.outlook(worker_id, slots, waited)
+    if outlook.busy then return false end
+    for _, blocked in ipairs(outlook.blocked) do
+      if not blocked then return false end
+    end
+    offset = math.min(offset, outlook.timer or offset)
+  end
   call('HSET', keys.meta, 'offset', string.format('%d', offset))
   clock.start(offset, call('HGET', keys.meta, 'stamp'))
   -- A test reads its ended runs after any length of time.
   for _, name in ipairs(call('ZRANGE', keys.expiries, 0, clock.now + 86400000, 'BYSCORE')) do
     if name:sub(1, 2) == TIMER.remove_run then timers.keep(name) end
   end
-  ops.tick()
-  return { 'moved', offset }
-end
-
-function ops.travel(worker_id, slots, limit, waited)
-  local offset = tonumber(call('HGET', keys.meta, 'offset') or 0)
-  local worker = workers.get(worker_id)
-  if not worker or worker.slots < slots or backlog.awaits(worker) then return { 'busy', offset } end
-  local timer, due = next_due(keys.timers)
-  if math.min(due, (select(2, next_due(keys.expiries)))) <= clock.exact then
-    ops.tick()
-    return { 'busy', offset }
-  end
-  if timer and is_planning(timer) then return { 'busy', offset } end
-  local at_timer = offset + math.ceil(due - clock.exact)
-  if limit and limit > offset then return move_to(math.min(limit, at_timer)) end
-  if waited and timer and may_skip(timer, waited) then return move_to(at_timer) end
-  return { 'idle', offset }
+  -- With several partitions, none may fire until all have moved.
+  if worker_id then ops.tick() end
+  return offset
 end

@@ -169,6 +169,9 @@ class Ingested(NamedTuple):
 # The test kit's clock
 
 
-class ClockMove(NamedTuple):
-    state: Literal["busy", "moved", "idle"]
-    offset: int  # milliseconds that the namespace is ahead of Redis's clock
+class Outlook(NamedTuple):
+    """What the test kit needs to know of a namespace whose worker is idle. Offsets are in milliseconds."""
+
+    is_blocked: bool  # nothing that the test waits for has come
+    timer: int | None  # the offset at which the next timer is due
+    only_delays: bool  # that timer's run waits for nothing that a test could send

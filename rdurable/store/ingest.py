@@ -1,5 +1,6 @@
 """Applies the entries of the ingest stream, of which the whole namespace has one."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -8,6 +9,7 @@ from ..model.settings import Settings
 from ..payloads.layer import Payloads
 from ..protocol.replies import Ingested
 from .batcher import MAX_BYTES, MAX_OPS, Batcher
+from .carrier import Carrier
 from .link import Link
 from .requests import Request
 from .trouble import Trouble
@@ -25,19 +27,27 @@ class Rejection(NamedTuple):
         return self if isinstance(sealed, str) else Rejection(self.reason, to_json(sealed).decode())
 
 
+class Prepared(NamedTuple):
+    """An entry, ready to be applied."""
+
+    id: str
+    action: Request | Rejection
+    fields: str | None = None  # those of its Rejection, should another partition refuse it
+
+
 class IngestStore:
     """It waits out any outage, and notes in `trouble` what holds it up."""
 
-    def __init__(self, settings: Settings, trouble: Trouble) -> None:
+    def __init__(self, settings: Settings, trouble: Trouble, carrier: Carrier) -> None:
         link = Link(settings, admits=False, writes=True)  # a full Redis has admitted the entries already
         link.trouble = trouble
-        self._batcher = Batcher(link, None)
+        self._batcher = Batcher(link, None, on_bundle=partial(carrier.carry, 0))
 
-    async def apply(self, entries: list[tuple[str, Request | Rejection]], size: int) -> Ingested:
+    async def apply(self, entries: list[Prepared], size: int) -> Ingested:
         """Apply and delete entries, in order, as far as one script goes. `size` is their bytes."""
         # Looking ahead loads the next entry, which a script that handles a large one has no time for.
         look_ahead = [MAX_OPS, MAX_BYTES] if size <= MAX_BYTES else False
-        sent = [(entry_id, _encode(action)) for entry_id, action in entries]
+        sent = [(entry.id, _encode(entry.action), entry.fields or False) for entry in entries]
         done, applied, refusal, *until = await self._batcher.call("ingest", sent, look_ahead)
         return Ingested(done, applied, refusal or None, until[0] if until and until[0] else None)
 

@@ -19,7 +19,7 @@ class Clock:
     def __init__(self, settings: Settings, worker: Worker, waited: Callable[[], list[Awaited]]) -> None:
         self._worker = worker
         self._waited = waited
-        self._store = ClockStore(settings)
+        self._store = ClockStore(settings, worker.setup.concurrency)
         self._turn = asyncio.Lock()
         self._skipper: asyncio.Task[None] | None = None
         self._offset = 0
@@ -28,19 +28,24 @@ class Clock:
     async def _move(self, limit: int | None, skip: bool) -> str:
         async with self._turn:
             # A run of a workflow that Redis has yet to hear of takes no slot, and so passes for idle.
-            joined = self.joined
-            if await self._travel(None, None) == "busy" or self.met != joined:
+            joined, waited = self.joined, self._waited() if skip else []
+            workers = [session.id for _, session in sorted(self._worker.sessions.items())]
+            outlook = await self._store.outlook(workers, waited)
+            if not outlook or self.met != joined or (skip and waited != self._waited()):
                 return "busy"
-            if not skip and (limit or 0) <= self._offset:
+            if limit and limit > self._offset:
+                target, waited = min(limit, limit if outlook.timer is None else outlook.timer), []
+            # A timeout is skipped to only while the test is blocked, or the test could never send in time.
+            elif (
+                skip and outlook.timer is not None and (outlook.is_blocked if waited else outlook.only_delays)
+            ):
+                target = outlook.timer
+            else:
                 return "idle"
-            return await self._travel(limit, self._waited() if skip else None)
-
-    async def _travel(self, limit: int | None, waited: list[Awaited] | None) -> str:
-        worker = self._worker
-        assert worker.session
-        move = await self._store.travel(worker.session.id, worker.setup.concurrency, limit, waited)
-        self._offset = move.offset
-        return move.state
+            if (offset := await self._store.travel(target, workers, waited)) is None:
+                return "busy"
+            self._offset = offset
+            return "moved"
 
     async def settle(self, limit: int | None = None) -> None:
         """Return once the worker is idle, having moved the offset up to `limit`."""
@@ -60,8 +65,7 @@ class Clock:
         await self.settle(self._offset + ms)
 
     def _check_steps(self) -> None:
-        assert self._worker.session
-        for run in self._worker.session.runs.values():
+        for run in self._worker.owned_runs():
             for attempt in run.attempts.values():
                 if attempt.began and time.monotonic() - attempt.began > _STUCK_AFTER:
                     raise TimeoutError(

@@ -113,9 +113,8 @@ class Kit(Engine):
 
     def _evict_old_code(self) -> bool:
         """Do what a draining worker does to the runs of replaced code. Tells whether any is yet to park."""
-        assert self._worker.session
         parking = False
-        for run in self._worker.session.runs.values() if self._redefined else ():
+        for run in self._worker.owned_runs() if self._redefined else ():
             code = run.current_pass and run.current_pass.workflow
             if code and self._internals.workflows.get((code.name, code.version), code) is not code:
                 if run.attempts:
@@ -134,20 +133,18 @@ class Kit(Engine):
             self._loop.call_soon_threadsafe(self._join_soon, context=contextvars.Context())
 
     def _join_soon(self) -> None:
-        session = self._worker.session
-        assert session
+        sessions = list(self._worker.sessions.values())
 
         async def join() -> None:
             try:
-                await session.join()
+                await asyncio.gather(*(session.join() for session in sessions))
             finally:
                 self._clock.joined += 1
 
-        session.spawn(join())
+        sessions[0].spawn(join())
 
     def _park_all(self) -> None:
-        assert self._worker.session
-        for run in self._worker.session.runs.values():
+        for run in self._worker.owned_runs():
             run.park()
 
     async def _at_home(self, work: Coroutine[Any, Any, None]) -> None:
@@ -188,9 +185,9 @@ class Kit(Engine):
 
     def always_replay(self) -> None:
         """Replay each run from the top after every wait, and check every history when the test ends."""
-        assert self._worker.session
         self._replays = True
-        self._worker.session.services.keeps_warm = False
+        for session in self._worker.sessions.values():
+            session.services.keeps_warm = False
         self._loop.call_soon_threadsafe(self._park_all)
 
     async def _check_histories(self) -> None:

@@ -21,7 +21,8 @@ from ..protocol import senders
 from ..protocol.records import StartSpec
 from ..runtime.definitions import name_of, note_none, stored_expiry
 from ..runtime.starts import note_if_exists, start_spec
-from ..store.ingest import IngestStore, Rejection
+from ..store.carrier import Carrier
+from ..store.ingest import IngestStore, Prepared, Rejection
 from ..store.requests import Publish, Request, Signal, SignalWithStart, Start
 from ..store.stream import Stream
 from ..store.trouble import Trouble
@@ -53,18 +54,19 @@ _JSON = ("input", "payload", "start_at", "tags", "inherit_tags", "priority", "me
 _MAX_OPTION = 128 * 1024  # room for the most tags, however they are escaped
 _KEPT_FIELDS, _KEPT_BYTES = 12, 2000  # of a rejected entry, and of each of its values
 _STAND_BACK = 0.25  # seconds
+_WAIT_FOR_ROUTE = 0.002  # seconds; earlier entries for the token are on their way through another partition
 
 
-async def ingest(settings: Settings, payloads: Payloads, trouble: Trouble) -> None:
+async def ingest(settings: Settings, payloads: Payloads, carrier: Carrier, trouble: Trouble) -> None:
     """Apply entries until cancelled. Whatever holds them up is noted in `trouble`."""
-    store, stream, until = IngestStore(settings, trouble), Stream(settings, trouble), None
+    store, stream, until = IngestStore(settings, trouble, carrier), Stream(settings, trouble), None
     async with AsyncExitStack() as stack:
         stack.push_async_callback(store.close)
         stack.push_async_callback(stream.close)
         while True:
             entries, applied = await stream.read(until), 0
             try:
-                applied, until = await _apply(store, payloads, entries, settings.max_payload_bytes)
+                applied, until = await _apply(store, payloads, entries, settings)
                 trouble.clear()
             except StoreFormatError:
                 raise
@@ -78,26 +80,35 @@ async def ingest(settings: Settings, payloads: Payloads, trouble: Trouble) -> No
 
 
 async def _apply(
-    store: IngestStore, payloads: Payloads, entries: list[tuple[bytes, list[bytes]]], max_bytes: int
+    store: IngestStore, payloads: Payloads, entries: list[tuple[bytes, list[bytes]]], settings: Settings
 ) -> tuple[int, str | None]:
     """Give how many of the entries this worker was first to apply, and the id up to which to read next."""
     size = sum(len(part) for _, parts in entries for part in parts)
-    left = [(id.decode(), await _action(parts, max_bytes).sealed(payloads)) for id, parts in entries]
+    left = [await _prepare(id.decode(), parts, payloads, settings) for id, parts in entries]
     total, read_until = 0, None
     while left:
         done, applied, refusal, read_until = await store.apply(left, size)
-        for entry_id, action in left[done - applied : done]:
+        for entry_id, action, _ in left[done - applied : done]:
             if isinstance(action, Rejection):
                 log.warning("ingest entry %s is set aside: %s", entry_id, action.reason)
         total += applied
         del left[:done]
         if refusal:
-            entry_id, action = left[0]
+            entry_id, action, _ = left[0]
             if isinstance(action, Rejection):
                 raise RDurableError(f"cannot set ingest entry {entry_id} aside: {refusal}")
             _, parts = entries[-len(left)]
-            left[0] = entry_id, await _rejection(refusal, parts).sealed(payloads)
+            left[0] = Prepared(entry_id, await _rejection(refusal, parts).sealed(payloads))
+        elif not done and settings.partition_count > 1:
+            await asyncio.sleep(_WAIT_FOR_ROUTE)
     return total, read_until
+
+
+async def _prepare(id: str, parts: list[bytes], payloads: Payloads, settings: Settings) -> Prepared:
+    action = await _action(parts, settings.max_payload_bytes).sealed(payloads)
+    if settings.partition_count == 1:
+        return Prepared(id, action)
+    return Prepared(id, action, (await _rejection("", parts).sealed(payloads)).fields)
 
 
 def _action(parts: list[bytes], max_bytes: int) -> Request | Rejection:

@@ -103,7 +103,7 @@ class Session:
         self._ticker.start(self._store)
         self.spawn(self._keep_offering())
         if self.partition == 0:
-            self.spawn(ingest(settings, self.services.payloads, self._ingest_trouble))
+            self.spawn(ingest(settings, self.services.payloads, self._floor.carrier, self._ingest_trouble))
 
     async def join(self) -> None:
         setup = self._setup

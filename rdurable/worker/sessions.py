@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from itertools import count
+from typing import Any
 
 from ..model.errors import StoreUnavailableError
 from ..store import health
@@ -71,7 +72,8 @@ class Sessions:
                 return
 
     async def _use(self, session: Session, stopping: asyncio.Task[bool]) -> None:
-        await asyncio.wait([stopping, session.lost], return_when=asyncio.FIRST_COMPLETED)
+        endings: list[asyncio.Future[Any]] = [stopping, session.lost]
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         if not session.lost.done():
             await session.drain(self._drain_timeout)
         elif error := session.lost.result():

@@ -19,6 +19,7 @@ from ..store.link import with_stored_partitions
 from . import exits, forks
 from .floor import Floor
 from .hooks import Hooks
+from .owned import OwnedRun
 from .processes import Processes
 from .session import Session
 from .sessions import Sessions
@@ -74,6 +75,9 @@ class Worker:
     def session(self) -> Session | None:
         """That of the first partition."""
         return self.sessions.get(0)
+
+    def owned_runs(self) -> list[OwnedRun]:
+        return [run for session in self.sessions.values() for run in session.runs.values()]
 
     async def __aenter__(self) -> Self:
         refuse_while_loading_main()

@@ -97,7 +97,7 @@ async def test_settle_waits_for_steps_children_and_entities_but_moves_no_time(du
 async def test_settle_is_not_fooled_by_a_child_that_the_worker_is_only_now_offering(durable, monkeypatch):
     """The first look is held until the child is pending, and its answer until the worker has offered it."""
     go, looked = asyncio.Event(), asyncio.Event()
-    session, batcher = durable._worker.session, durable._clock._store._batcher
+    session, batcher = durable._worker.session, durable._clock._store._batchers[0]
     join, travel = session.join, batcher.call
 
     async def late_join():
