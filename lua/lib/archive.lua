@@ -38,7 +38,7 @@ end
 
 -- Queues what ended before the archive was switched on, and is still here.
 function archive.catch_up(run)
-  if run.hidden or run.archive == stamped.archive then return end
+  if run.hidden or run.real or run.archive == stamped.archive then return end
   run.archive = stamped.archive
   runs.save_later(run)
   if run.generation > 1 then add('generation', run, run.generation - 1) end

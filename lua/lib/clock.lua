@@ -25,6 +25,12 @@ function clock.stamp()
   return used
 end
 
+-- A stamp that no run of another partition has, since the archive names a run by it.
+function clock.run_stamp()
+  if config.partitions then last = last + (config.partition - last - 1) % config.partitions end
+  return clock.stamp()
+end
+
 function clock.flush()
   if used then call('HSET', keys.meta, 'stamp', used) end
 end

@@ -10,7 +10,7 @@ function lifecycle.create(run, input)
   if run.incarnation then format.upgrade() end -- a worker of format 1 would give it the earlier run's keys
   if run.inherit_tags then format.upgrade() end -- a worker of format 1 would start its children without them
   if run.metadata and not stamped.upgraded then format.upgrade() end -- nor would it pass this on to steps
-  run.stamp = clock.stamp()
+  run.stamp = clock.run_stamp()
   run.created = clock.now
   run.version = run.version or 0
   run.generation = 1

@@ -9,7 +9,7 @@ from ..model.errors import RunNotFoundError
 from ..model.settings import Settings
 from ..protocol.records import Entry
 from ..protocol.replies import StoredRun
-from .homes import Homes, Topic
+from .homes import Home, Homes, Topic
 from .listing import Listed, RunFilter
 from .runs import in_order_of_retries
 
@@ -28,6 +28,18 @@ class ArchiveStatus(TypedDict):
     waited: int  # milliseconds, by the oldest of them
 
 
+async def _status_of(home: Home) -> ArchiveStatus | None:
+    return await home.read.call("archive_status") or None
+
+
+async def _switch_off(home: Home) -> int:
+    total, done = 0, False
+    while not done:
+        dropped, done = await home.steer.call("archive_off")
+        total += dropped
+    return total
+
+
 class Archive(Topic):
     def __init__(self, homes: Homes, settings: Settings) -> None:
         super().__init__(homes)
@@ -38,21 +50,42 @@ class Archive(Topic):
             self._database = database.Database(settings)
 
     async def status(self) -> ArchiveStatus | None:
-        """Redis's side of it. None if the namespace has no archive."""
-        return await self._homes.whole_namespace().read.call("archive_status") or None
+        """Redis's side of it, over all partitions. None if the namespace has no archive."""
+        if not (found := await self._statuses()):
+            return None
+        # A partition that has work and no worker is the one to tell of.
+        neediest = max(
+            found, key=lambda each: (bool(each["waiting"] and not each["worker"]), bool(each["worker"]))
+        )
+        return {
+            "database": next((each["database"] for each in found if each["database"]), False),
+            "worker": neediest["worker"],
+            "trouble": next((each["trouble"] for each in found if each["trouble"]), False),
+            "waiting": sum(each["waiting"] for each in found),
+            "waited": max(each["waited"] for each in found),
+        }
 
     async def read(self, ask: "Callable[[Reader], T]") -> T | None:
         """What `ask` gets from one snapshot. None if no worker has made the tables yet.
 
         It raises if this is not the namespace's database, in which runs would only seem to be missing.
         """
-        database, status = self._need_database(), await self.status()
+        self._need_database()
+        status = await self._homes.ask_any(_status_of)
+        return await self._read(ask, [status] if status else [])
+
+    async def _statuses(self) -> list[ArchiveStatus]:
+        return [each for each in (await self._homes.ask_each(_status_of)).values() if each]
+
+    async def _read(self, ask: "Callable[[Reader], T]", statuses: list[ArchiveStatus]) -> T | None:
+        database = self._need_database()
+        expected = {each["database"] for each in statuses if each["database"]}
 
         def work() -> T | None:
             from ..archive.reads import Reader
 
             with database.reading() as opened:
-                if status and status["database"] and status["database"] != (opened and opened.id):
+                if expected - {opened.id if opened else None}:
                     raise database.not_the_namespaces()
                 return ask(Reader(opened.connection, database.namespace)) if opened else None
 
@@ -82,13 +115,14 @@ class Archive(Topic):
 
     async def check(self) -> None:
         """Raise unless this client can read the namespace's archive."""
-        await self.read(lambda reader: None)
+        await self._read(lambda reader: None, await self._statuses())
 
     async def find_all(self, pattern: re.Pattern[str], marker: str) -> set[str]:
         """Every match in the archived values that hold `marker`. It raises rather than miss any."""
-        if not self._database and not await self.status():
+        statuses = [each for each in await self._homes.ask_all(_status_of) if each]
+        if not self._database and not statuses:
             return set()
-        return await self.read(lambda reader: reader.find_all(pattern, marker)) or set()
+        return await self._read(lambda reader: reader.find_all(pattern, marker), statuses) or set()
 
     async def adopt(self) -> None:
         """Make this client's database the namespace's archive."""
@@ -98,15 +132,12 @@ class Archive(Topic):
             with database.writing() as opened:
                 return opened.id
 
-        await self._homes.whole_namespace().steer.call("archive_adopt", await asyncio.to_thread(make_tables))
+        id = await asyncio.to_thread(make_tables)
+        await self._homes.ask_all(lambda home: home.steer.call("archive_adopt", id))
 
     async def switch_off(self) -> int:
         """Gives the number of items that were never copied."""
-        batcher, total, done = self._homes.whole_namespace().steer, 0, False
-        while not done:
-            dropped, done = await batcher.call("archive_off")
-            total += dropped
-        return total
+        return sum(await self._homes.ask_all(_switch_off))
 
     def _need_database(self) -> "Database":
         if not self._database:

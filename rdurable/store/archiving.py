@@ -16,10 +16,10 @@ class Turn(TypedDict):
 
 
 class ArchiveQueue:
-    """Each call blocks, is tried once, and is safe to repeat."""
+    """That of one partition. Each call blocks, is tried once, and is safe to repeat."""
 
-    def __init__(self, settings: Settings, worker: str) -> None:
-        self._link = BlockingLink(settings, settings.request_timeout / 1000, worker)
+    def __init__(self, settings: Settings, worker: str, partition: int) -> None:
+        self._link = BlockingLink(settings, settings.request_timeout / 1000, worker, partition)
         self._worker = worker
         self._lease = settings.lease
 

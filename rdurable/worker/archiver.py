@@ -10,6 +10,7 @@ import os
 import secrets
 import socket
 import threading
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -36,54 +37,92 @@ class _WithdrawnError(Exception):
 @asynccontextmanager
 async def archiving(settings: Settings, interval: float) -> AsyncIterator[None]:
     """Archive in the background, and once more at the end for the runs that ended meanwhile."""
-    archiver = Archiver(settings, interval)
-    thread = threading.Thread(target=archiver.run, name="rdurable archiver", daemon=True)
+    stopping = threading.Event()
+    arguments = (settings, interval, stopping)
+    thread = threading.Thread(target=_serve, args=arguments, name="rdurable archiver", daemon=True)
     thread.start()
     try:
         yield
     finally:
-        archiver.stopping.set()
+        stopping.set()
         await asyncio.to_thread(thread.join, settings.request_timeout / 1000)
 
 
+def _serve(settings: Settings, interval: float, stopping: threading.Event) -> None:
+    name = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
+    database, trouble = Database(settings, pooled=True), Trouble("failing to archive")
+    archivers = [
+        Archiver(settings, interval, database, ArchiveQueue(settings, name, partition))
+        for partition in range(settings.partition_count)
+    ]
+    while True:
+        archiver = min(archivers, key=lambda each: each.due)
+        if stopping.wait(archiver.due - time.monotonic()):
+            break
+        _log_failure(archiver.work(), trouble)
+        if not any(each.has_turn for each in archivers):
+            database.close()
+    for archiver in archivers:
+        archiver.work()
+        archiver.close()
+    database.close()
+
+
+def _log_failure(error: Exception | None, trouble: Trouble) -> None:
+    if error and trouble.note(cause := _cause(error)):
+        unexpected = None if isinstance(error, RDurableError) else error
+        log.error("ended runs stay in Redis, as they cannot be archived: %s", cause, exc_info=unexpected)
+
+
+def _cause(error: Exception) -> str:
+    return str(error) if isinstance(error, RDurableError) else repr(error)[:500]
+
+
 class Archiver:
-    def __init__(self, settings: Settings, interval: float) -> None:
-        self.stopping = threading.Event()
-        name = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
+    """Copies one partition's queue."""
+
+    def __init__(self, settings: Settings, interval: float, database: Database, queue: ArchiveQueue) -> None:
+        self.due = 0.0  # when `work` is next to be called, by the monotonic clock
+        self.has_turn = False
         self._settings = settings
         self._interval = interval
-        self._database = Database(settings, pooled=True)
-        self._queue = ArchiveQueue(settings, name)
-        self._trouble = Trouble("failing to archive")
+        self._database = database
+        self._queue = queue
         self._has_tables = False
         self._expire_at = 0  # by Redis's clock
 
-    def run(self) -> None:
-        last = False
-        while not last:
-            last = self.stopping.is_set()
-            try:
-                pause = self._take_turn()
-            except Exception as error:  # whatever it is, Redis keeps the runs and the next try may work
-                self._fail(error)
-                pause = min(_STAND_BACK, self._interval)
-            self.stopping.wait(pause)
+    def work(self) -> Exception | None:
+        """Gives the failure, if there was one. Redis then keeps the runs, and the next try may work."""
+        began = time.monotonic()
+        try:
+            pause = self._take_turn()
+        except Exception as error:
+            self._has_tables = False
+            self._leave(_cause(error))
+            # A partition that takes long to fail must leave most of the time to the others.
+            lost = time.monotonic() - began if self._settings.partition_count > 1 else 0
+            self.due = time.monotonic() + max(min(_STAND_BACK, self._interval), 4 * lost)
+            return error
+        self.due = time.monotonic() + pause
+        return None
+
+    def close(self) -> None:
         self._leave(None)
         self._queue.close()
 
     def _take_turn(self) -> float:
         """Do one batch of work, if it is this worker's turn. Gives the seconds until the next."""
         turn = self._queue.take_turn()
+        self.has_turn = bool(turn)
         if not turn:
-            self._database.close()
             return min(_STAND_BACK, self._interval)
         more = turn["scanning"]
         if turn["waiting"] or turn["troubled"] or not self._has_tables:
             with suppress(_WithdrawnError):
                 more |= self._copy()
         more |= self._expire(turn["now"])
-        self._trouble.clear()
-        return 0 if more else min(_GATHER, self._interval)
+        is_idle = self._settings.partition_count > 1 and not turn["waiting"]  # there may be hundreds to ask
+        return 0 if more else min(_STAND_BACK if is_idle else _GATHER, self._interval)
 
     def _copy(self) -> bool:
         """Copy one batch. Gives True if the queue holds more."""
@@ -119,16 +158,8 @@ class Archiver:
             raise self._database.not_the_namespaces()
         return Writer(opened.connection, self._settings.namespace)
 
-    def _fail(self, error: Exception) -> None:
-        self._has_tables = False
-        cause = str(error) if isinstance(error, RDurableError) else repr(error)[:500]
-        if self._trouble.note(cause):
-            unexpected = None if isinstance(error, RDurableError) else error
-            log.error("ended runs stay in Redis, as they cannot be archived: %s", cause, exc_info=unexpected)
-        self._leave(cause)
-
     def _leave(self, trouble: str | None) -> None:
         """Give the turn to any other worker."""
-        self._database.close()
+        self.has_turn = False
         with suppress(RDurableError):
             self._queue.leave(trouble)
