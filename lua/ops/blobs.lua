@@ -9,14 +9,18 @@ local function go_on(id)
   call('HSET', keys.meta, 'collecting', digits[clock.real + PATIENCE])
 end
 
-function ops.begin_collection(id)
-  if not stamped.upgraded then
+-- Any write gives a partition its format, so a client asks this in a read. The first partition is written first.
+function ops.check_collection()
+  if not stamped.upgraded and (config.partition or 0) == 0 then
     refuse(
       'RunStateError',
       'this namespace has never referred to a blob, yet the blob store has some under its name. '
         .. 'Nothing was deleted. Check that the Redis URL is that of the server they belong to.'
     )
   end
+end
+
+function ops.begin_collection(id)
   if call('HSETNX', keys.collection, 'id', id) == 0 then
     refuse('RunStateError', 'another `blobs gc` is searching this namespace. If it was killed, try again in a minute.')
   end

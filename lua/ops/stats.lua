@@ -1,4 +1,4 @@
--- Counts over the whole namespace. There may be any number of workflows, so each comes in pages.
+-- Counts over a whole partition. There may be any number of workflows, so each comes in pages.
 
 local function count_runs(workflow, command, ...)
   local counts = {}
@@ -32,11 +32,20 @@ local function live_workers(stats, cursor)
   end)
 end
 
-local PARTS = { counts, queues, live_workers }
+local function outboxes(stats, cursor)
+  return scan.sorted_set(keys.outboxes, cursor, function(target)
+    local oldest = call('LINDEX', keys.outbox .. target, '0')
+    if not oldest then return end
+    stats.outboxes[target] = { call('LLEN', keys.outbox .. target), math.floor(oldest:sub(3, 18) / 1000) }
+    spend_bytes(#oldest)
+  end)
+end
 
--- `more` in the result is false, or the arguments that give the rest of `counts`, `queues` and `workers`.
+local PARTS = { counts, queues, live_workers, config.partitions and outboxes }
+
+-- `more` in the result is false, or the arguments that give the rest of each of the PARTS.
 function ops.stats(part, cursor)
-  local stats = { now = clock.now, counts = {}, queues = {}, workers = {}, more = false }
+  local stats = { now = clock.now, counts = {}, queues = {}, workers = {}, outboxes = {}, more = false }
   for i = part or 1, #PARTS do
     cursor = PARTS[i](stats, cursor or '0')
     if cursor ~= '0' then
@@ -48,6 +57,7 @@ function ops.stats(part, cursor)
   stats.tokens = call('SCARD', keys.tokens)
   stats.events = call('SCARD', keys.buffered)
   stats.memory = call('INFO', 'memory')
+  stats.node = config.partitions and call('INFO', 'server'):match('run_id:(%x+)') or ''
   return stats
 end
 

@@ -10,7 +10,8 @@ from ..client.core import Client, internals
 from ..client.engine import Engine
 from ..client.views import error_info
 from ..model import codec
-from ..model.errors import PayloadError, RunNotFoundError, StoreFormatError
+from ..model.errors import PayloadError, RunNotFoundError, StoreFormatError, StoreUnavailableError
+from ..model.missing import named
 from ..model.records import ENDED, RunStatus
 from ..protocol.records import Record
 from ..protocol.replies import StoredRun, StoredStats
@@ -55,10 +56,15 @@ async def check_live_runs(
     `on_progress(done, total)` is called as the check goes. Runs that would break come first.
     """
     client = internals(engine)
-    stats = await client.store().counting.stats()
+    found = await client.store().counting.stats()
+    if found.missing:
+        raise StoreUnavailableError(
+            f"the runs cannot all be checked: Redis did not answer for {named(found.missing)}."
+        )
+    parts = list(found.by_partition.values())
     statuses = [status for status in RunStatus if status not in ENDED]
-    total = sum(counts[status] for counts in stats["counts"].values() for status in statuses)
-    foreign = _foreign_workflows(client, stats)
+    total = sum(counts[status] for part in parts for counts in part["counts"].values() for status in statuses)
+    foreign = _foreign_workflows(client, parts)
     checked, skipped, problems = 0, 0, []
     async for group in _groups(client, statuses):
         ours = [found for found in group if found["record"]["workflow"] not in foreign]
@@ -79,10 +85,10 @@ def _problem(record: Record, found: Difference) -> Problem:
     )
 
 
-def _foreign_workflows(client: Client, stats: StoredStats) -> set[str]:
+def _foreign_workflows(client: Client, parts: list[StoredStats]) -> set[str]:
     """What only the workers of other applications serve. With none of this one's up, there is no telling."""
     ours = {name for name, _ in client.workflows}
-    fleets = [{name for name, _ in info["serves"]} for info, *_ in stats["workers"].values()]
+    fleets = [{name for name, _ in info["serves"]} for part in parts for info, *_ in part["workers"].values()]
     replaced = {name for served in fleets if served & ours for name in served}
     return {name for served in fleets for name in served} - replaced if replaced else set()
 

@@ -22,8 +22,9 @@ from typer.core import TyperCommand, TyperOption
 
 from ..model.durations import format_duration
 from ..model.errors import RDurableError
+from ..model.missing import left_out, noting_missing
 from .completion import run_ids
-from .output import complain, note
+from .output import complain, note, warn
 
 if TYPE_CHECKING:
     from ..client.engine import Engine
@@ -137,7 +138,12 @@ async def _connected(fn: Callable[..., Any], target: Target, **given: Any) -> No
 
     async with Engine(target.url, namespace=target.namespace) as engine:
         asyncio.get_running_loop().call_later(1, _explain_delay, engine)
-        await fn(engine, **given)
+        with noting_missing() as missing:
+            try:
+                await fn(engine, **given)
+            finally:
+                if missing:
+                    warn(left_out(missing))
 
 
 def _explain_delay(engine: "Engine") -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
+from ..model.missing import missing_so_far
 from ..model.records import ENDED, RunInfo, RunPage, RunStatus
 from .completion import run_ids, workflow_names
 from .inputs import read_moment
@@ -96,7 +97,7 @@ class Filters:
             ]
             if (cursor := page.cursor) is None:
                 break
-        return RunPage(runs, cursor)
+        return RunPage(runs, cursor, missing_so_far())
 
     async def every(self, engine: "Engine", among: Collection[RunStatus]) -> AsyncIterator[str]:
         """The ids of all the runs that match, as `listing.run_ids` gives them."""

@@ -9,7 +9,7 @@ from rich.text import Text
 from typer import Argument, Option
 
 from ..model.errors import RDurableError
-from ..model.records import ENDED, RunInfo, RunStatus
+from ..model.records import ENDED, RunInfo, RunStatus, Stats
 from . import run_log, run_view
 from .base import Json, Run, command
 from .filters import Filters
@@ -202,3 +202,21 @@ async def stats(engine: "Engine", json: Json = False) -> None:
     ]:
         say()
         draw(table(["WORKER!", "RUNNING>", "WARM>", "WORKFLOWS"], workers))
+    if len(found.partitions) + len(found.missing_partitions) > 1:
+        say()
+        _draw_partitions(found)
+
+
+def _draw_partitions(found: Stats) -> None:
+    rows: dict[int, tuple[str | Text, ...]] = {
+        each.partition: (
+            f"{each.runs:,}",
+            f"{each.unsent:,}",
+            span(each.unsent_age_ms / 1000) if each.unsent else "",
+        )
+        for each in found.partitions
+    }
+    rows |= dict.fromkeys(found.missing_partitions, (text("down", "red"), "", ""))
+    draw(
+        table(["PARTITION>", "RUNS>", "UNSENT>", "OLDEST>"], [(str(key), *rows[key]) for key in sorted(rows)])
+    )

@@ -12,6 +12,7 @@ import typer
 from typer import Argument, Option
 
 from ..model import errors
+from ..model.missing import missing_so_far, named
 from ..model.records import ENDED, RunStatus
 from .base import Json, command
 from .completion import run_ids
@@ -193,7 +194,7 @@ class Action:
             await _for_each(runs, one, self.past, failed, bool(filters))
         finally:  # also at Ctrl-C or an outage, to say how far it got
             self._report(choice, done, failed, len(runs))
-        if failed:
+        if failed or (filters and missing_so_far()):
             raise typer.Exit(1)
 
     async def _find(self, engine: "Engine", filters: Filters) -> list[str]:
@@ -221,12 +222,14 @@ class Action:
 
     def _confirm(self, number: int) -> None:
         if sys.stdin.isatty() and sys.stderr.isatty():
+            but = f", leaving out {named(missing)} (down)" if (missing := missing_so_far()) else ""
             with interruptible():
-                typer.confirm(f"{self.verb.capitalize()} {count(number, 'run')}?", abort=True, err=True)
+                typer.confirm(f"{self.verb.capitalize()} {count(number, 'run')}{but}?", abort=True, err=True)
 
     def _report(self, choice: Choice, done: list[str], failed: dict[str, str], total: int) -> None:
         if choice.json:
-            return print_json({"dry_run": choice.dry_run, "runs": done, "errors": failed})
+            missing = {"missing_partitions": missing_so_far()} if missing_so_far() else {}
+            return print_json({"dry_run": choice.dry_run, "runs": done, "errors": failed, **missing})
         _complain_of(failed)
         if not total:
             note(f"No run matches. Note that {self._applies()}")

@@ -23,7 +23,6 @@ _BROKEN = {
     "signals": "Restore from a backup, or have the sender repeat what is missing.",
     "indexes": "Runs execute as usual, but lists and counts are off. Check that Redis evicts no keys.",
     "leftovers": "Check that Redis evicts no keys and that no other program deletes them.",
-    "partitions": "Check that every Redis node is up, and that this process can reach it.",
 }
 # ...and for each kind of warning, what is said when there is none, and the fix.
 _WARNINGS = {
@@ -45,6 +44,17 @@ _WARNINGS = {
 
 async def examine(engine: Engine) -> list[Finding]:
     """Every finding about the server and the namespace, the good ones included."""
+    with noting_missing() as missing:
+        findings = await _examine(engine, missing)
+    return findings + _unreached(missing)
+
+
+def _unreached(missing: set[int]) -> list[Finding]:
+    fix = "Check that every Redis node is up, and that this process can reach it."
+    return [Finding("broken", "partitions", left_out(missing), fix)] if missing else []
+
+
+async def _examine(engine: Engine, missing: set[int]) -> list[Finding]:
     findings = await health.inspect(internals(engine).settings)
     if any(finding.severity == "broken" for finding in findings):
         return findings  # the script cannot run there
@@ -54,10 +64,12 @@ async def examine(engine: Engine) -> list[Finding]:
     stored = await _walk(engine)
     topics = {finding.topic for finding in stored}
     findings += [Finding("ok", topic, fine) for topic, (fine, _) in _WARNINGS.items() if topic not in topics]
-    if not topics & _BROKEN.keys():
+    if not (topics & _BROKEN.keys() or missing):
         findings.append(Finding("ok", "audit", "The stored invariants hold."))
         findings += await payload_health.examine(internals(engine))  # which reads runs that must be whole
-    findings += stored + await _troubles(engine) + await _ingest(engine)
+    findings += stored + await _troubles(engine)
+    if 0 not in missing:  # which has the ingest stream
+        findings += await _ingest(engine)
     return findings + await archive_health.inspect(internals(engine))
 
 
@@ -90,18 +102,16 @@ async def _ingest(engine: Engine) -> list[Finding]:
 
 async def audit(engine: Engine) -> list[Finding]:
     """The broken invariants. Costs Redis a scan of its keys and a read of the namespace, in short scripts."""
-    return [finding for finding in await _walk(engine) if finding.severity == "broken"]
+    with noting_missing() as missing:
+        findings = await _walk(engine)
+    return [finding for finding in findings if finding.severity == "broken"] + _unreached(missing)
 
 
 async def _walk(engine: Engine) -> list[Finding]:
     found: dict[tuple[str, str], dict[str, None]] = {}  # several partitions may have a key of one name
-    with noting_missing() as missing:
-        for topic, message, key in await internals(engine).store().admin.audit():
-            found.setdefault((topic, message), {})[key] = None
-    findings = [_finding(topic, message, list(keys)) for (topic, message), keys in sorted(found.items())]
-    if missing:
-        findings.append(Finding("broken", "partitions", left_out(missing), _BROKEN["partitions"]))
-    return findings
+    for topic, message, key in await internals(engine).store().admin.audit():
+        found.setdefault((topic, message), {})[key] = None
+    return [_finding(topic, message, list(keys)) for (topic, message), keys in sorted(found.items())]
 
 
 def _finding(topic: str, message: str, keys: list[str]) -> Finding:

@@ -24,6 +24,7 @@ from .arguments import RunFilters, RunOptions, SignalOptions, check_id, check_st
 from .blocking import BlockingEntityHandle, BlockingRunHandle, background, blocking
 from .core import Client, internals
 from .handles import EntityHandle, RunHandle
+from .stats import add_up
 
 if TYPE_CHECKING:
     from ..model.forms import Absent, Form, T
@@ -316,7 +317,7 @@ class Engine:
 
     async def stats(self) -> Stats:
         """Counts of runs, queues, timers, buffers and workers. Costs Redis seven counts per workflow."""
-        return views.stats(await self._internals.store().counting.stats())
+        return add_up(await self._internals.store().counting.stats())
 
 
 def engine_like(model: Engine, client: Client) -> Engine:

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from ..model.errors import RunNotFoundError, StoreUnavailableError
+from ..model.missing import left_out, noting_missing
 from ..model.options import check_count
 from ..model.records import RunInfo, RunPage
 from ..store.listing import RunFilter
@@ -34,8 +35,9 @@ async def list_runs(
         raise ValueError("cursor must be the `cursor` of an earlier page.")
     check_count(limit, "limit", 1)
     source = client.store().archive if archived else client.store().listing
-    runs, cursor = await source.page(wanted, limit, cursor, payloads=payloads)
-    return RunPage([views.run_info(found) for found in runs], cursor)
+    with noting_missing() as missing:
+        runs, cursor = await source.page(wanted, limit, cursor, payloads=payloads)
+    return RunPage([views.run_info(found) for found in runs], cursor, sorted(missing))
 
 
 async def children(client: Client, parent: RunInfo, limit: int, statuses: list[str] | None = None) -> RunPage:
@@ -62,10 +64,16 @@ async def children(client: Client, parent: RunInfo, limit: int, statuses: list[s
 async def run_ids(
     client: Client, wanted: RunFilter, archived: bool, cursor: str | None = None
 ) -> AsyncIterator[str]:
-    """Every run that matches, newest first. Those of the archive are `ArchivedId`s."""
+    """Every run that matches, newest first. Those of the archive are `ArchivedId`s.
+
+    If a partition is down, it gives the runs of the others and then raises.
+    """
+    skipped: set[int] = set()
     source = client.store().archive if archived else client.store().listing
     while True:
-        runs, cursor = await source.page(wanted, _PAGE, cursor, payloads=False)
+        with noting_missing() as missing:
+            runs, cursor = await source.page(wanted, _PAGE, cursor, payloads=False)
+        skipped |= missing
         for found in runs:
             run_id = found["record"]["id"]
             if archived:
@@ -73,7 +81,9 @@ async def run_ids(
                 run_id.stamp = found["record"]["stamp"]
             yield run_id
         if cursor is None:
-            return
+            break
+    if skipped:
+        raise StoreUnavailableError(left_out(skipped))
 
 
 async def delete_listed(client: Client, run_id: str) -> None:

@@ -1,14 +1,12 @@
 """Lists and steers schedules, for the command line and the dashboard."""
 
 import asyncio
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 
 from ..model.cron import ticks, zone
 from ..model.durations import to_datetime
-from ..model.errors import RunNotFoundError
 from ..model.records import ENDED, RunStatus
 from ..protocol.replies import StoredSchedule
 from ..runtime.definitions import name_of
@@ -55,10 +53,8 @@ async def _describe(
         to_datetime(tick).astimezone(zone(rule["tz"]))
         for tick in islice(ticks(rule, now), 0 if paused else _SHOWN)
     ]
-    last = None
-    if "last" in state:
-        with suppress(RunNotFoundError):
-            last = views.run_info(await internals(engine).store().runs_in_redis.outline(state["last"]))
+    found = await internals(engine).store().schedules.last_run(state["last"]) if "last" in state else None
+    last = views.run_info(found) if found else None
     held_up = None
     if not paused and not served:
         held_up = "No live worker runs this workflow, so its ticks start nothing."

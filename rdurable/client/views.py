@@ -1,7 +1,5 @@
 """Turns what Redis stores into the records that callers read, with secrets hidden."""
 
-import re
-from collections import Counter
 from datetime import UTC, datetime
 from hashlib import sha1
 from typing import Any
@@ -17,15 +15,12 @@ from ..model.records import (
     JournalEntry,
     RunInfo,
     RunStatus,
-    Stats,
     Wait,
     WaitReason,
-    WorkerInfo,
 )
 from ..protocol.records import Entry, Record
-from ..protocol.replies import Outcome, StoredRun, StoredStats
+from ..protocol.replies import Outcome, StoredRun
 from ..protocol.waits import QUEUED_STEP, wait_kind
-from ..runtime.updates import PREFIX
 from .attempts import attempt_history
 
 _PAUSES = {"manual-pause": "by hand", "budget-pause": "wall-time budget", "code-error": "code error"}
@@ -206,33 +201,3 @@ def _phrase(entry: Entry) -> str:
     phrase = wait_kind(entry).phrase
     wake = _when(entry["wake"]) if "{wake}" in phrase else None
     return phrase.format(name=entry["name"], about=entry.get("about"), wake=wake)
-
-
-def stats(found: StoredStats) -> Stats:
-    by_workflow = {
-        name: {status: counts[status] for status in RunStatus}
-        for name, counts in sorted(found["counts"].items())
-    }
-    totals: Counter[RunStatus] = Counter()
-    for counts in by_workflow.values():
-        totals.update(counts)
-    memory = dict(re.findall(r"^(used_memory|maxmemory):(\d+)", found["memory"], re.MULTILINE))
-    workers = []
-    for id, (info, free_slots, owned) in sorted(found["workers"].items()):
-        serves = sorted(
-            f"{name} v{version}" for name, version in info["serves"] if not name.startswith(PREFIX)
-        )
-        running = info["concurrency"] - free_slots
-        workers.append(WorkerInfo(id, serves, info["concurrency"], running, owned - running))
-    return Stats(
-        by_status={status: totals[status] for status in RunStatus},
-        by_workflow=by_workflow,
-        queue_depth=sum(depth for depth, _ in found["queues"].values()),
-        queue_age_ms=max((found["now"] - since for _, since in found["queues"].values()), default=0),
-        timers=found["timers"],
-        buffered_tokens=found["tokens"],
-        buffered_event_names=found["events"],
-        workers=workers,
-        memory_bytes=int(memory["used_memory"]),
-        max_memory_bytes=int(memory.get("maxmemory", 0)) or None,
-    )

@@ -112,6 +112,7 @@ class RunPage:
 
     runs: list[RunInfo]
     cursor: str | None
+    missing_partitions: list[int] = field(default_factory=list)  # these are down, and their runs left out
 
     def __iter__(self) -> Iterator[RunInfo]:
         return iter(self.runs)
@@ -213,6 +214,16 @@ class WorkerInfo:
 
 
 @dataclass(frozen=True, slots=True)
+class PartitionStats:
+    """`unsent` counts its messages that have yet to reach other partitions. The age is that of the oldest."""
+
+    partition: int
+    runs: int
+    unsent: int
+    unsent_age_ms: int
+
+
+@dataclass(frozen=True, slots=True)
 class Stats:
     """A namespace in numbers. `queue_age_ms` is how long the run at the head of a queue has been ready."""
 
@@ -226,3 +237,5 @@ class Stats:
     workers: list[WorkerInfo]
     memory_bytes: int
     max_memory_bytes: int | None
+    partitions: list[PartitionStats] = field(default_factory=list)
+    missing_partitions: list[int] = field(default_factory=list)  # these are down, and in no figure

@@ -1,18 +1,15 @@
 """Tries each thing that rdurable needs of a server, which a managed service or an ACL may forbid."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from collections.abc import Awaitable
+from typing import NamedTuple
 
 import redis
 from redis import exceptions
 
 from ..model.settings import Settings
-from .connect import connect_async
-from .health import Finding
-from .link import patience
-from .refusals import FAULTS, explain, refuses_writes, unavailable
-from .script import prefix
+from .health import Finding, by_node
+from .nodes import Command, ask_each_node
+from .refusals import explain, refuses_writes
 
 
 class _Need(NamedTuple):
@@ -35,11 +32,9 @@ _ELSEWHERE = (
     exceptions.ReadOnlyError,
 )
 
-Command = Callable[..., Awaitable[Any]]
 
-
-def _needs(settings: Settings) -> list[_Need]:
-    channel = prefix(settings.namespace) + "doctor"  # nothing listens to it
+def _needs(settings: Settings, prefix: str) -> list[_Need]:
+    channel = prefix + "doctor"  # nothing listens to it
     needs = [
         _Need("Lua scripts", "Allow EVALSHA and SCRIPT LOAD on the keys rd:*.", _READS + "return 1"),
         _Need(
@@ -67,21 +62,11 @@ def _needs(settings: Settings) -> list[_Need]:
 
 async def inspect(settings: Settings) -> list[Finding]:
     """A finding on "commands" for each that is refused, and one on "writes" if Redis takes none."""
-    meta = prefix(settings.namespace) + "meta"
-    try:
-        async with asyncio.timeout(settings.request_timeout / 1000):
-            connection = await connect_async(settings.url, meta, patience(settings), settings.credentials)
 
-            async def command(*args: Any) -> Any:
-                await connection.send_command(*args)
-                return await connection.read_response()
+    def findings(command: Command, prefix: str) -> Awaitable[list[Finding]]:
+        return _try_each(_needs(settings, prefix), command, prefix + "meta")
 
-            try:
-                return await _try_each(_needs(settings), command, meta)
-            finally:
-                await connection.disconnect(nowait=True)
-    except FAULTS as problem:
-        raise unavailable(settings, problem) from None
+    return by_node(await ask_each_node(settings, findings, settings.request_timeout / 1000))
 
 
 async def _try_each(needs: list[_Need], command: Command, meta: str) -> list[Finding]:

@@ -19,8 +19,8 @@ class Admin(Topic):
         return now
 
     async def check_pulse(self, seconds: float) -> None:
-        """Raise StoreUnavailableError, with the cause, unless every partition answers this soon."""
-        await self._homes.ask_all(lambda home: home.check_pulse(seconds))
+        """Raise StoreUnavailableError, with the cause, unless some partition answers this soon."""
+        await self._homes.ask_each(lambda home: home.check_pulse(seconds))
 
     async def workflows(self) -> dict[str, StoredWorkflow]:
         return await self._homes.ask_any(_workflows)

@@ -4,26 +4,40 @@ import secrets
 from collections.abc import AsyncIterator
 
 from .batcher import Batcher
-from .homes import Topic
+from .homes import Home, Topic
 
 _KEYS_PER_CALL = 200
 
 
 class BlobReferences(Topic):
     async def find(self) -> AsyncIterator[list[str]]:
-        """Give, among others, every blob that Redis refers to when this ends. It reads every key."""
-        for home in self._homes.all:
-            async for names in _search(home.steer):
-                yield names
+        """Give, among others, every blob that Redis refers to when this ends. It reads every key.
+
+        A message can take a reference from a partition that has yet to be read to one that has been. So the
+        searches go in step: all begin before any reads, and none ends until all have read every key.
+        """
+        await self._homes.ask_all(lambda home: home.read.call("check_collection"))  # before any has begun
+        reading = {home.partition for home in self._homes.all}
+        searches = [_search(home, reading) for home in self._homes.all]
+        while True:
+            found = await self._homes.ask_all(lambda home: anext(searches[home.partition], None))
+            if all(names is None for names in found):
+                return
+            yield [name for names in found for name in names or ()]
 
 
-async def _search(batcher: Batcher) -> AsyncIterator[list[str]]:
-    search = secrets.token_hex(12)
+async def _search(home: Home, reading: set[int]) -> AsyncIterator[list[str]]:
+    batcher, search = home.steer, secrets.token_hex(12)
     await batcher.call("begin_collection", search)
+    yield []
     cursor = None
     while cursor != "0":
         cursor, keys = await batcher.call("audit_keys", cursor or "0")
         async for names in _read(batcher, search, list(keys)):
+            yield names
+    reading.remove(home.partition)
+    while reading:
+        async for names in _read(batcher, search, []):
             yield names
     while True:
         moved, renamed, ended = await batcher.call("finish_collection", search)

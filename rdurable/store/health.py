@@ -1,9 +1,8 @@
-"""Judges the server that holds a namespace: its version, eviction, persistence, replicas and memory."""
+"""Judges each server of a namespace: its version, eviction, persistence, replicas and memory."""
 
-import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import redis
@@ -11,10 +10,8 @@ import redis
 from ..model.errors import StoreUnavailableError
 from ..model.settings import Settings
 from . import snapshots
-from .connect import LEAVE_IO_THREADS, connect_async
-from .link import patience
-from .refusals import FAULTS, unavailable
-from .script import prefix
+from .connect import LEAVE_IO_THREADS
+from .nodes import Command, ask_each_node
 
 _LOSES_DATA = ("eviction", "persistence", "replication")
 _NEARLY_FULL = 0.8
@@ -42,41 +39,45 @@ async def warnings(settings: Settings) -> list[str]:
 
 async def restore_warnings(settings: Settings) -> list[str]:
     """Describe a snapshot that Redis passed over. Ask before writing, which hides that Redis began empty."""
-    with suppress(*FAULTS):
-        async with asyncio.timeout(_FIRST_LOOK):
-            found = _restore(await _facts(settings))
-            return [f"{f.message} {f.fix}" for f in found if f.severity != "ok"]
+    with suppress(StoreUnavailableError):
+        found = by_node(await ask_each_node(settings, _restore_findings, _FIRST_LOOK))
+        return [f"{f.message} {f.fix}" for f in found if f.severity != "ok"]
     return []
 
 
 async def inspect(settings: Settings) -> list[Finding]:
-    try:
-        async with asyncio.timeout(settings.request_timeout / 1000):
-            facts = await _facts(settings)
-    except FAULTS as problem:
-        raise unavailable(settings, problem) from None
-    return [*_restore(facts), *judge(facts, settings.wait_for_replicas)]
+    async def findings(command: Command, _: str) -> list[Finding]:
+        facts = await _facts(command)
+        return [*_restore(facts), *judge(facts, settings.wait_for_replicas)]
+
+    return by_node(await ask_each_node(settings, findings, settings.request_timeout / 1000))
 
 
-async def _facts(settings: Settings) -> Facts:
-    key = prefix(settings.namespace)
-    connection = await connect_async(settings.url, key, patience(settings), settings.credentials)
+def by_node(found: dict[str, list[Finding]]) -> list[Finding]:
+    """Each finding once, with the nodes that it is about unless that is all of them."""
+    nodes_of: dict[Finding, list[str]] = {}
+    for node, findings in found.items():
+        for finding in findings:
+            nodes_of.setdefault(finding, []).append(node)
+    return [
+        each if len(nodes) == len(found) else replace(each, message=f"On {', '.join(nodes)}: {each.message}")
+        for each, nodes in nodes_of.items()
+    ]
+
+
+async def _restore_findings(command: Command, _: str) -> list[Finding]:
+    return list(_restore(await _facts(command)))
+
+
+async def _facts(command: Command) -> Facts:
     facts: Facts = {}
-    try:
-        with suppress(redis.ResponseError):
-            await connection.send_command("INFO")
-            facts.update(
-                line.partition(":")[::2] for line in str(await connection.read_response()).splitlines()
-            )
-        with suppress(redis.ResponseError):  # hosted servers deny or rename CONFIG
-            await connection.send_command("CONFIG", "GET", "*append*", "dir", "dbfilename")
-            pairs = iter(await connection.read_response())
-            facts.update(zip(pairs, pairs, strict=True))
-        with suppress(redis.ResponseError):
-            await connection.send_command(*LEAVE_IO_THREADS)
-            facts["tracking"] = await connection.read_response()
-    finally:
-        await connection.disconnect(nowait=True)
+    with suppress(redis.ResponseError):
+        facts.update(line.partition(":")[::2] for line in str(await command("INFO")).splitlines())
+    with suppress(redis.ResponseError):  # hosted servers deny or rename CONFIG
+        pairs = iter(await command("CONFIG", "GET", "*append*", "dir", "dbfilename"))
+        facts.update(zip(pairs, pairs, strict=True))
+    with suppress(redis.ResponseError):
+        facts["tracking"] = await command(*LEAVE_IO_THREADS)
     return facts
 
 

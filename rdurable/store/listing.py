@@ -2,14 +2,16 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple, TypedDict
+from functools import partial
+from typing import TypedDict
 
 from ..model.errors import RunNotFoundError
 from ..payloads.envelopes import plain_size
 from ..protocol.failures import failure_of
 from ..protocol.replies import StoredRun
 from .batcher import Batcher
-from .homes import Topic
+from .homes import Home, Topic
+from .merging import Listed, Merge
 from .runs import with_input
 
 _WORKFLOWS_AT_ONCE = 50  # each has seven indexes, which one script merges
@@ -29,19 +31,15 @@ class RunFilter(TypedDict, total=False):
     failed_step: str
 
 
-class Listed(NamedTuple):
-    runs: list[StoredRun]
-    cursor: str | None  # the stamp to go on from, if there may be more
-
-
 class Listing(Topic):
     """Runs of the whole namespace, newest first. Without `payloads`, inputs and outputs stay in Redis."""
 
     async def page(self, wanted: RunFilter, limit: int, cursor: str | None, *, payloads: bool) -> Listed:
         """Up to `limit` runs older than `cursor`."""
+        merge = Merge(self._homes, partial(_piece, wanted, payloads), cursor)
         runs: list[StoredRun] = []
         while True:
-            piece, cursor = await self._piece(wanted, limit - len(runs), cursor, payloads)
+            piece, cursor = await merge.take(limit - len(runs))
             runs += piece
             if cursor is None or len(runs) == limit:
                 await self._opener().runs(runs)
@@ -51,9 +49,9 @@ class Listing(Topic):
         self, wanted: RunFilter, count: int, *, payloads: bool, exact: bool = False
     ) -> AsyncIterator[list[StoredRun]]:
         """Every matching run, up to `count` at a time. With `exact`, a value that cannot be read raises."""
-        cursor = None
+        merge = Merge(self._homes, partial(_piece, wanted, payloads), None)
         while True:
-            piece, cursor = await self._piece(wanted, count, cursor, payloads)
+            piece, cursor = await merge.take(count)
             while piece:
                 some = _take_some(piece)
                 await self._opener(exact).runs(some)
@@ -61,30 +59,30 @@ class Listing(Topic):
             if cursor is None:
                 return
 
-    async def _piece(self, wanted: RunFilter, count: int, before: str | None, payloads: bool) -> Listed:
-        """The next matches, which may be none though more follow."""
-        home = self._homes.whole_namespace()
-        newest = f"({before}" if before else "+inf"
-        oldest = f"{wanted['since']}000" if "since" in wanted else "-inf"
-        floor = None
-        if wanted.get("tags") or "parent" in wanted:
-            workflows = None
-        elif "workflow" in wanted:
-            workflows = [wanted["workflow"]]
-        else:
-            workflows, floor = await _latest_workflows(home.read, wanted, [newest, oldest])
-            if not workflows:
-                return Listed([], None)
-        piece, cursor = await home.read.call(
-            "list_runs", wanted, workflows or False, [newest, floor or oldest], count, payloads
-        )
-        whole = []
-        for found in piece:
-            if not _fails_as_wanted(found, wanted):
-                continue
-            with suppress(RunNotFoundError):  # it was removed between the two reads
-                whole.append(await with_input(home, found))
-        return Listed(whole, cursor or floor)
+
+async def _piece(wanted: RunFilter, payloads: bool, home: Home, count: int, before: str | None) -> Listed:
+    """One partition's next matches, which may be none though more follow."""
+    newest = f"({before}" if before else "+inf"
+    oldest = f"{wanted['since']}000" if "since" in wanted else "-inf"
+    floor = None
+    if wanted.get("tags") or "parent" in wanted:
+        workflows = None
+    elif "workflow" in wanted:
+        workflows = [wanted["workflow"]]
+    else:
+        workflows, floor = await _latest_workflows(home.read, wanted, [newest, oldest])
+        if not workflows:
+            return Listed([], None)
+    piece, cursor = await home.read.call(
+        "list_runs", wanted, workflows or False, [newest, floor or oldest], count, payloads
+    )
+    whole = []
+    for found in piece:
+        if not _fails_as_wanted(found, wanted):
+            continue
+        with suppress(RunNotFoundError):  # it was removed between the two reads
+            whole.append(await with_input(home, found))
+    return Listed(whole, cursor or floor)
 
 
 def _fails_as_wanted(found: StoredRun, wanted: RunFilter) -> bool:

@@ -22,12 +22,12 @@ from ..protocol.records import Entry
 from ..protocol.waits import ANSWERED
 from ..runtime.calls import Output
 from ..runtime.steps import stem
-from ..store.stats import scrape
+from ..store.stats import Scraped, scrape
 from ..worker import hooks
 from ..worker.hooks import AttemptView, Hook, PassHook, PassStart
 from ..worker.setup import RUNNING
 from . import _outcomes
-from ._gauges import Counts, gauges
+from ._gauges import gauges
 
 __all__ = ["disable_metrics", "enable_metrics", "exposition", "serve_metrics"]
 
@@ -75,7 +75,7 @@ class _Collector(Hook):
         yield from gauges({namespace: _read(settings) for namespace, settings in served.items()})
 
 
-def _read(settings: Settings) -> Counts | None:
+def _read(settings: Settings) -> Scraped | None:
     """Not through the worker's loop, which may be blocked, or be the one that is scraping."""
     with suppress(RDurableError):
         return scrape(settings, _PATIENCE)
@@ -165,11 +165,10 @@ async def exposition(engine: Engine) -> bytes:
     replies = None
     with suppress(RDurableError, TimeoutError):
         async with asyncio.timeout(_PATIENCE):
-            counting = internals(engine).store().counting
-            replies = await counting.stats(), await counting.ingest_status(1)
+            replies = await internals(engine).store().counting.scrape()
 
-    class Scraped:
+    class Gauges:
         def collect(self) -> Iterator[Metric]:
             return gauges({internals(engine).settings.namespace: replies})
 
-    return generate_latest(Scraped())
+    return generate_latest(Gauges())

@@ -14,6 +14,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..model.minted import hide
+from ..model.missing import noting_missing
 from .render import link, problem, route_path, wants_page
 
 SESSION_SECONDS = 7 * 86_400
@@ -153,6 +154,8 @@ class Guard:
         async def hardened(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
+                if missing:
+                    MutableHeaders(scope=message)["missing-partitions"] = ", ".join(map(str, sorted(missing)))
                 if path.startswith("/static/"):
                     MutableHeaders(scope=message)["cache-control"] = "no-cache"
             await send(message)
@@ -160,4 +163,5 @@ class Guard:
         refusal, length = self._access.refusal(request), request.headers.get("content-length", "")
         if not refusal and length.isdecimal() and float(length) > self._max_body:
             refusal = problem(request, 413, too_large)
-        await (refusal or self._app)(scope, counted, hardened)
+        with noting_missing() as missing:
+            await (refusal or self._app)(scope, counted, hardened)

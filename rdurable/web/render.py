@@ -19,6 +19,7 @@ from ..client.engine import Engine
 from ..model.durations import format_duration
 from ..model.errors import RDurableError
 from ..model.minted import hide
+from ..model.missing import left_out, missing_so_far
 from ..model.records import RunStatus
 
 
@@ -69,6 +70,7 @@ def page(request: Request, template: str, code: int = 200, /, **values: Any) -> 
         here=route_path(request)[1:],
         namespace=internals(request.app.state.engine).settings.namespace,
         has_secret=request.app.state.access.has_secret,
+        left_out=left_out(missing) if (missing := missing_so_far()) else None,
         **values,
     )
     return HTMLResponse(hide(html), code)
