@@ -39,7 +39,8 @@ function notify(id, text = "", link = null) {
 
 // Under the pointer
 
-let pointer = null, changedUnderPointer = false;
+const DOUBLE_CLICK = 500;
+let pointer = null, changedUnderPointer = false, clickInDialog = null;
 const underPointer = () => pointer && document.elementFromPoint(pointer.x, pointer.y)?.closest("main :is(a, button)");
 
 function track({ clientX: x, clientY: y, pointerType }) {
@@ -58,9 +59,13 @@ function steadily(change) {
 }
 
 function refuseStrayClick(event) {
-  if (!event.detail || !event.target.closest("a, button")) return; // a key press has no detail
-  if (event.detail > 1 && event.target.closest("button")) return stop(event); // the first click may have changed it
-  if (!changedUnderPointer) return;
+  const { detail, target, timeStamp } = event;
+  if (!detail) return; // a key press
+  // The first half of a double click may have changed what is here. Across a dialog, `detail` can start again.
+  const throughDialog = clickInDialog?.pointer === pointer && timeStamp - clickInDialog.timeStamp < DOUBLE_CLICK;
+  clickInDialog = target.closest("dialog") && { pointer, timeStamp };
+  if ((throughDialog && !clickInDialog) || (detail > 1 && target.closest("button"))) return stop(event);
+  if (!changedUnderPointer || !target.closest("a, button")) return;
   changedUnderPointer = false;
   notify("alert", "The page changed under the pointer, so that click did nothing. Look, and click again.");
   stop(event);

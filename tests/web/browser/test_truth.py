@@ -74,7 +74,7 @@ async def test_a_phone_shows_whole_names_and_the_reason(engine, page, site):
     await expect(page.get_by_text("KeyError")).to_be_in_viewport(ratio=1)
 
 
-async def test_a_visit_by_keyboard_alone(engine, page, stack):
+async def test_a_visit_by_keyboard_alone(engine, browser, page, stack):
     site = await stack.enter_async_context(serving(engine, TOKEN))
     other = await stack.enter_async_context(serving(engine, "another-token"))
     keys = page.keyboard
@@ -97,12 +97,15 @@ async def test_a_visit_by_keyboard_alone(engine, page, stack):
 
     await tab_to(page.locator("#theme"))
     body = page.locator("body")
-    await page.emulate_media(color_scheme="dark")
-    await expect(body).to_have_css("background-color", "rgb(13, 15, 20)")
+    if browser.browser_type.name == "chromium":  # Firefox cannot be told the system's theme
+        await page.emulate_media(color_scheme="dark")
+        await expect(body).to_have_css("background-color", "rgb(13, 15, 20)")
+        await page.emulate_media(color_scheme="light")
+    await expect(body).to_have_css("background-color", "rgb(246, 247, 249)")
     await keys.press("Enter")
     await keys.type("/k:1\n")
     await page.wait_for_url("**/run?*")
-    await expect(body).to_have_css("background-color", "rgb(246, 247, 249)")
+    await expect(body).to_have_css("background-color", "rgb(13, 15, 20)")
 
     await tab_to(page.get_by_text("Skip to content"))
     await keys.press("Enter")
