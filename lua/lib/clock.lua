@@ -3,6 +3,7 @@
 -- clock.now    whole milliseconds      clock.exact  with the fraction, so that no timer fires early
 -- clock.real   without the offset, for leases
 local last, used -- the latest stamp as a number, and as text if this batch made one
+local last_run -- the latest of `clock.run_stamp`, if this batch made one
 
 -- `clock.start` sets these.
 clock.now = 0
@@ -25,12 +26,17 @@ function clock.stamp()
   return used
 end
 
--- A stamp that no run of another partition has, since the archive names a run by it.
+-- A stamp that no run of another partition has, since the archive names a run by it. A burst of starts can take
+-- these ahead of the time, so they are counted apart from the stamps that are compared with deadlines.
 function clock.run_stamp()
-  if config.partitions then last = last + (config.partition - last - 1) % config.partitions end
-  return clock.stamp()
+  if not config.partitions then return clock.stamp() end
+  last_run = last_run or tonumber(call('HGET', keys.meta, 'run_stamp') or 0)
+  local least = math.max(tonumber(clock.stamp()), last_run + 1)
+  last_run = least + (config.partition - least) % config.partitions
+  return string.format('%d', last_run)
 end
 
 function clock.flush()
   if used then call('HSET', keys.meta, 'stamp', used) end
+  if last_run then call('HSET', keys.meta, 'run_stamp', string.format('%d', last_run)) end
 end

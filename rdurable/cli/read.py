@@ -63,7 +63,12 @@ async def runs(
         (run.id, run.workflow, status(run.status), relative(run.created_at), clip(detail, room))
         for run, detail in zip(page, details, strict=True)
     ]
-    empty = "No run matches." if filters else f"Namespace {internals(engine).settings.namespace} has no runs."
+    settings = internals(engine).settings
+    empty = "No run matches" if filters else f"Namespace {settings.namespace} has no runs"
+    if filters.archived:
+        empty += " in the archive."
+    else:
+        empty += " in Redis. --archived looks in the archive." if settings.archive else "."
     listing(["RUN!", "WORKFLOW", "STATUS!", "CREATED!", "DETAIL"], rows, empty)
     if page.cursor:
         note(f"For older runs, add --cursor {page.cursor}")

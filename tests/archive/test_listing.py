@@ -126,6 +126,8 @@ async def test_a_filter_exports_and_deletes_only_the_runs_of_an_id_that_match(ar
 
 
 async def test_the_command_line_reads_the_archive(engine, in_environment, cli):  # noqa: F811
+    none = await cli("runs")
+    assert "--archived looks in the archive" in none.out + none.err
     assert "good-child" in (await cli("show", "good")).out
     shown = (await cli("show", "bad")).out
     assert "KeyError" in shown and "rdurable retry" not in shown
