@@ -89,6 +89,8 @@ class WorkerOffer(TypedDict):
 
 
 class StoredStats(TypedDict):
+    """One partition's."""
+
     now: int
     counts: dict[str, dict[str, int]]  # by workflow and status
     queues: dict[str, tuple[int, int]]  # the depth, and since when the first run has been ready
@@ -96,7 +98,9 @@ class StoredStats(TypedDict):
     timers: int
     tokens: int  # that have buffered signals
     events: int  # names that have buffered events
+    outboxes: dict[str, tuple[int, int]]  # by target: its messages, and when the oldest was posted
     memory: str  # the text of INFO memory
+    node: str  # the same for partitions that share a server
     more: list[Any] | Literal[False]  # the arguments that ask for the next page
 
 

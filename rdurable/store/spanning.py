@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 class Gathered(NamedTuple, Generic[T]):
-    """Both are by partition, in order."""
+    """Both are by partition, and the answers in order."""
 
     answers: dict[int, T]
     failures: dict[int, StoreUnavailableError]
@@ -31,31 +31,25 @@ class Gathered(NamedTuple, Generic[T]):
 
 async def gather(homes: list[H], ask: Callable[[H], Awaitable[T]], *, others_are_up: bool) -> Gathered[T]:
     """Until some partition is known to be up, each has the whole `request_timeout`, as after a restart."""
-    some_are_up = others_are_up
+    answers: dict[int, T] = {}
+    failures: dict[int, StoreUnavailableError] = {}
 
-    async def ask_one(home: H) -> T:
-        nonlocal some_are_up
+    async def ask_one(home: H) -> None:
         asking = asyncio.ensure_future(ask(home))
         try:
             while not (await asyncio.wait([asking], timeout=_LOOK_EVERY))[0]:
-                if some_are_up and home.is_suspect():
+                if (others_are_up or answers) and home.is_suspect():
                     await home.check_pulse(_LAST_CHANCE)
-            answer = asking.result()
+            answers[home.partition] = asking.result()
+        except StoreUnavailableError as failure:
+            failures[home.partition] = failure
         finally:
             _discard(asking)
-        some_are_up = True
-        return answer
 
-    outcomes = await asyncio.gather(*map(ask_one, homes), return_exceptions=True)
-    gathered: Gathered[T] = Gathered({}, {})
-    for home, outcome in zip(homes, outcomes, strict=True):
-        if isinstance(outcome, StoreUnavailableError):
-            gathered.failures[home.partition] = outcome
-        elif isinstance(outcome, BaseException):
-            raise outcome
-        else:
-            gathered.answers[home.partition] = outcome
-    return gathered
+    for error in await asyncio.gather(*map(ask_one, homes), return_exceptions=True):
+        if error:
+            raise error
+    return Gathered(dict(sorted(answers.items())), failures)
 
 
 async def first_answer(homes: list[H], ask: Callable[[H], Awaitable[T]]) -> T:
