@@ -10,7 +10,8 @@ from ..model.settings import Settings
 from ..protocol.records import Entry
 from ..protocol.replies import StoredRun
 from .homes import Home, Homes, Topic
-from .listing import Listed, RunFilter
+from .listing import RunFilter
+from .merging import Listed
 from .runs import in_order_of_retries
 
 if TYPE_CHECKING:

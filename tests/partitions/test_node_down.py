@@ -16,7 +16,7 @@ from rdurable.web import create_app
 
 from ..cli.conftest import cli  # noqa: F401
 from ..servers import Cluster
-from ..support import internals
+from ..support import eventually, internals
 
 N = 6
 IDS = [f"r{i}" for i in range(24)]
@@ -78,6 +78,11 @@ async def test_a_node_is_checked_and_then_missed(connect, cli, monkeypatch, name
         assert time.monotonic() - began < 30, "a call waited for its whole request_timeout"
 
         stuck = next(name for name in map(str, range(100)) if home_of(name, N) in down)
-        await engine.signal_with_start("other", run_id=f"{{{left[0]}}}", token=stuck, payload=1)
-        source = next(each for each in (await engine.stats()).partitions if each.unsent)
-        assert (source.partition, source.unsent) == (home_of(left[0], N), 1) and source.unsent_age_ms > 0
+        sending = asyncio.create_task(engine.signal_with_start("other", run_id=f"{{{left[0]}}}", token=stuck))
+
+        async def clogged():
+            return [each for each in (await engine.stats()).partitions if each.unsent_age_ms]
+
+        (source,) = await eventually(clogged)
+        sending.cancel()
+        assert (source.partition, source.unsent) == (home_of(left[0], N), 1)
