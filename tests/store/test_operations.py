@@ -28,8 +28,22 @@ def named(source):
 
 def means_to_send(source):
     """Each import or attribute through which an operation could be sent."""
-    for node in ast.walk(ast.parse(source)):
+    nodes = list(ast.walk(ast.parse(source)))
+    # Other packages have classes of the same names, such as a trace's Link.
+    elsewhere = [
+        alias
+        for node in nodes
+        if isinstance(node, ast.ImportFrom)
+        and {"protocol", "opentelemetry"} & {*(node.module or "").split(".")}
+        for alias in node.names
+    ]
+    other_modules = {alias.asname or alias.name for alias in elsewhere}
+    for node in nodes:
         match node:
+            case ast.alias() if node in elsewhere:
+                pass
+            case ast.Attribute(value=ast.Name(module)) if module in other_modules:
+                pass
             case ast.alias(name) | ast.Attribute(attr=name) if name in SENDERS or name == "homes":
                 yield name
 
@@ -60,7 +74,12 @@ def test_nothing_outside_the_store_names_an_operation_or_can_send_one():
 
 @pytest.mark.parametrize(
     "source",
-    ['batcher.call("pause", run_id)', "store.homes.home(key).steer", "from ..store.link import Link as L"],
+    [
+        'batcher.call("pause", run_id)',
+        "store.homes.home(key).steer",
+        "from ..store.link import Link as L",
+        "from ..store import link; link.Link",
+    ],
 )
 def test_a_way_around_the_store_is_noticed(source):
     assert [*named(source), *means_to_send(source)]
