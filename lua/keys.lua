@@ -113,6 +113,10 @@ function keys.open(run, generation)
   return NAMESPACE .. 'open:' .. digits[generation or run.generation] .. ':' .. run.id
 end
 
+function keys.returning(run, generation)
+  return NAMESPACE .. 'returning:' .. digits[generation] .. ':' .. run.id
+end
+
 function keys.runs(status, workflow)
   return NAMESPACE .. 'runs:' .. status .. ':' .. workflow
 end

@@ -39,14 +39,15 @@ function waits.give_up(run, name, with_child)
   if with_child and started then children.give_up(entry) end
 end
 
--- Abandons all that a generation left open when it ended.
-function waits.close(run, generation)
-  local key, most = keys.open(run, generation), math.max(math.floor(work.left), 16)
-  local names, entries = call('SRANDMEMBER', key, digits[most]), {}
-  local missed = run.ended and run.missed
+local function size_of(entry)
+  return #(entry and (entry.output or entry.match or entry.error) or '')
+end
+
+-- Some of the generation's open entries, in the order of their outcomes, and whether it may have more.
+local function some_open(run, generation, most)
+  local key, entries, bytes = keys.open(run, generation), {}, 0
+  local names = call('SRANDMEMBER', key, digits[most])
   local more = #names == most
-  local bytes = 0
-  if #names == 0 and not run.closing and not missed then return end
   for _, name in ipairs(names) do
     if bytes > MOST_BYTES then
       more = true
@@ -58,15 +59,47 @@ function waits.close(run, generation)
     else
       call('SREM', key, name)
     end
-    bytes = bytes + #(entry and (entry.output or entry.match or entry.error) or '')
+    bytes = bytes + size_of(entry)
     work.left = work.left - 1
   end
   table.sort(entries, function(one, other)
     return (one.n or 0) < (other.n or 0)
   end)
-  for _, entry in ipairs(entries) do
-    waits.abandon(run, entry, generation)
+  return entries, more
+end
+
+-- Gives back the oldest of what was set aside. Returns whether some remains.
+local function give_back_oldest(run, generation, most)
+  local key, bytes = keys.returning(run, generation), 0
+  for _ = 1, most do
+    local name = bytes <= MOST_BYTES and call('ZPOPMIN', key)[1]
+    if not name then break end
+    local entry = journal.get(run, name, generation)
+    bytes = bytes + size_of(entry)
+    if entry then waits.abandon(run, entry, generation) end
+    work.left = work.left - 1
   end
+  return call('EXISTS', key) == 1
+end
+
+-- Abandons all that a generation left open when it ended. The open set has no order. So if that takes several
+-- scripts, entries that hold something are set aside, and given back in order once all have been found.
+function waits.close(run, generation)
+  local most = math.max(math.floor(work.left), 16)
+  local entries, more = some_open(run, generation, most)
+  local missed = run.ended and run.missed
+  if #entries == 0 and not more and not run.closing and not missed then return end
+  local has_set_aside = run.closing and call('EXISTS', keys.returning(run, generation)) == 1
+  for _, entry in ipairs(entries) do
+    if entry.origin and (more or has_set_aside) then
+      format.upgrade() -- a worker of format 1 would never give it back
+      call('SREM', keys.open(run, generation), entry.name)
+      call('ZADD', keys.returning(run, generation), digits[entry.n or 0], entry.name)
+    else
+      waits.abandon(run, entry, generation)
+    end
+  end
+  if has_set_aside and not more then more = #entries > 0 or give_back_oldest(run, generation, most) end
   if missed and not events.release_missed(run) then more = true end
   local closing, which = run.closing or {}, digits[tonumber(generation)]
   if not more and not closing[which] then return end

@@ -166,8 +166,11 @@ function lifecycle.continue_as_new(run, input)
   run.seen, run.began, run.cancel = nil, nil, nil
   waits.close(run, old)
   if run.shadows then remote.tell_shadows(run, remote.GENERATION) end
-  -- Until a job has put all its requests back, the new generation could take them out of order.
-  if run.requested and run.closing and run.closing[digits[old]] then run.returning = old end
+  -- Until a job has given back all that the old generation held, the new one could take later messages first.
+  if run.closing and run.closing[digits[old]] then
+    format.upgrade() -- a worker of format 1 would finish that job and leave the run waiting
+    run.returning = old
+  end
   if run.children then children.cancel_all(run) end
   minted.retire(run, old - 1)
   lifecycle.drop_reserved(run, 'a|')

@@ -38,6 +38,7 @@ function audit.wait_rules(whole, each, tools)
       'waits remain of a run or generation that has ended'
     )
   end
+  whole['returning:'] = whole['open:']
   each['open:'] = function(rest, name)
     local run, _, live = locate(rest)
     if not live then return end

@@ -114,7 +114,7 @@ function ops.retry(id, from_step, cursor, to_version)
   run.plan = scope.plan
   runs.touch(run)
   waits.close(run, run.generation)
-  if call('EXISTS', keys.open(run)) == 1 then return '0' end
+  if call('EXISTS', keys.open(run), keys.returning(run, run.generation)) > 0 then return '0' end
   if run.cut then
     cursor = cut_page(run, scope, cursor)
     if cursor then return cursor end

@@ -148,9 +148,9 @@ async def test_large_signals_are_audited_and_given_back_a_few_at_a_time(connect,
         assert not problems
     assert scripts >= 4
     await engine.cancel(run.id, force=True)
-    assert stored(engine)["signals:s|t"] <= 2
+    assert stored(engine).get("signals:s|t", 0) <= 2
     assert await audit(engine) == []
     async with engine.worker():
-        await eventually(lambda: stored(engine)["signals:s|t"] == 8)
+        await eventually(lambda: stored(engine).get("signals:s|t", 0) == 8)
     items = server.call("LRANGE", prefix(internals(engine).settings.namespace) + "signals:s|t", 0, -1)
     assert [item[-2] for item in items] == list("01234567")
