@@ -11,7 +11,8 @@
 local cache, mail = {}, {}
 
 -- By default Redis drops a subscriber whose unsent messages pass 32 MB, or stay over 8 MB for a minute.
-local MOST_UNREAD, LARGEST_ITEM = 4 * 1024 * 1024, 256 * 1024
+-- A worker may hear all partitions on one connection.
+local MOST_UNREAD, LARGEST_ITEM = 4 * 1024 * 1024 / (config.partitions or 1), 256 * 1024
 local ALWAYS_FITS = 1024 -- no larger than the message that would stand in for it
 
 function workers.get(id)

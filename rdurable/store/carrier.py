@@ -12,12 +12,17 @@ from ..model.settings import Settings
 from ..protocol.homes import Bundle
 from .batcher import Batcher
 from .link import Link
+from .shared_wires import SharedWires
 
 log = logging.getLogger("rdurable.store")
 
 # Seconds for which a call waits for its messages to arrive. Its effect is stored by then, and a partition
 # that is down must not hold it up for long.
 PATIENCE = 1.0
+# A source is told what has arrived a little later, so that this is on no message's path and one write serves
+# many routes. It must be well within the time after which lua/lib/outbox.lua takes a message for left behind.
+_ACKNOWLEDGE_AFTER = 0.025  # seconds
+_MOST_UNACKNOWLEDGED = 16  # messages of a route; until then each reply from the source repeats them
 
 
 @dataclass(slots=True)
@@ -26,6 +31,7 @@ class _Route:
 
     last: str = ""  # the newest that this carrier has been asked to carry
     applied: str = ""  # the target has applied all up to here
+    unacknowledged: int = 0  # how many of those the source has yet to be told of
     messages: list[list[Any]] = field(default_factory=list)  # from the latest reply
     waiters: list[tuple[str, asyncio.Future[RDurableError | None]]] = field(default_factory=list)
     task: asyncio.Task[None] | None = None
@@ -40,8 +46,12 @@ class _Route:
 class Carrier:
     """It gives up on a partition that is down. Workers' ticks find what is left behind."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, wires: SharedWires | None = None) -> None:
         self._settings = settings
+        self.wires = wires
+        self._to_acknowledge: set[tuple[int, int]] = set()
+        self._timer: asyncio.TimerHandle | None = None
+        self._acknowledging: set[asyncio.Future[Any]] = set()
         self._batchers: dict[int, Batcher] = {}
         self._routes: dict[tuple[int, int], _Route] = {}
         self._stopped = False
@@ -89,13 +99,18 @@ class Carrier:
                 if messages:
                     applied = await self._batcher(target).call("deliver", source, messages)
                     route.applied = max(route.applied, applied)
+                    route.unacknowledged += len(messages)
                     route.release_waiters()
-                last = route.last
-                wants_more = route.applied < last
-                messages = await self._batcher(source).call("collect", target, route.applied, wants_more)
-                if wants_more and not messages:  # another carrier has been quicker
-                    route.applied = last
-                    route.release_waiters()
+                    self._acknowledge_soon(source, target, route)
+                elif route.applied < (last := route.last):
+                    route.unacknowledged = 0
+                    messages = await self._batcher(source).call("collect", target, route.applied, True)
+                    if not messages:  # another carrier has been quicker
+                        route.applied = last
+                        route.release_waiters()
+                else:  # the source still has messages whose acknowledgement may have been lost
+                    route.unacknowledged += 1
+                    self._acknowledge_soon(source, target, route)
                 if route.applied >= route.last:
                     return
         except RDurableError as problem:
@@ -105,10 +120,35 @@ class Carrier:
             route.task = None
             route.release_waiters(error)
 
+    def _acknowledge_soon(self, source: int, target: int, route: _Route) -> None:
+        self._to_acknowledge.add((source, target))
+        if route.unacknowledged >= _MOST_UNACKNOWLEDGED:
+            self._acknowledge()
+        elif self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_ACKNOWLEDGE_AFTER, self._acknowledge)
+
+    def _acknowledge(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+        while self._to_acknowledge and not self._stopped:
+            source, target = self._to_acknowledge.pop()
+            route = self._routes[source, target]
+            if route.unacknowledged:
+                route.unacknowledged = 0
+                call = self._batcher(source).call("collect", target, route.applied, False)
+                self._acknowledging.add(call)
+                call.add_done_callback(self._on_acknowledged)
+
+    def _on_acknowledged(self, call: asyncio.Future[Any]) -> None:
+        self._acknowledging.discard(call)
+        if problem := call.exception():
+            log.debug("an acknowledgement of messages is left for later: %s", problem)
+
     def _batcher(self, partition: int) -> Batcher:
         if partition not in self._batchers:
             # A full Redis takes messages too, since their effects were admitted where they were caused.
-            link = Link(self._settings, admits=False, writes=True, partition=partition)
+            link = Link(self._settings, admits=False, writes=True, partition=partition, wires=self.wires)
             timeout = self._settings.request_timeout / 1000
             self._batchers[partition] = Batcher(link, timeout, on_bundle=partial(self.carry, partition))
         return self._batchers[partition]
@@ -127,8 +167,11 @@ class Carrier:
         """Finish what is under way, if that is quick, so that a short-lived client leaves nothing behind."""
         loop = asyncio.get_running_loop()
         deadline = loop.time() + PATIENCE
-        while (tasks := self._tasks()) and loop.time() < deadline:
-            await asyncio.wait(tasks, timeout=deadline - loop.time())
+        while loop.time() < deadline:
+            self._acknowledge()
+            if not (under_way := [*self._tasks(), *self._acknowledging]):
+                break
+            await asyncio.wait(under_way, timeout=deadline - loop.time())
         self.stop()
         await asyncio.gather(*self._tasks(), return_exceptions=True)
         for batcher in self._batchers.values():

@@ -39,14 +39,14 @@ LEAVE_IO_THREADS = ("CLIENT", "TRACKING", "ON", "OPTIN")
 _ESCAPE = "In a password, write / ? # [ and ] as %2F %3F %23 %5B and %5D."
 
 Credentials = redis.CredentialProvider
-_Address = tuple[str, int]
+Address = tuple[str, int]
 
 
 @dataclass(frozen=True, repr=False)
 class _Target:
     transport: str  # redis, rediss or unix
     topology: str  # sentinel, cluster or empty
-    nodes: list[_Address]
+    nodes: list[Address]
     service: str
     options: dict[str, Any]
     sentinel_login: dict[str, Any]
@@ -94,19 +94,26 @@ def connect(url: str, key: str, timeout: float, credentials: Credentials | None 
 
 
 async def connect_async(
-    url: str, key: str, timeout: float, credentials: Credentials | None = None
+    url: str,
+    key: str,
+    timeout: float,
+    credentials: Credentials | None = None,
+    address: Address | None = None,
 ) -> AsyncConnection:
-    """Connect to the primary that holds `key`. Later reads and writes have no timeout of their own."""
+    """Connect to the primary that holds `key`, which is at `address` if that is given.
+
+    Later reads and writes have no timeout of their own.
+    """
     target = _parse(url)
     if credentials is not None:
         try:
             target = await asyncio.wait_for(asyncio.to_thread(_with_login, target, credentials), timeout)
         except TimeoutError:
             raise redis.TimeoutError(f"get_credentials() took over {timeout:.1f} s") from None
-    if target.topology:
+    if target.topology and not address:
         options = await asyncio.to_thread(_locate, target, key, timeout)
     else:
-        options = _locate(target, key, timeout)
+        options = _locate(target, key, timeout, address)
     connection: AsyncConnection = _class(redis.asyncio, target)(**options, socket_timeout=None)
 
     async def command(*args: Any) -> Any:
@@ -127,6 +134,20 @@ async def connect_async(
             raise redis.TimeoutError("Timeout connecting to server") from None
         raise
     return connection
+
+
+def is_cluster(url: str) -> bool:
+    return _parse(url).topology == "cluster"
+
+
+def find_primaries(
+    url: str, keys: list[str], timeout: float, credentials: Credentials | None = None
+) -> list[Address | None]:
+    """The node of a Cluster that holds each key, or None if none does. It blocks."""
+    target = _parse(url)
+    if credentials is not None:
+        target = _with_login(target, credentials)
+    return _read_slot_map(target, keys, _lookup_options(target, timeout))
 
 
 def _with_login(target: _Target, credentials: Credentials) -> _Target:
@@ -168,15 +189,21 @@ def _require_primary(hello: Any) -> None:
         raise redis.ConnectionError("The node named as primary is a replica: a failover is under way.")
 
 
-def _locate(target: _Target, key: str, timeout: float) -> dict[str, Any]:
+def _lookup_options(target: _Target, timeout: float) -> dict[str, Any]:
+    # Frozen nodes must leave time to ask the others and then to connect.
+    share = timeout / (len(target.nodes) + 1)
+    return {**target.options, **_PLAIN, "socket_connect_timeout": share, "socket_timeout": share}
+
+
+def _locate(target: _Target, key: str, timeout: float, address: Address | None = None) -> dict[str, Any]:
     """The arguments for a connection to the primary. Blocks only for Sentinel and Cluster."""
     options = {**target.options, **_PLAIN, "socket_connect_timeout": timeout}
     if target.transport == "unix":
         return options
-    # Frozen nodes must leave time to ask the others and then to connect.
-    share = timeout / (len(target.nodes) + 1)
-    lookup = {**options, "socket_connect_timeout": share, "socket_timeout": share}
-    if target.topology == "sentinel":
+    lookup = _lookup_options(target, timeout)
+    if address:
+        host, port = address
+    elif target.topology == "sentinel":
         host, port = _ask_sentinels(target, lookup)
     elif target.topology == "cluster":
         host, port = _ask_cluster(target, key, lookup)
@@ -185,7 +212,7 @@ def _locate(target: _Target, key: str, timeout: float) -> dict[str, Any]:
     return {**options, "host": host, "port": port, "socket_keepalive": True}
 
 
-def _ask_sentinels(target: _Target, options: dict[str, Any]) -> _Address:
+def _ask_sentinels(target: _Target, options: dict[str, Any]) -> Address:
     options |= {"db": 0, "ssl": target.transport == "rediss", "retry": Retry(NoBackoff(), 0)}
     # Shuffled, so that one sentinel with a stale view cannot mislead every attempt.
     nodes = random.sample(target.nodes, len(target.nodes))
@@ -211,14 +238,20 @@ def _ask_sentinels(target: _Target, options: dict[str, Any]) -> _Address:
     raise redis.ConnectionError(f"No sentinel names a primary for {target.service!r}: {reasons}")
 
 
-def _ask_cluster(target: _Target, key: str, options: dict[str, Any]) -> _Address:
+def _ask_cluster(target: _Target, key: str, options: dict[str, Any]) -> Address:
+    if address := _read_slot_map(target, [key], options)[0]:
+        return address
+    raise redis.ConnectionError(f"Slot {key_slot(key.encode())} is not covered by the Redis Cluster.")
+
+
+def _read_slot_map(target: _Target, keys: list[str], options: dict[str, Any]) -> list[Address | None]:
     # This is RedisCluster's slot map without the client, which would also fetch COMMAND from one
     # primary and so fail while that one, perhaps not ours, is down.
     seeds = [ClusterNode(host, port) for host, port in target.nodes]  # type: ignore[no-untyped-call]
     try:
         manager = NodesManager(seeds, from_url=True, connection_class=_class(redis, target), **options)
         with closing(manager):
-            node = manager.get_node_from_slot(key_slot(key.encode()))
+            shards = [manager.slots_cache.get(key_slot(key.encode())) for key in keys]
     except RedisClusterException as error:
         if isinstance(error.__cause__, redis.AuthenticationError):
             raise error.__cause__ from None
@@ -228,7 +261,7 @@ def _ask_cluster(target: _Target, key: str, options: dict[str, Any]) -> _Address
         raise redis.ConnectionError(str(error)) from error
     except IndexError:
         raise redis.ConnectionError("The Redis Cluster has no slots assigned yet.") from None
-    return node.host, node.port
+    return [(shard[0].host, shard[0].port) if shard else None for shard in shards]
 
 
 def _invalid(problem: str) -> ValueError:
@@ -287,7 +320,7 @@ def _check_options(query: str, options: dict[str, Any], transport: str, topology
         raise _invalid("ssl_cert_reqs must be none, optional or required.")
 
 
-def _address(text: str, default_port: int) -> _Address:
+def _address(text: str, default_port: int) -> Address:
     try:
         parts = urlsplit(f"//{text.strip()}")
         host = unquote(parts.hostname or "localhost")

@@ -15,7 +15,7 @@ from ..protocol.homes import home_of
 from . import spanning
 from .batcher import Batcher
 from .carrier import Carrier
-from .link import Link
+from .link import Link, shared_wires
 from .notices import Notices
 from .refusals import UnlearnedPartitionsError, unavailable
 
@@ -36,14 +36,14 @@ class Home:
         timeout, carry = settings.request_timeout / 1000, partial(carrier.carry_for_callers, partition)
 
         def batcher(*, admits: bool, writes: bool) -> Batcher:
-            link = Link(settings, admits=admits, writes=writes, partition=partition)
+            link = Link(settings, admits=admits, writes=writes, partition=partition, wires=carrier.wires)
             return Batcher(link, timeout, on_bundle=carry)
 
         self.admit = batcher(admits=True, writes=True)
         self.steer = batcher(admits=False, writes=True)
         self.read = batcher(admits=False, writes=False)
         self.confirmed = self.steer if settings.wait_for_replicas else self.read
-        self.notices = Notices(settings, partition)
+        self.notices = Notices(settings, partition, carrier.wires)
         self._parts = self.notices, self.admit, self.steer, self.read
 
     def has_failed(self) -> bool:
@@ -82,7 +82,8 @@ class Homes:
 
     def _lay_out(self, settings: Settings) -> None:
         self.settings = settings
-        self.carrier = Carrier(settings)
+        self._wires = shared_wires(settings)
+        self.carrier = Carrier(settings, self._wires)
         self.all = [Home(settings, partition, self.carrier) for partition in range(settings.partition_count)]
 
     def learn(self, partitions: int) -> None:
@@ -142,11 +143,15 @@ class Homes:
         self.carrier.stop()
         for home in [*self.all, *self._superseded]:
             home.stop()
+        if self._wires:
+            self._wires.stop()
 
     async def close(self) -> None:
         await self.carrier.close()
         for home in [*self.all, *self._superseded]:
             await home.close()
+        if self._wires:
+            await self._wires.close()
 
     def whole_namespace(self) -> Home:
         """For an operation that reads or changes the namespace as a whole."""

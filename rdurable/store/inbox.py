@@ -3,7 +3,8 @@
 import asyncio
 import contextvars
 import logging
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import Any
 
 import redis
@@ -12,10 +13,11 @@ from pydantic_core import from_json
 from ..model.errors import RDurableError, StoreUnavailableError
 from ..model.settings import Settings
 from .link import patience, pause
-from .refusals import FAULTS, explain, is_hopeless, refuses_writes, unavailable
+from .refusals import FAULTS, explain, is_hopeless, unavailable
 from .script import prefix_of
+from .shared_wires import SharedWires
+from .subscriber import SlotMovedError, Subscriber, Subscription
 from .trouble import Trouble
-from .wire import Wire
 
 log = logging.getLogger("rdurable.store")
 
@@ -33,14 +35,16 @@ class Inbox:
         on_message: Callable[[Any], None],
         on_reconnect: Callable[[], None],
         partition: int,
+        wires: SharedWires | None,
     ) -> None:
+        self._partition, self._wires = partition, wires
         self._settings = settings
         self._channels = [prefix_of(settings, partition) + channel for channel in channels]
         self._on_message = on_message
         self._on_reconnect = on_reconnect
         self._ready = asyncio.Event()
         self._problem: BaseException | None = None
-        self._wire: Wire | None = None
+        self._subscription: Subscription | None = None
         self._closed = False
         self._fatal: RDurableError | None = None
         self.bytes_read = 0
@@ -49,7 +53,7 @@ class Inbox:
 
     async def listening(self) -> None:
         """Return once subscribed, or raise after `request_timeout`."""
-        if self._wire and not self._closed:
+        if self._subscription and not self._closed:
             return
         if self._task is None and not self._closed:
             self._fatal = None
@@ -70,25 +74,17 @@ class Inbox:
             raise StoreUnavailableError("the engine was closed during this wait.")
 
     async def _run(self) -> None:
-        failures, first, limit = 0, True, patience(self._settings)
+        failures, first = 0, True
         try:
             while True:
                 try:
-                    wire = await Wire.open(self._settings, self._channels[0], limit, self._receive)
-                    try:
-                        await wire.command(limit, "SSUBSCRIBE", *self._channels)
-                        self._wire, self._problem = wire, None
+                    async with self._subscribed() as subscription:
+                        self._subscription, self._problem = subscription, None
                         self._ready.set()
                         if not first:
                             self._on_reconnect()
                         failures, first = 0, False
-                        while True:
-                            await asyncio.wait([wire.broken], timeout=limit)
-                            await self._ping(wire, limit)
-                    finally:
-                        self._wire = None
-                        self._ready.clear()
-                        await wire.close()
+                        raise await asyncio.shield(subscription.lost)
                 except redis.exceptions.OutOfMemoryError:
                     # A full Redis 8 refuses subscribers. Reading, deleting and retention must still go on.
                     first = False
@@ -107,13 +103,28 @@ class Inbox:
         finally:
             self._task = None
 
-    @staticmethod
-    async def _ping(wire: Wire, limit: float) -> None:
+    @asynccontextmanager
+    async def _subscribed(self) -> AsyncIterator[Subscription]:
+        settings, wires, wire = self._settings, self._wires, None
+        subscription = Subscription(self._channels, self._receive)
         try:
-            await wire.command(limit, "PING")
-        except redis.ResponseError as problem:
-            if not refuses_writes(problem):  # a Redis that cannot save refuses PING too
-                raise
+            if wires:
+                wire = await wires.get(self._partition, "inbox", Subscriber)
+            else:
+                wire = await Subscriber.open(settings, self._channels[0], patience(settings))
+            await wire.subscribe(subscription)
+            yield subscription
+        except FAULTS as problem:
+            if wires:
+                wires.note_failure(self._partition, wire, problem)
+            raise
+        finally:
+            self._subscription = None
+            self._ready.clear()
+            if wire and wires:
+                wire.unsubscribe(subscription)
+            elif wire:
+                await wire.close()
 
     def _note_loss(self, problem: BaseException, was_listening: bool) -> None:
         if was_listening and isinstance(problem, redis.ConnectionError):
@@ -129,8 +140,10 @@ class Inbox:
             log.warning("the listener on %s %s", self._channels[0], self.trouble.report())
 
     def reconnect(self) -> None:
-        if self._wire:
-            self._wire.abort(redis.ConnectionError("the subscription is not on the primary"))
+        if self._subscription:
+            # In a Cluster the slot map tells whether the other inboxes on this connection must move too.
+            kind = SlotMovedError if self._wires and self._wires.is_cluster else redis.ConnectionError
+            self._subscription.lose(kind("the subscription is not on the primary"))
 
     def _receive(self, text: bytes) -> None:
         self.bytes_read += len(text)

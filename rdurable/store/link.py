@@ -24,6 +24,7 @@ from .refusals import (
     unavailable,
 )
 from .script import Script, Sender, script, vouched
+from .shared_wires import SharedWires
 from .trouble import Trouble
 from .wire import Wire
 
@@ -36,6 +37,11 @@ _LARGE = 64 * 1024  # bytes; a larger batch can sit in the network's buffers, wh
 def patience(settings: Settings) -> float:
     """Seconds of silence after which a connection is replaced; a request has time for three."""
     return settings.request_timeout / 3000
+
+
+def shared_wires(settings: Settings) -> SharedWires | None:
+    """None for a single partition, whose links and inbox each have a connection of their own."""
+    return SharedWires(settings, patience(settings)) if settings.partition_count > 1 else None
 
 
 def pause(failures: int) -> float:
@@ -51,11 +57,22 @@ def unwrap(result: list[Any]) -> Any:
 
 
 class Link:
-    """A connection with one batch in flight. Resending is safe, since Redis keeps the last reply."""
+    """Has one batch in flight. Resending is safe, since Redis keeps the last reply.
+
+    With `wires` it shares a connection with the links of its kind, and otherwise it has its own.
+    """
 
     def __init__(
-        self, settings: Settings, *, admits: bool, writes: bool, worker: str | None = None, partition: int = 0
+        self,
+        settings: Settings,
+        *,
+        admits: bool,
+        writes: bool,
+        worker: str | None = None,
+        partition: int = 0,
+        wires: SharedWires | None = None,
     ) -> None:
+        self._partition, self._wires = partition, wires
         self._settings = settings
         self._admits = admits
         self._replicas = settings.wait_for_replicas if writes else 0
@@ -88,6 +105,8 @@ class Link:
                 # A try that the deadline cut short says less than the one before it.
                 if not (failures and timed_out and self._silence < silence):
                     self.problem = problem
+                if self._wires:
+                    self._wires.note_failure(self._partition, self._wire, problem)
                 await self.close()
                 wait = pause(failures)
                 if deadline and (
@@ -109,9 +128,13 @@ class Link:
                 return reply
 
     async def _try(self, frame: tuple[Any, ...], resent: bool) -> list[Any]:
-        if self._wire is None:
+        if self._wire is None or (self._wires and self._wire.retired):
+            self._wire = None
             async with asyncio.timeout(self._silence):
-                self._wire = await Wire.open(self._settings, frame[1], patience(self._settings))
+                if self._wires:
+                    self._wire = await self._wires.get(self._partition, (self._admits, self._writes), Wire)
+                else:
+                    self._wire = await Wire.open(self._settings, frame[1], patience(self._settings))
         try:
             reply = await self._run(script(self._admits), frame)
         except redis.exceptions.OutOfMemoryError:
@@ -129,7 +152,8 @@ class Link:
             reply = await self._run(script(False, True), frame)
         if self._replicas:
             limit = max(1, int(self._silence * 800))
-            copies = await self._wire.command(self._silence + _LATE, "WAIT", self._replicas, limit)
+            # WAIT holds up its connection, so one serves all the batches ahead of it.
+            copies = await self._wire.join(2, self._silence + _LATE, "WAIT", self._replicas, limit)
             if copies < self._replicas:
                 raise ReplicasBehindError(
                     f"{copies} of {self._replicas} replicas have the write (wait_for_replicas)"
@@ -141,7 +165,8 @@ class Link:
         try:
             text = await self._command("EVALSHA", code.sha, *frame)
         except redis.exceptions.NoScriptError:
-            await self._command("SCRIPT", "LOAD", code.source)
+            assert self._wire
+            await self._wire.join(3, self._silence, "SCRIPT", "LOAD", code.source)
             text = await self._command("EVALSHA", code.sha, *frame)
         reply: list[Any] = from_json(text)
         return reply
@@ -152,7 +177,7 @@ class Link:
 
     async def close(self) -> None:
         wire, self._wire = self._wire, None
-        if wire:
+        if wire and not self._wires:
             await wire.close()
 
 

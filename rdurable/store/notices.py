@@ -9,6 +9,7 @@ from ..model.errors import StoreUnavailableError
 from ..model.settings import Settings
 from ..protocol.streams import ReaderPlace
 from .inbox import Inbox
+from .shared_wires import SharedWires
 
 T = TypeVar("T")
 Awaited: TypeAlias = str | ReaderPlace
@@ -26,10 +27,10 @@ class Listener(Protocol):
 
 
 class Notices:
-    def __init__(self, settings: Settings, partition: int) -> None:
+    def __init__(self, settings: Settings, partition: int, wires: SharedWires | None) -> None:
         self.address = secrets.token_hex(12)
         channels = [f"inbox:{self.address}", f"sealed:{self.address}"]
-        self._inbox = Inbox(settings, channels, self._on_message, self._wake_all, partition)
+        self._inbox = Inbox(settings, channels, self._on_message, self._wake_all, partition, wires)
         self._waiting: dict[str, set[asyncio.Future[list[Any]]]] = {}
         self._listeners: dict[str, set[Listener]] = {}
         self._timer: asyncio.TimerHandle | None = None

@@ -5,8 +5,8 @@ of what Python would add to a signal's path.
 """
 
 import asyncio
-from collections.abc import Callable
-from typing import Any
+from collections import deque
+from typing import Any, Self
 
 import hiredis
 import redis
@@ -14,7 +14,7 @@ from redis.asyncio.connection import DefaultParser
 
 from ..model.errors import RDurableError
 from ..model.settings import Settings
-from .connect import connect_async
+from .connect import Address, connect_async
 
 
 def _transport_of(connection: Any) -> asyncio.Transport:
@@ -28,29 +28,56 @@ def _transport_of(connection: Any) -> asyncio.Transport:
     return transport
 
 
-class Wire(asyncio.Protocol):
-    """One command at a time. After any error, or a cancelled command, it must be closed."""
+class _Pending:
+    """A command that Redis has yet to answer. It keeps its place in the line even if its caller gives up."""
 
-    def __init__(self, connection: Any, on_message: Callable[[bytes], None] | None) -> None:
+    __slots__ = ("args", "end", "followers", "reply", "timer")
+    timer: asyncio.TimerHandle
+
+    def __init__(self, args: tuple[Any, ...], end: int, reply: asyncio.Future[Any]) -> None:
+        self.args = args
+        self.end = end  # the position of its last byte, among all that the wire has been given
+        self.reply = reply
+        self.followers: tuple[_Pending, ...] = ()  # they share its reply
+
+    def is_awaited(self) -> bool:
+        return not all(each.reply.done() for each in (self, *self.followers))
+
+    def answer(self, reply: Any) -> None:
+        for follower in self.followers:
+            follower.answer(reply)
+        if self.reply.done():
+            return
+        if isinstance(reply, Exception):
+            self.reply.set_exception(reply)
+        else:
+            self.reply.set_result(reply)
+
+
+class Wire(asyncio.Protocol):
+    """Commands are answered in the order in which they were given."""
+
+    def __init__(self, connection: Any, patience: float) -> None:
+        self._patience = patience  # seconds of silence, for the commands that it gives of itself
         self._connection = connection
-        self._on_message = on_message
         self._loop = asyncio.get_running_loop()
         self._reader = hiredis.Reader(redis.InvalidResponse, DefaultParser.parse_error)
-        self._reply: asyncio.Future[Any] | None = None
-        self._received = 0  # bytes
-        self._timer: asyncio.TimerHandle | None = None
+        self._pending: deque[_Pending] = deque()
+        self._gathered: list[bytes] = []
+        self._given = self._written = self._received = 0  # bytes
         self._transport = _transport_of(connection)
         self._transport.set_protocol(self)
+        # Redis syncs its disk once for all that it finds in one read, so partitions write together.
+        self.gathers = False
+        self.retired = False  # it is to be given no new work
         self.broken: asyncio.Future[None] = self._loop.create_future()
 
     @classmethod
-    async def open(
-        cls, settings: Settings, key: str, timeout: float, on_message: Callable[[bytes], None] | None = None
-    ) -> "Wire":
-        """Have redis-py find the primary and log in. `on_message` is given what is published."""
-        connection = await connect_async(settings.url, key, timeout, settings.credentials)
+    async def open(cls, settings: Settings, key: str, timeout: float, address: Address | None = None) -> Self:
+        """Have redis-py log in at `address`, or else at the primary that holds `key`."""
+        connection = await connect_async(settings.url, key, timeout, settings.credentials, address)
         try:
-            return cls(connection, on_message)
+            return cls(connection, timeout)
         except RDurableError:
             await connection.disconnect(nowait=True)
             raise
@@ -59,44 +86,81 @@ class Wire(asyncio.Protocol):
         """Give the reply, however long it takes, unless no byte moves either way for `timeout` seconds."""
         if self._transport.is_closing():
             raise redis.ConnectionError("Connection closed by server.")
-        self._transport.write(hiredis.pack_command(args))
-        reply = self._reply = self._loop.create_future()
-        self._watch(timeout, None)
-        try:
-            return await reply
-        finally:
-            assert self._timer
-            self._timer.cancel()
+        return await self._await(self._send(args), timeout)
 
-    def _watch(self, timeout: float, before: tuple[int, int] | None) -> None:
-        moved = self._received, self._transport.get_write_buffer_size()
-        if moved == before:
-            self.abort(TimeoutError())
+    async def _await(self, pending: _Pending, timeout: float) -> Any:
+        self._watch(pending, timeout, None)
+        try:
+            return await pending.reply
+        finally:
+            pending.timer.cancel()
+            if self.retired:
+                self.retire()
+
+    async def join(self, alike: int, timeout: float, *args: Any) -> Any:
+        """The same, but share the reply of an unanswered command whose first `alike` arguments are these.
+
+        Redis runs that command after every one whose reply has come already.
+        """
+        leader = next((each for each in self._pending if each.args[:alike] == args[:alike]), None)
+        if leader is None:
+            return await self.command(timeout, *args)
+        follower = _Pending(args, leader.end, self._loop.create_future())
+        leader.followers += (follower,)
+        return await self._await(follower, timeout)
+
+    def _send(self, args: tuple[Any, ...]) -> _Pending:
+        data = hiredis.pack_command(args)
+        self._given += len(data)
+        if self.gathers:
+            if not self._gathered:
+                self._loop.call_soon(self._write_gathered)
+            self._gathered.append(data)
         else:
-            self._timer = self._loop.call_later(timeout, self._watch, timeout, moved)
+            self._transport.write(data)
+            self._written = self._given
+        pending = _Pending(args, self._given, self._loop.create_future())
+        self._pending.append(pending)
+        return pending
+
+    def _write_gathered(self) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(b"".join(self._gathered))
+        self._gathered.clear()
+        self._written = self._given
+
+    def _watch(self, pending: _Pending, timeout: float, before: tuple[int, int] | None) -> None:
+        # The bytes of later commands are no sign of progress: the kernel takes them even for a frozen peer.
+        later = max(self._written - pending.end, 0)
+        moved = self._received, max(self._transport.get_write_buffer_size() - later, 0)
+        if moved != before:
+            pending.timer = self._loop.call_later(timeout, self._watch, pending, timeout, moved)
+        elif not pending.reply.done():
+            pending.reply.set_exception(TimeoutError())
 
     def data_received(self, data: bytes) -> None:
         self._received += len(data)
         self._reader.feed(data)
         while (reply := self._reader.gets()) is not False:
-            if isinstance(reply, Exception):
-                self._fail(reply)
-            elif self._on_message and reply[0] == b"smessage":
-                self._on_message(reply[2])
-            elif self._on_message and reply[0] == b"sunsubscribe":
-                self.abort(redis.ConnectionError("the namespace's slot has moved"))
-            elif self._reply and not self._reply.done():
-                self._reply.set_result(reply)
+            self._on_reply(reply)
+
+    def _on_reply(self, reply: Any) -> None:
+        if self._pending:
+            self._pending.popleft().answer(reply)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.abort(redis.ConnectionError(str(exc or "Connection closed by server.")))
 
-    def _fail(self, error: Exception) -> None:
-        if self._reply and not self._reply.done():
-            self._reply.set_exception(error)
+    def retire(self) -> None:
+        """End the connection once nobody waits for a reply."""
+        self.retired = True
+        if not any(pending.is_awaited() for pending in self._pending):
+            self.abort(redis.ConnectionError("the connection was closed"))
 
     def abort(self, error: Exception) -> None:
-        self._fail(error)
+        self.retired = True
+        while self._pending:
+            self._pending.popleft().answer(error)
         if not self._transport.is_closing():
             self._transport.abort()  # close would wait for a stalled peer to take what is unsent
         if not self.broken.done():

@@ -21,7 +21,8 @@ from .link import BlockingLink, Link, patience
 from .refusals import unavailable
 from .trouble import Trouble
 
-_ACKNOWLEDGE_EVERY = 512 * 1024  # bytes of messages; Redis lets 4 MiB go unread
+_ACKNOWLEDGE_EVERY = 512 * 1024  # bytes of messages
+_MOST_UNREAD = 4 * 1024 * 1024  # over all partitions, as in lua/lib/workers.lua
 _THOROUGH_EVERY = 0.5  # seconds
 
 
@@ -46,15 +47,19 @@ class WorkerStore:
         self._settings = settings
         self._id = worker_id
         self._listener = listener
-        self._write_link = Link(settings, admits=False, writes=True, worker=worker_id, partition=partition)
-        self._read_link = Link(settings, admits=False, writes=False, worker=worker_id, partition=partition)
+        self.partition = partition
+        link = partial(
+            Link, settings, admits=False, worker=worker_id, partition=partition, wires=carrier.wires
+        )
+        self._write_link, self._read_link = link(writes=True), link(writes=False)
         carry = partial(carrier.carry, partition)
         self._writer = Batcher(self._write_link, None, listener.on_timer, on_bundle=carry)
         self._reader = Batcher(self._read_link, None)  # so that no commit waits behind a large read
         channels = [f"inbox:{worker_id}", f"sealed:{worker_id}", "clock"]
-        self.inbox = Inbox(settings, channels, self._on_push, listener.on_gap, partition)
+        self.inbox = Inbox(settings, channels, self._on_push, listener.on_gap, partition, carrier.wires)
         self._last_push = 0
         self._bytes_acknowledged = 0
+        self._acknowledge_every = min(_ACKNOWLEDGE_EVERY, _MOST_UNREAD // settings.partition_count // 2)
         self._tick_is_queued = False
         self._thorough_at = 0.0
         self._spare_is_queued = False
@@ -73,7 +78,7 @@ class WorkerStore:
         if number != self._last_push + 1:
             self._listener.on_gap()
         self._last_push = number
-        if (unacknowledged := self.inbox.bytes_read - self._bytes_acknowledged) >= _ACKNOWLEDGE_EVERY:
+        if (unacknowledged := self.inbox.bytes_read - self._bytes_acknowledged) >= self._acknowledge_every:
             self._bytes_acknowledged += unacknowledged
             self._writer.call("acknowledge", self._id, unacknowledged).add_done_callback(_ignore)
         self._listener.on_messages([messages.decode(item) for item in items])

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..store.carrier import Carrier
+from ..store.link import shared_wires
 from .gate import Gate
 from .room import Room
 from .setup import Setup
@@ -28,7 +29,8 @@ class Floor:
         self.turns = Turns(setup.concurrency, self._on_quiet)
         self.room = Room(self.turns, self.step_slots, [threads.gate, setup.processes.gate])
         self.warm = WarmRuns(setup.settings)
-        self.carrier = Carrier(setup.settings)
+        self._wires = shared_wires(setup.settings)
+        self.carrier = Carrier(setup.settings, self._wires)
         self.when_quiet: list[Callable[[], None]] = []  # called whenever no run is waiting for its turn
 
     def _on_quiet(self) -> None:
@@ -40,3 +42,5 @@ class Floor:
         self.room.close()
         self.warm.close()
         await self.carrier.close()
+        if self._wires:
+            await self._wires.close()
