@@ -88,9 +88,18 @@ end
 
 -- Tells the run's new owner how long it queued, to be recorded with the steps that it begins next.
 local function tell_of_wait(run, queue, since)
-  local owner = since and clock.now - since >= NOTICEABLE and workers.get(run.owner)
+  local waited = run.waited
+  if waited then
+    run.waited = nil
+    runs.touch(run)
+  end
+  if since and clock.now - since >= NOTICEABLE then
+    local what = WAITED_FOR[queue:sub(1, 1)]
+    waited = waited or {}
+    waited[what] = (waited[what] or 0) + clock.now - since
+  end
+  local owner = waited and workers.get(run.owner)
   if not owner or not owner.pool then return end
-  local waited = { [WAITED_FOR[queue:sub(1, 1)]] = clock.now - since }
   workers.tell(owner.id, encode({ 'owned', run.id, run.token, run.seq, waited }))
 end
 

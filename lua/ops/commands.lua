@@ -56,9 +56,9 @@ function commands.failing(run)
 end
 
 -- The owner has no room for what the run needs next, so the run queues for a worker that has.
-function commands.give_way(run, need)
+function commands.give_way(run, need, waited)
   owners.release(run)
-  run.gave_way = need
+  run.gave_way, run.waited = need, waited or nil
   ready.add(run)
 end
 

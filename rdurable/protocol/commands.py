@@ -147,6 +147,7 @@ class GiveWay(NamedTuple):
     """Hand the run back, to queue for a worker that has what this one lacks."""
 
     need: Need
+    waited: Waited | None = None  # by its steps, at this worker
 
 
 class Finish(NamedTuple):

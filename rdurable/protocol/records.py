@@ -116,6 +116,7 @@ class Record(_Started, total=False):
     # Its owner
     queue: str  # the ready queue that it is in
     queued_at: int  # when it joined that queue
+    waited: "Waited"  # by its steps before it gave way, until its next owner is told
     gave_way: Need  # its last worker had no room for this, so the next claim is not counted as a pass
     warm: dict[str, Any]  # the lapsed claim of a worker that keeps it in memory while it queues
     owner: str  # the worker's id

@@ -66,8 +66,8 @@ class Attempt:
     """One attempt. It ends by reporting to its run, unless it was stopped."""
 
     __slots__ = (
-        "_emitter", "_exit", "_in_body", "_record", "_redo", "_services", "_silenced", "_task", "awaits_runs",
-        "began", "name", "number", "reported", "run", "step", "stopped", "thread", "waited",
+        "_at_gate", "_emitter", "_exit", "_in_body", "_record", "_redo", "_services", "_silenced", "_task",
+        "awaits_runs", "began", "name", "number", "reported", "run", "step", "stopped", "thread", "waited",
     )  # fmt: skip
 
     def __init__(
@@ -95,6 +95,7 @@ class Attempt:
         self.began = 0.0  # when the body began, on the monotonic clock
         self.reported = False  # Redis has been told that it is running
         self.stopped = False
+        self._at_gate: tuple[str, float] | None = None  # what it is waiting for, and since when
         self.waited: Waited | None = None  # until it is reported
         self.awaits_runs = 0
 
@@ -235,11 +236,18 @@ class Attempt:
             raise
 
     async def _pass(self, gate: Gate, what: str) -> None:
-        since = time.monotonic()
+        self._at_gate = what, time.monotonic()
         await gate.acquire(self)
-        if (seconds := time.monotonic() - since) >= _NOTICEABLE:
-            waited = self.waited or {}
-            self.waited = {**waited, what: waited.get(what, 0) + int(seconds * 1000)}
+        self.waited, self._at_gate = self.waited_so_far(), None
+
+    def waited_so_far(self) -> Waited | None:
+        if not self._at_gate:
+            return self.waited
+        what, since = self._at_gate
+        if (seconds := time.monotonic() - since) < _NOTICEABLE:
+            return self.waited
+        waited = self.waited or {}
+        return {**waited, what: waited.get(what, 0) + int(seconds * 1000)}
 
     async def _call(self) -> Any:
         step, threads = self.step, self._services.threads

@@ -371,9 +371,10 @@ class OwnedRun:
             return False
         if any(attempt.began or attempt.step.limits for attempt in self.attempts.values()):
             return False
+        waited = next(reversed(self.attempts.values())).waited_so_far() if self.attempts else self._waited
         self.stop_attempts(lambda attempt: True)
         self.phase = Phase.SPENT
-        self._committer.add(commands.GiveWay(need))
+        self._committer.add(commands.GiveWay(need, waited or None))
         self.commit_soon()
         return True
 

@@ -109,6 +109,30 @@ async def test_a_wait_for_a_thread_is_not_time_spent_running(serve):
     assert attempt.waited_ms["thread"] >= 30
 
 
+@pytest.mark.parametrize("keep_warm", ["60s"])
+async def test_a_run_that_goes_back_to_redis_for_a_thread_keeps_the_time_that_it_has_waited(serve):
+    done = threading.Event()
+
+    @rdurable.workflow
+    async def flow(ctx, holds):
+        await ctx.step("work", *((done.wait, 20) if holds else (len, "")))
+
+    engine = await serve(flow, worker={"threads": 1, "concurrency": 2})
+    holder = await engine.start(flow, True)
+    await reaches(holder, "running", "step work")
+    run = await engine.start(flow, False)
+    await reaches(run, "pending")
+    gave_way = await run.info()
+    skip(engine, "1h")
+    done.set()
+    await run.result()
+    (attempt,) = await history(run)
+    unexplained = (
+        attempt.started_at - gave_way.created_at - timedelta(milliseconds=attempt.waited_ms["thread"])
+    )
+    assert unexplained < gave_way.updated_at - gave_way.created_at, (unexplained, gave_way)
+
+
 @pytest.mark.parametrize("limit", [None, ONE])
 async def test_an_attempt_that_its_worker_cut_short_has_no_end(connect, serve, limit):
     gate = Gate()
