@@ -14,7 +14,7 @@ from rdurable.client.doctor import audit
 from rdurable.store.connect import connect as connect_to
 from rdurable.store.script import prefix
 from rdurable.testing.local_redis import _free_port, _server_binary
-from tests.support import internals
+from tests.support import PARTITIONS, internals
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
@@ -24,6 +24,13 @@ logging.getLogger("rdurable.health").setLevel(logging.ERROR)
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "corrupts: damages its store on purpose, so no audit follows it")
+    config.addinivalue_line("markers", "one_partition(reason): has no meaning on several partitions")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if PARTITIONS > 1 and (marker := item.get_closest_marker("one_partition")):
+            item.add_marker(pytest.mark.skip(reason=f"one partition only: {marker.args[0]}"))
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,9 @@ from contextlib import asynccontextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from tests.support import internals
+import pytest
+
+from tests.support import PARTITIONS, internals
 
 RELEASE = "d4461cc"
 ROOT = Path(__file__).parent.parent
@@ -50,6 +52,8 @@ def _checkout():
 
 
 async def _start(engine, module, body, settings):
+    if PARTITIONS > 1:
+        pytest.skip("one partition only: the last release refuses several")
     settings = {
         "url": internals(engine).settings.url,
         "namespace": internals(engine).settings.namespace,

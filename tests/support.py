@@ -2,7 +2,14 @@
 
 import asyncio
 import inspect
+import itertools
+import os
 import time
+
+import rdurable
+
+# `make test-partitions` sets this, and every engine and process of a test inherits it.
+PARTITIONS = int(os.environ.get("RDURABLE_PARTITIONS") or 1)
 
 
 async def eventually(condition, timeout=20):
@@ -44,6 +51,47 @@ def internals(engine):
     return core.internals(engine)
 
 
-def home(engine):
-    """The first partition's batchers, for a test that sends an operation as it goes over the wire."""
-    return internals(engine).store().homes.all[0]
+def homes(engine):
+    """Each partition's batchers, for a test that sends an operation as it goes over the wire."""
+    return internals(engine).store().homes.all
+
+
+def home(engine, name=None):
+    """Those of the partition of a run id, token or event name, or else of the first."""
+    return homes(engine)[0] if name is None else internals(engine).store().homes.home(name)
+
+
+def prefixes(namespace, partitions=PARTITIONS):
+    """What the keys of each partition start with."""
+    from rdurable.store.script import prefix_of
+
+    settings = internals(rdurable.Engine(namespace=namespace, partitions=partitions)).settings
+    return [prefix_of(settings, partition) for partition in range(partitions)]
+
+
+def prefix_at(namespace, name):
+    """What the keys of a run id, token or event name start with."""
+    from rdurable.protocol.homes import home_of
+
+    return prefixes(namespace)[home_of(name, PARTITIONS)]
+
+
+def name_in(partition, stem, partitions=PARTITIONS):
+    """`stem`, with a number after it if that is needed for it to live in this partition."""
+    from rdurable.protocol.homes import home_of
+
+    names = itertools.chain([stem], (f"{stem}{number}" for number in itertools.count()))
+    return next(name for name in names if home_of(name, partitions) == partition % partitions)
+
+
+def keys_of(client, namespace, pattern="*"):
+    """The keys of every partition that match."""
+    return [key for start in prefixes(namespace) for key in client.scan_iter(start + pattern, count=1000)]
+
+
+def set_clock(client, namespace, offset):
+    """Put the namespace's clock this many milliseconds ahead of real time. An async client's is awaited."""
+    pipeline = client.pipeline()
+    for start in prefixes(namespace):
+        pipeline.hset(start + "meta", "offset", offset)
+    return pipeline.execute()

@@ -1,13 +1,14 @@
 """Small workflows and probes that these tests share."""
 
 import asyncio
+from collections import Counter
 
 import pytest
 import redis
 
 import rdurable
 from rdurable.store.script import prefix
-from tests.support import eventually, internals, reaches
+from tests.support import eventually, homes, internals, prefixes, reaches
 
 
 @rdurable.workflow
@@ -101,24 +102,33 @@ async def cancellation(run):
     return caught.value
 
 
+def _prefixes(engine):
+    return prefixes(internals(engine).settings.namespace, len(homes(engine)))
+
+
 def skip(engine, duration):
     """Move the namespace's clock on, and have its workers look at the timers."""
-    start = prefix(internals(engine).settings.namespace)
-    with redis.Redis.from_url(internals(engine).settings.url) as client:
-        client.hincrby(start + "meta", "offset", rdurable.parse_duration(duration))
-        client.spublish(start + "clock", 0)
+    with redis.Redis.from_url(internals(engine).settings.url) as client, client.pipeline() as together:
+        for start in _prefixes(engine):
+            together.hincrby(start + "meta", "offset", rdurable.parse_duration(duration))
+            together.spublish(start + "clock", 0)
+        together.execute()
 
 
 def stored(engine):
-    """The namespace's keys as {key: number of items}, apart from the replies kept for resent batches."""
-    start = prefix(internals(engine).settings.namespace)
+    """The namespace's keys as {key: number of items in all partitions}.
+
+    It leaves out the replies kept for resent batches, and what the partitions keep to pass messages.
+    """
+    found = Counter()
     with redis.Redis.from_url(internals(engine).settings.url, decode_responses=True) as client:
         sizes = {"hash": client.hlen, "list": client.llen, "set": client.scard, "zset": client.zcard}
-        return {
-            key.removeprefix(start): sizes.get(client.type(key), client.exists)(key)
-            for key in client.scan_iter(start + "*", count=1000)
-            if not key.startswith(start + "sender:")
-        }
+        for start in _prefixes(engine):
+            for key in set(client.scan_iter(start + "*", count=1000)):
+                name = key.removeprefix(start)
+                if not name.startswith(("sender:", "received", "outbox")):
+                    found[name] += sizes.get(client.type(key), client.exists)(key)
+    return dict(found)
 
 
 def stamped_format(engine):
