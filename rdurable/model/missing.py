@@ -25,6 +25,11 @@ def missing_so_far() -> list[int]:
     return sorted(listeners[-1]) if listeners else []
 
 
+def is_noted(partition: int) -> bool:
+    """Whether a caller has been told already that this partition is missing."""
+    return any(partition in missing for missing in _listeners.get())
+
+
 def note_missing(partitions: Collection[int]) -> None:
     """Where nothing listens, it goes to the log."""
     for missing in _listeners.get():

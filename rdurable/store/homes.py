@@ -153,10 +153,6 @@ class Homes:
         if self._wires:
             await self._wires.close()
 
-    def whole_namespace(self) -> Home:
-        """For an operation that reads or changes the namespace as a whole."""
-        return self.all[0]
-
 
 def _learning(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
     @wraps(method)

@@ -5,9 +5,11 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from ..model.errors import StoreUnavailableError
+from ..model.missing import is_noted
 
 _LOOK_EVERY = 0.25  # seconds
 _LAST_CHANCE = 0.75  # seconds for a partition whose connection has failed to show that it is back
+_GLANCE = 0.03  # seconds, in place of both, so that one command or page waits for a partition only once
 
 
 class Askable(Protocol):
@@ -35,11 +37,12 @@ async def gather(homes: list[H], ask: Callable[[H], Awaitable[T]], *, others_are
     failures: dict[int, StoreUnavailableError] = {}
 
     async def ask_one(home: H) -> None:
+        every, last_chance = (_GLANCE, _GLANCE) if is_noted(home.partition) else (_LOOK_EVERY, _LAST_CHANCE)
         asking = asyncio.ensure_future(ask(home))
         try:
-            while not (await asyncio.wait([asking], timeout=_LOOK_EVERY))[0]:
+            while not (await asyncio.wait([asking], timeout=every))[0]:
                 if (others_are_up or answers) and home.is_suspect():
-                    await home.check_pulse(_LAST_CHANCE)
+                    await home.check_pulse(last_chance)
             answers[home.partition] = asking.result()
         except StoreUnavailableError as failure:
             failures[home.partition] = failure
