@@ -10,6 +10,7 @@ import rdurable
 
 # `make test-partitions` sets this, and every engine and process of a test inherits it.
 PARTITIONS = int(os.environ.get("RDURABLE_PARTITIONS") or 1)
+FIRST_FORMAT = 1 if PARTITIONS == 1 else 2  # that of a namespace which has used nothing new
 
 
 async def eventually(condition, timeout=20):

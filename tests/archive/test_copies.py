@@ -9,11 +9,10 @@ import redis
 import rdurable
 from rdurable.client.blobs import collect
 from rdurable.client.doctor import audit
-from rdurable.store.script import prefix
 from tests.archive import flows
 from tests.archive.flows import archived, copied, ended, in_redis, left_redis, on_both
 from tests.payloads.flows import LARGE, NEW, Diary, blob_files
-from tests.support import eventually, internals, reaches
+from tests.support import eventually, internals, keys_of, reaches
 
 TABLES = "runs tags generations entries superseded logs published".split()
 
@@ -36,9 +35,10 @@ async def everything(run):
 
 async def expire_now(engine, redis_url):
     """End the retention of every ended run."""
-    key = prefix(internals(engine).settings.namespace) + "expiries"
     with redis.Redis.from_url(redis_url) as client:
-        client.zadd(key, {name: 0 for name in client.zrange(key, 0, -1) if name.startswith(b"r|")})
+        for key in keys_of(client, internals(engine).settings.namespace, "expiries"):
+            if due := {name: 0 for name in client.zrange(key, 0, -1) if name.startswith(b"r|")}:
+                client.zadd(key, due)
     await left_redis(engine)
 
 

@@ -11,9 +11,8 @@ import rdurable
 from rdurable.check import replay
 from rdurable.check.replay import check_live_runs
 from rdurable.store import runs
-from rdurable.store.script import prefix
 from tests.faults import every_state
-from tests.support import eventually, reaches, statuses
+from tests.support import eventually, keys_of, reaches, statuses
 
 
 @pytest.fixture
@@ -23,7 +22,7 @@ def keep_warm():
 
 def contents(url, namespace):
     with redis.Redis.from_url(url) as client:
-        return {key: client.dump(key) for key in client.keys(prefix(namespace) + "*")}
+        return {key: client.dump(key) for key in keys_of(client, namespace, "*")}
 
 
 @rdurable.workflow
@@ -166,7 +165,7 @@ async def test_a_damaged_journal_is_not_blamed_on_the_code(serve, redis_url, nam
     engine = await serve(waits)
     await reaches(await engine.start(waits, 1), "suspended")
     with redis.Redis.from_url(redis_url) as client:
-        (journal,) = client.keys(prefix(namespace) + "journal:*")
+        (journal,) = keys_of(client, namespace, "journal:*")
         client.hdel(journal, "map:int#1[0]")
     (problem,) = (await check_live_runs(engine)).problems
     assert (problem.severity, problem.fix) == ("breaks", "The stored history is damaged, whatever the code.")

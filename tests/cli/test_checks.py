@@ -3,7 +3,6 @@ import redis
 
 import rdurable
 from rdurable.cli import apps
-from rdurable.store.script import prefix
 from tests.support import internals, reaches
 
 FLOW = """
@@ -96,12 +95,13 @@ async def test_doctor_fails_only_for_what_is_broken(cli, connect, redis_url, nam
     assert any(row.startswith("warning workers") for row in healthy.rows)
     assert healthy.rows[-1].startswith("Nothing broken")
     with redis.Redis.from_url(redis_url) as client:
-        assert client.expire(prefix(namespace) + "run:r", 600)
+        assert client.expire(prefix_at(namespace, "r") + "run:r", 600)
     assert "broken" in {finding["severity"] for finding in (await cli("doctor", "--json", status=1)).json}
 
 
 ENGINES = """
 import rdurable
+from tests.support import prefix_at
 
 @rdurable.workflow
 async def a(ctx): ...

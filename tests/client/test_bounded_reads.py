@@ -115,7 +115,8 @@ async def test_logs_are_paged_and_keep_their_place_while_old_lines_go(serve, rep
             await ctx.wait_for_signal("go")
 
     engine = await serve(chatty)
-    run, batcher = await engine.start(chatty), home(engine).read
+    run = await engine.start(chatty)
+    batcher = home(engine, run.id).read
     await reaches(run, "suspended")
     call = batcher.call
 

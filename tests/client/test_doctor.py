@@ -11,7 +11,7 @@ from rdurable.store import health
 from rdurable.store.script import prefix
 from tests.faults.every_state import AGES, WORKFLOWS, Counter, echo, populate
 from tests.servers import AclServer, Server
-from tests.support import eventually, internals
+from tests.support import eventually, internals, prefix_at, set_clock
 
 
 @pytest.fixture
@@ -134,12 +134,12 @@ async def test_each_kind_of_damage_is_found_and_the_audit_changes_nothing(serve,
 
 @pytest.mark.corrupts
 async def test_damage_deep_in_large_keys_is_found_and_counted(connect, raw, namespace):
-    engine, p = connect(), prefix(namespace)
+    engine, p = connect(), prefix_at(namespace, "long")
     await asyncio.gather(*(engine.signal("long", i) for i in range(999)))
-    await asyncio.gather(*(engine.start("later", run_id=f"run-{i}") for i in range(600)))
+    await asyncio.gather(*(engine.start("later", run_id=f"{{long}}-{i}") for i in range(600)))
     assert await audit(engine) == []
     raw.lset(p + "signals:s|long", 998, raw.lindex(p + "signals:s|long", 997))
-    raw.delete(*(f"{p}run:run-{i}" for i in range(0, 600, 60)))
+    raw.delete(*(f"{p}run:{{long}}-{i}" for i in range(0, 600, 60)))
     messages = "\n".join(finding.message for finding in await audit(engine))
     assert "repeated or out of order: 'signals:s|long'." in messages
     assert "holds a run that is not ready" in messages
@@ -151,7 +151,7 @@ async def test_findings_show_no_secret_and_no_control_character(serve, raw, name
     engine = await serve(*WORKFLOWS)
     await populate(engine)
     await engine.start("red\x1b[31m", run_id="bell\a")
-    raw.delete(prefix(namespace) + "run:webhook")
+    raw.delete(prefix_at(namespace, "webhook") + "run:webhook")
     text = "".join(finding.message for finding in await examine(engine))
     assert "rdurable-hook-hidden" in text
     assert text.isprintable()
@@ -205,7 +205,7 @@ async def test_buffers_missing_workers_and_bad_code_are_warnings(serve, raw, nam
     await populate(engine)
     await asyncio.gather(*(engine.signal("flood") for _ in range(1000)))
     await asyncio.gather(*(engine.publish_event("flood") for _ in range(1000)))
-    raw.hset(prefix(namespace) + "meta", "offset", 8 * 86_400_000)
+    set_clock(raw, namespace, 8 * 86_400_000)
     findings = await examine(engine)
     assert {finding.severity for finding in findings} == {"ok", "warning"}
     text = "\n".join(message for _, message in problems(findings))

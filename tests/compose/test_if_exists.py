@@ -22,8 +22,8 @@ def keep_warm():
 
 @contextmanager
 def deaf(engine):
-    """The engine's notices are lost, and at the end it finds out."""
-    inbox = home(engine).notices._inbox
+    """The engine's notices of the run "a" are lost, and at the end it finds out."""
+    inbox = home(engine, "a").notices._inbox
     hear, inbox._on_message = inbox._on_message, lambda message: None
     yield
     inbox._on_message = hear
@@ -118,7 +118,7 @@ async def test_a_run_whose_removal_has_begun_cannot_be_retried(serve):
     engine = await serve(large)
     await suspended(engine, large, run_id="a", summary="signal a")
     await engine.cancel("a", force=True)
-    assert await home(engine).steer.call("delete", "a") is False
+    assert await home(engine, "a").steer.call("delete", "a") is False
     with pytest.raises(rdurable.RunStateError, match="being removed"):
         await engine.retry("a")
     assert (await engine.start(large, **REPLACE)).created
@@ -151,7 +151,7 @@ async def test_whoever_waited_for_the_old_run_gets_its_ending(serve, connect, si
     await reaches(run, "suspended", "signal a")
 
     async def all_are_waiting():
-        return len((await home(engine).read.call("outline", "a"))["record"].get("watchers", ())) == 4
+        return len((await home(engine, "a").read.call("outline", "a"))["record"].get("watchers", ())) == 4
 
     await eventually(all_are_waiting)
     with ExitStack() as stack:
@@ -169,12 +169,12 @@ async def test_the_old_ending_does_not_reach_a_caller_who_waits_for_the_new_run(
     engine = await serve(gated)
     run = await suspended(engine, gated, run_id="a")
     old = asyncio.create_task(run.result())
-    await eventually(lambda: home(engine).notices.awaited())
-    inbox, late = home(engine).notices._inbox, []
+    await eventually(lambda: home(engine, "a").notices.awaited())
+    inbox, late = home(engine, "a").notices._inbox, []
     hear, inbox._on_message = inbox._on_message, late.append
 
     async def is_watched():
-        return "watchers" in (await home(engine).read.call("outline", "a"))["record"]
+        return "watchers" in (await home(engine, "a").read.call("outline", "a"))["record"]
 
     await eventually(is_watched)
     await engine.signal("a", "old")

@@ -391,7 +391,7 @@ async def test_what_a_retry_supersedes_stays_in_the_history(serve):
     engine = await serve(flow)
     run = await engine.start(flow, run_id="r")
     await failure(run)
-    await home(engine).steer.call("retry", "r", "charge-0", "0")
+    await home(engine, "r").steer.call("retry", "r", "charge-0", "0")
     assert 1 <= len(await internals(engine).store().runs.superseded("r")) <= 3  # one script's worth
     await engine.retry("r")
     await failure(run)

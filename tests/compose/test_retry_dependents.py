@@ -9,6 +9,7 @@ import rdurable
 from rdurable.testing import replay
 from tests.compose.kit import Service, failure, same, stamped_format
 from tests.compose.test_retry_causes import retried, until
+from tests.support import FIRST_FORMAT
 
 
 @pytest.fixture
@@ -225,7 +226,7 @@ async def test_an_undo_noted_before_its_step_repeats_that_step(serve, connect, h
         await ctx.step("ship", service.call)
 
     assert (await retried(serve, flow, service))[0] == ["r:ship", "r~1.1:charge"]
-    assert stamped_format(connect()) == 1
+    assert stamped_format(connect()) == FIRST_FORMAT
 
 
 @pytest.mark.parametrize("how", ["each", "one", "group", "named", "one named"])
@@ -334,4 +335,4 @@ async def test_a_lone_task_draws_as_before_and_leaves_the_format(serve, connect)
         await ctx.step("ship", service.call)
 
     await retried(serve, flow, service)
-    assert (len(drawn), stamped_format(connect())) == (1, 1)
+    assert (len(drawn), stamped_format(connect())) == (1, FIRST_FORMAT)

@@ -8,10 +8,9 @@ import redis
 from pydantic import BaseModel
 
 import rdurable
-from rdurable.store.script import prefix
 from tests.faults.every_state import advance
 from tests.released import released_client
-from tests.support import eventually, reaches
+from tests.support import eventually, keys_of, reaches
 
 QUICK = {"interval": "20ms"}
 
@@ -29,7 +28,7 @@ def store(redis_url):
 
 @pytest.fixture
 def buckets(store, namespace):
-    return lambda: store.keys(prefix(namespace) + "removed:*")
+    return lambda: keys_of(store, namespace, "removed:*")
 
 
 async def key():

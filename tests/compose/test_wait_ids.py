@@ -226,6 +226,6 @@ async def test_pending_approvals_with_long_messages_are_listed_in_pieces(serve):
         await asyncio.gather(*(ctx.wait_for_approval(str(n), "€" * 10_000) for n in range(50)))
 
     engine = await serve(flow)
-    await suspended(engine, flow)
-    assert len((await home(engine).read.call("pending_approvals", "0", 50))[0]) < 50
+    run = await suspended(engine, flow)
+    assert 0 < len((await home(engine, run.id).read.call("pending_approvals", "0", 50))[0]) < 50
     assert [each.name for each in await admin.approvals(engine, 45)] == [str(n) for n in range(45)]

@@ -15,6 +15,7 @@ from rdurable.payloads import envelopes
 from rdurable.payloads.layer import Payloads
 from rdurable.store.script import prefix
 from rdurable.web import create_app
+from tests.support import FIRST_FORMAT
 
 from ..released import released_worker
 from ..support import eventually, reaches
@@ -157,7 +158,7 @@ async def test_no_value_or_text_is_mistaken_for_an_envelope(serve, stored_format
     assert (info.waits[0].label, (await run.logs())[0].message, *info.tags) == (envelope,) * 3
     await engine.cancel(run.id, envelope, force=True)
     assert (await run.info()).error.message == envelope
-    assert stored_format() == (2 if keys else 1)
+    assert stored_format() == (2 if keys else FIRST_FORMAT)
 
 
 async def test_a_changed_envelope_is_refused_and_a_renamed_key_still_works():
@@ -183,6 +184,7 @@ def test_bad_keys_are_refused_without_being_shown(keys):
     assert NEW[6:20] not in str(refused.value) + repr(load_settings(encryption_keys=NEW))
 
 
+@pytest.mark.one_partition("a namespace of several starts at format 2")
 async def test_the_format_rises_only_with_the_first_envelope(serve, in_folder, stored_format):
     engine = await serve(echo, **in_folder)
     await engine.run(echo, "small")

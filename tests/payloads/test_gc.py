@@ -11,7 +11,7 @@ import rdurable
 from rdurable.client import admin
 from rdurable.client.blobs import collect
 from rdurable.payloads import envelopes
-from rdurable.store.script import prefix
+from tests.support import keys_of, prefix_at
 
 from ..support import eventually, home
 from . import flows
@@ -53,7 +53,7 @@ async def test_it_keeps_a_blob_wherever_it_is_referred_to(
     await tour(engine)
     await collect(engine, 0)
     client.config_set("rdbcompression", "no")
-    keys = [key for key in client.scan_iter(prefix(namespace) + "*") if ":sender:" not in key]
+    keys = [key for key in keys_of(client, namespace, "*") if ":sender:" not in key]
     dumps = [client.execute_command("DUMP", key, NEVER_DECODE=True) or b"" for key in keys]
     referred = envelopes.blob_names(b" ".join(dumps).decode("latin-1"))
     assert len(referred) > 30 and {path.name for path in blob_files(folder)} == referred
@@ -62,7 +62,7 @@ async def test_it_keeps_a_blob_wherever_it_is_referred_to(
 async def test_it_refuses_a_redis_that_never_had_the_blobs(connect, in_folder, folder, client, namespace):
     engine = connect(**in_folder)
     await engine.signal("t", LARGE)
-    client.delete(*client.scan_iter(prefix(namespace) + "*"))
+    client.delete(*keys_of(client, namespace, "*"))
     with pytest.raises(rdurable.RunStateError, match="never referred to a blob"):
         await collect(engine, 0)
     assert len(blob_files(folder)) == 1
@@ -72,7 +72,7 @@ async def test_a_value_that_moves_to_a_key_the_search_has_passed_is_found(serve,
     engine = await serve(holds, **in_folder)
     await engine.signal("go:r", LARGE)
     (blob,) = blob_files(folder)
-    steer = home(engine).steer
+    steer = home(engine, "r").steer
     await steer.call("begin_collection", "search")
     with pytest.raises(rdurable.RunStateError, match="another `blobs gc`"):
         await collect(engine, 0)
@@ -83,9 +83,9 @@ async def test_a_value_that_moves_to_a_key_the_search_has_passed_is_found(serve,
 async def test_a_search_that_stands_still_is_given_up(connect, in_folder, client, namespace):
     engine = connect(**in_folder)
     await engine.signal("t", LARGE)
-    steer = home(engine).steer
+    steer = home(engine, "t").steer
     await steer.call("begin_collection", "search")
-    client.hset(prefix(namespace) + "meta", "collecting", 1)
+    client.hset(prefix_at(namespace, "t") + "meta", "collecting", 1)
     with pytest.raises(rdurable.RunStateError, match="stood still"):
         await steer.call("finish_collection", "search")
     assert (await collect(engine, 0)).in_use == 1
@@ -97,7 +97,7 @@ async def test_a_long_buffer_that_shrinks_during_the_search_is_read_whole(serve,
     for _ in range(10):  # enough for one script
         await engine.signal("t", "x" * 110_000)
     await asyncio.gather(*(engine.signal("t", 1, ttl="1ms") for _ in range(10)))
-    steer = home(engine).steer
+    steer = home(engine, "t").steer
     await steer.call("begin_collection", "search")
     done, cursor, found = await steer.call("blob_references", "search", ["signals:s|t"], "0")
     assert (done, list(found)) == (0, [])

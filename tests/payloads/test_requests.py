@@ -4,8 +4,8 @@ import pytest
 import redis
 
 import rdurable
-from rdurable.store.script import prefix
 from tests.compose.kit import suspended
+from tests.support import prefix_at
 
 from .flows import LARGE, NEW, blob_files, echo
 
@@ -63,7 +63,7 @@ async def test_gc_keeps_the_blobs_of_a_buffered_request_and_of_a_replaced_run(
     await engine.run(echo, "small", run_id="a", if_exists="replace_ended")
     await shell("blobs", "gc", "--grace", "0s")
     with redis.Redis.from_url(redis_url, decode_responses=True) as client:
-        output = client.hget(prefix(namespace) + "replaced:0:a", "output")
+        output = client.hget(prefix_at(namespace, "a") + "replaced:0:a", "output")
     assert any(path.name in output for path in blob_files(folder))
     await engine.resume("desk")
     assert await engine.request("desk", "ask", id="once") == SECRET + "!"

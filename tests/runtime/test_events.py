@@ -142,10 +142,10 @@ async def test_waits_that_ended_are_not_reached(serve):
 
 async def test_a_buffered_event_that_a_losing_wait_drew_is_given_back(serve):
     async def body(ctx):
-        return await race(ctx.wait_for_signal("win"), ctx.wait_for_event("paid", {"order": 1}))
+        return await race(ctx.wait_for_signal("{paid}win"), ctx.wait_for_event("paid", {"order": 1}))
 
     engine = await serve(poll)
-    await engine.signal("win")
+    await engine.signal("{paid}win")  # one home decides both waits, in the order in which they began
     for number in range(2):
         await engine.publish_event("paid", {"order": 1, "n": number})
     assert await value(serve, body) == (0, None)

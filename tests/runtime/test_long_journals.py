@@ -12,7 +12,7 @@ async def test_signals_that_arrive_while_pages_are_read_keep_their_order(serve):
         order = []
 
         async def wait(number):
-            order.append(await ctx.wait_for_signal(f"s{number}"))
+            order.append(await ctx.wait_for_signal(f"{{s}}{number}"))
 
         await asyncio.gather(*map(wait, range(1500)))
         return order
@@ -21,7 +21,7 @@ async def test_signals_that_arrive_while_pages_are_read_keep_their_order(serve):
     await trial.waiting("1,498 more")
     sent = [number * 7 % 1500 for number in range(1500)]
     for start in range(0, 1500, 50):
-        await asyncio.gather(*(trial.engine.signal(f"s{n}", n) for n in sent[start : start + 50]))
+        await asyncio.gather(*(trial.engine.signal(f"{{s}}{n}", n) for n in sent[start : start + 50]))
     assert await trial.value() == sent
 
 

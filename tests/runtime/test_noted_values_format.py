@@ -11,6 +11,8 @@ from tests.released import released_client, released_worker
 from tests.runtime.noted_flows import Approved, Declined, Desk, partly_set, reviewed, told, trial, updated
 from tests.support import statuses
 
+pytestmark = pytest.mark.one_partition("a namespace of several starts at format 2")
+
 
 @pytest.fixture
 def keep_warm():

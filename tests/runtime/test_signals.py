@@ -7,9 +7,8 @@ from redis.asyncio import Redis
 
 import rdurable
 from rdurable import Delivery
-from rdurable.store.script import prefix
 from tests.runtime.trials import begin, echo, error, race, value
-from tests.support import eventually, reaches, statuses
+from tests.support import eventually, reaches, set_clock, statuses
 
 
 @rdurable.workflow
@@ -159,7 +158,7 @@ async def test_the_deadline_decides_even_with_no_worker_up(serve, connect, buffe
         await reaches(late, "suspended")
     assert (await engine.signal("early", "in time")).status == "delivered"
     async with Redis.from_url(redis_url) as server:
-        await server.hset(prefix(namespace) + "meta", "offset", 2 * 3_600_000)
+        await set_clock(server, namespace, 2 * 3_600_000)
     assert (await engine.signal("late", "too late")).status == "buffered"
     await serve(flow)
     assert (await early.result(), await late.result()) == ("in time", "timed out")
@@ -193,10 +192,10 @@ async def test_signals_at_the_deadline_are_taken_or_buffered_never_both(serve):
 
 async def test_a_signal_that_settled_a_losing_wait_is_given_back_in_order(serve, connect, buffered):
     async def body(ctx):
-        return await race(*(ctx.wait_for_signal(token) for token in ("win", "lose", "lose")))
+        return await race(*(ctx.wait_for_signal(token) for token in ("{lose}win", "lose", "lose")))
 
     sender = connect()
-    await sender.signal("win")
+    await sender.signal("{lose}win")  # one home decides all three waits, in the order in which they began
     for number in range(4):
         await sender.signal("lose", number)
     trial = await begin(serve, body)

@@ -1,7 +1,7 @@
 import pytest
 import redis
 
-from rdurable.store.script import prefix
+from tests.support import keys_of
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def stream_keys(raw, namespace):
     """Lists the keys that the namespace has for streams."""
 
     def stream_keys():
-        names = (key.removeprefix(prefix(namespace)) for key in raw.scan_iter(prefix(namespace) + "*", 1000))
+        names = (key.partition("}:")[2] for key in keys_of(raw, namespace))
         return sorted(name for name in names if name.startswith(("stream", "emitters", "sweeps")))
 
     return stream_keys

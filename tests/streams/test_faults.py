@@ -16,7 +16,7 @@ from tests.proxy import Proxy
 from tests.released import released_client
 from tests.streams import flows
 from tests.streams.flows import interrupted, parrot, read, shown, speaker, take
-from tests.support import eventually, internals
+from tests.support import eventually, internals, keys_of
 
 
 async def test_a_lost_workers_step_is_reset_and_the_reader_gets_each_word_once(
@@ -165,5 +165,5 @@ async def test_streams_that_the_last_release_leaves_behind_are_unread_and_then_s
 async def test_the_audit_finds_a_damaged_stream(serve, raw, namespace, lost, finding):
     engine = await serve(speaker)
     await engine.run(speaker, ["a"])
-    raw.delete(*raw.keys(prefix(namespace) + lost))
+    raw.delete(*keys_of(raw, namespace, lost))
     assert any(finding in each.message.lower() for each in await audit(engine))

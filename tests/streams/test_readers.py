@@ -7,9 +7,8 @@ from contextlib import aclosing
 import pytest
 
 import rdurable
-from rdurable.store.script import prefix
 from tests.streams.flows import parrot, read, say_and_fail_once, shown, speaker, take
-from tests.support import eventually, home, reaches
+from tests.support import eventually, home, keys_of, reaches
 
 
 async def test_a_reader_goes_on_from_any_cursor(serve):
@@ -31,7 +30,7 @@ async def test_a_reader_may_come_before_the_worker_and_is_pushed_to(connect, ser
         first = asyncio.ensure_future(anext(chunks))
         await eventually(lambda: raw.keys(f"*streams:*{run.id}"))
         other = await serve(parrot)
-        home(engine).steer.put = None  # so the reader could not ask Redis for anything
+        home(engine, run.id).steer.put = None  # so the reader could not ask Redis for anything
         await other.signal(run.id, ["a", "b", "c"])
         assert shown([await first, *await take(chunks, 2)]) == ["a", "b", "c"]
 
@@ -84,7 +83,9 @@ async def test_large_chunks_come_in_bounded_replies(serve):
     run = await engine.start(flow)
     assert shown(await read(run)) == words
     sizes, after = [], False
-    while entries := (await home(engine).read.call("stream_page", run.id, False, "default", after))[3]:
+    while entries := (await home(engine, run.id).read.call("stream_page", run.id, False, "default", after))[
+        3
+    ]:
         sizes.append((len(entries), len(json.dumps(entries))))
         after = entries[-1][0]
     assert len(sizes) > 5
@@ -97,7 +98,7 @@ async def test_a_slow_reader_holds_up_nobody_and_holds_little(serve):
     await engine.signal(run.id, ["first"])
     slow = run.stream()
     await anext(slow)
-    [follower] = home(engine).notices._listeners[run.id]
+    [follower] = home(engine, run.id).notices._listeners[run.id]
     async with aclosing(run.stream()) as quick:
         await anext(quick)
         for _ in range(40):
@@ -107,7 +108,7 @@ async def test_a_slow_reader_holds_up_nobody_and_holds_little(serve):
     await engine.signal(run.id, [])
     await run.result()
     assert shown([chunk async for chunk in slow]) == ["x" * 30_000] * 40
-    assert not home(engine).notices._listeners
+    assert not home(engine, run.id).notices._listeners
 
 
 async def test_a_client_that_has_stopped_reading_is_sent_a_bounded_amount(serve, connect, raw, namespace):
@@ -119,8 +120,8 @@ async def test_a_client_that_has_stopped_reading_is_sent_a_bounded_amount(serve,
     await engine.signal(run.id, ["x" * 10_000] * 100)
     await engine.signal(run.id, [])
     await gone.handle(run.id).result()
-    assert home(gone).notices._inbox.bytes_read < 300_000
-    [key] = raw.keys(prefix(namespace) + "streams:*")
+    assert home(gone, run.id).notices._inbox.bytes_read < 300_000
+    [key] = keys_of(raw, namespace, "streams:*")
     assert not json.loads(raw.hget(key, "default"))["readers"]
 
 

@@ -7,7 +7,6 @@ import pytest
 import rdurable
 from rdurable.check.lint import lint_source
 from rdurable.client.blobs import collect
-from rdurable.store.script import prefix
 from rdurable.testing import replay
 from tests.streams.flows import read, say, say_and_fail_once, shown, speaker
 from tests.support import eventually
@@ -44,6 +43,7 @@ def test_the_lint_allows_emit_but_not_awaiting_it():
     source = """
 import rdurable, time
 from rdurable import emit
+from tests.support import keys_of
 
 @rdurable.workflow
 async def flow(ctx):
@@ -85,7 +85,7 @@ async def test_chunks_are_encrypted_and_large_ones_go_to_the_blob_store(
     engine = await serve(flow, encryption_keys=keys, blob_store=tmp_path.as_uri(), blob_threshold="4KiB")
     run = await engine.start(flow)
     assert shown(await read(run)) == shown(await read(run)) == ["marker", *words]
-    stored = str(raw.xrange(*raw.keys(prefix(namespace) + "stream:*")))
+    stored = str(raw.xrange(*keys_of(raw, namespace, "stream:*")))
     assert "marker" not in stored and "rdurable-blob-" in stored
     with pytest.raises(rdurable.PayloadUnavailableError, match="encryption_keys"):
         await read(connect().handle(run.id))

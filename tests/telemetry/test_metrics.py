@@ -98,7 +98,7 @@ async def test_a_wake_is_late_by_the_time_that_no_worker_was_there(connect, valu
 
     def shift(seconds):
         with redis.Redis.from_url(redis_url) as client:
-            client.hset(prefix(namespace) + "meta", "offset", seconds * 1000)
+            set_clock(client, namespace, seconds * 1000)
 
     engine = connect(sleeper, waiter)
     began = time.monotonic()
@@ -126,10 +126,10 @@ async def test_what_is_not_lateness(serve, value, redis_url, namespace):
 
     engine = await serve(prompt)
     with redis.Redis.from_url(redis_url) as client:
-        client.hset(prefix(namespace) + "meta", "offset", -3_600_000)
-        client.hdel(prefix(namespace) + "meta", "stamp")
+        set_clock(client, namespace, -3_600_000)
+        client.hdel(prefix_at(namespace, "buffered") + "meta", "stamp")
         await engine.signal("buffered")
-        client.hset(prefix(namespace) + "meta", "offset", 0)
+        set_clock(client, namespace, 0)
     run = await engine.start(prompt)
     await reaches(run, "suspended", "sleeping")
     await engine.answer(run.id)
@@ -164,9 +164,9 @@ async def test_a_worker_and_the_web_app_both_serve_the_gauges(
     unserved = 'a|b "c" é'
     engine = await serve(waiter)
     with redis.Redis.from_url(redis_url) as client:
-        client.hset(prefix(namespace) + "meta", "offset", -30_000)
+        set_clock(client, namespace, -30_000)
         await engine.start(unserved)
-        client.hset(prefix(namespace) + "meta", "offset", 0)
+        set_clock(client, namespace, 0)
         client.xadd(prefix(namespace) + "ingest", {"no": "verb"})
     await engine.start(unserved)
     await engine.start(unserved, delay="1h")
@@ -255,6 +255,8 @@ async def test_the_worker_command_serves_metrics(connect, redis_url, namespace, 
 OFF = f"""
 import asyncio, importlib, sys
 import redis.asyncio
+from tests.support import set_clock
+from tests.support import prefix_at
 
 for name in [name for name in sys.modules if name.startswith("opentelemetry")]:
     del sys.modules[name]

@@ -8,7 +8,7 @@ import pytest
 
 from rdurable.web import create_app
 from tests.streams.flows import parrot, speaker
-from tests.support import eventually, home
+from tests.support import eventually, home, homes
 
 from .flows import BEARER, TOKEN
 
@@ -48,7 +48,7 @@ async def test_what_cannot_be_read_gets_a_status(engine, http, stranger):
     for query, status in [("nobody", 404), ("r?after=7", 422), ("r?name=", 422), (f"r?after={foreign}", 410)]:
         assert (await http.get(f"/api/streams/{query}")).status_code == status
     assert (await stranger.get("/api/streams/r")).status_code == 401
-    assert not home(engine).notices._listeners
+    assert not any(each.notices._listeners for each in homes(engine))
 
 
 async def test_events_come_as_they_are_emitted_and_a_client_that_leaves_is_forgotten(
@@ -68,7 +68,7 @@ async def test_events_come_as_they_are_emitted_and_a_client_that_leaves_is_forgo
                 break
         assert json.loads(line[6:])["value"] == "live"
         await lines.aclose()
-    await eventually(lambda: not home(engine).notices._listeners)
+    await eventually(lambda: not home(engine, run.id).notices._listeners)
 
 
 async def test_a_server_that_stops_ends_its_streams_so_that_browsers_reconnect(engine, listen, caplog):

@@ -10,7 +10,6 @@ import redis
 
 import rdurable
 from rdurable.client.doctor import audit
-from rdurable.store.script import prefix
 from tests.released import released_client, released_worker
 from tests.support import eventually, reaches
 
@@ -131,7 +130,7 @@ async def test_a_bad_key_is_refused(connect, key, error):
 async def test_the_queues_age_is_that_of_its_oldest_run(connect, raw, namespace, count):
     engine = connect()
     await asyncio.gather(*(engine.start(job, priority=-3) for _ in range(count)))
-    raw.hset(prefix(namespace) + "meta", "offset", 50_000)
+    set_clock(raw, namespace, 50_000)
     await engine.start(job, priority=50)
     await engine.start(job, priority=-3, fair_key="late")
     assert timedelta(milliseconds=(await engine.stats()).queue_age_ms).seconds in range(50, 70)
@@ -159,6 +158,8 @@ async def test_a_run_costs_no_more_beside_other_queues_and_full_workers(serve, r
 
 COUNT_COMMANDS = """
 import redis
+from tests.support import set_clock
+from tests.support import prefix_at
 costs = []
 async with engine.worker():
     with redis.Redis.from_url({url!r}) as raw:
@@ -220,14 +221,14 @@ async def test_the_released_code_shares_the_backlog(serve):
         ("missing from its pool", "pool:*", ["DEL"]),
         ("would not be offered", "vacant:s|*", ["DEL"]),
         ("passes for vacant", "worker:*", ["HSET", "vacant", "n"]),
-        ("two turns in one round", "ready:*", ["ZADD", 1, "first", 1, "second"]),
+        ("two turns in one round", "ready:*", ["ZADD", 1, "{q}first", 1, "{q}second"]),
     ],
 )
 async def test_the_audit_finds_damage_to_the_backlog(serve, raw, namespace, finding, pattern, command):
     engine = await serve(hold, worker={"concurrency": 1, "interval": "1m"})
-    for id in ("busy", "first", "second"):
+    for id in ("{q}busy", "{q}first", "{q}second"):
         await engine.start(hold, run_id=id, fair_key="acme")
     assert await audit(engine) == []
-    (key,) = raw.keys(prefix(namespace) + pattern)
+    (key,) = raw.keys(prefix_at(namespace, "q") + pattern)
     raw.execute_command(command[0], key, *command[1:])
     assert any(finding in each.message for each in await audit(engine))

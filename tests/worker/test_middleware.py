@@ -11,7 +11,7 @@ import redis
 import rdurable
 from rdurable.store.script import prefix
 from tests.processes import note, notes
-from tests.support import eventually, reaches
+from tests.support import FIRST_FORMAT, eventually, prefix_at, reaches
 
 ACME = {"tenant": "acme"}
 HERE = threading.local()
@@ -66,11 +66,11 @@ async def test_every_way_to_start_takes_metadata_and_only_that_raises_the_format
     engine = await serve(echo)
     with redis.Redis.from_url(redis_url) as client:
         assert await engine.run(echo, metadata={}) == {}
-        assert client.hget(prefix(namespace) + "meta", "format") == b"1"
+        assert int(client.hget(prefix(namespace) + "meta", "format")) == FIRST_FORMAT
         assert await (await engine.signal_with_start(echo, token="t", metadata=ACME)).result() == ACME
         assert client.hget(prefix(namespace) + "meta", "format") == b"2"
         client.xadd(prefix(namespace) + "ingest", {"start": "echo", "run_id": "in", "metadata": '{"a": "b"}'})
-        await eventually(lambda: client.exists(prefix(namespace) + "run:in"))
+        await eventually(lambda: client.exists(prefix_at(namespace, "in") + "run:in"))
     assert await engine.handle("in").result() == {"a": "b"}
 
 

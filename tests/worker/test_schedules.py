@@ -10,9 +10,8 @@ from rdurable import Cron
 from rdurable.client.admin import forget_workflow
 from rdurable.client.schedules import pause_schedule, resume_schedule, schedules, trigger_schedule
 from rdurable.model.cron import ticks
-from rdurable.store.script import prefix
 from rdurable.worker import session
-from tests.support import eventually, home, reaches
+from tests.support import eventually, home, prefix_at, prefixes, reaches, set_clock
 
 NEW_YORK = "America/New_York"
 
@@ -43,15 +42,16 @@ class Clock:
     """Moves the namespace's clock, which then goes on running."""
 
     def __init__(self, client, engine, namespace):
-        self.client, self.engine, self.prefix = client, engine, prefix(namespace)
+        self.client, self.engine, self.namespace = client, engine, namespace
 
     async def set(self, text):
         seconds, micros = await self.client.time()
-        await self.client.hset(self.prefix + "meta", "offset", ms(text) - seconds * 1000 - micros // 1000)
-        await self.client.spublish(self.prefix + "clock", 0)
+        await set_clock(self.client, self.namespace, ms(text) - seconds * 1000 - micros // 1000)
+        for start in prefixes(self.namespace):
+            await self.client.spublish(start + "clock", 0)
 
     async def timer(self):
-        return await self.client.zscore(self.prefix + "timers", "k|job")
+        return await self.client.zscore(prefix_at(self.namespace, "job") + "timers", "k|job")
 
     async def next_tick_is(self, text):
         """Also shows that every earlier tick has been dealt with."""
@@ -176,7 +176,7 @@ async def test_missed_ticks_run_in_turn_and_build_no_backlog(clock, serve):
     (first,) = await eventually(clock.runs)
     await reaches(engine.handle(first.id), "suspended")
     await clock.set("2040-06-01 14:30")
-    await home(engine).steer.call("tick")
+    await home(engine, "job").steer.call("tick")
     assert len(await clock.runs()) == 1
     await engine.signal("go")
     await clock.next_tick_is("2040-06-01 15:00")
@@ -189,7 +189,7 @@ async def test_ticks_are_held_back_while_no_worker_has_the_workflow(clock, conne
     async with connect(flow).worker():
         await clock.next_tick_is("2040-06-01 12:00")
     await clock.set("2040-06-01 12:30")
-    await home(clock.engine).steer.call("tick")
+    await home(clock.engine, "job").steer.call("tick")
     assert await clock.runs() == []
     await serve(flow)
     await clock.next_tick_is("2040-06-01 13:00")
@@ -217,7 +217,7 @@ async def test_a_late_plan_repeats_no_tick_and_restores_no_old_rule(clock, serve
     await clock.set("2040-06-01 12:00")
     await clock.next_tick_is("2040-06-01 13:00")
     assert await clock.fired() == at("12:00")
-    call = home(engine).steer.call
+    call = home(engine, "job").steer.call
     await call("plan", "job", cron.spec, [[ms("2040-06-01 12:00"), "again"]])
     await call("plan", "job", Cron("30 * * * *").spec, [[ms("2040-06-01 12:30"), "other"]])
     await call("tick")
