@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, Protocol
 
+from ..protocol.commands import ResetStep
 from .chunks import BodyChunks, encode_chunk
 from .loop import PrivateLoop
 from .passes import Pass, current_pass
@@ -38,6 +39,18 @@ def retract() -> None:
     """Void the chunks that the current attempt has emitted, as running the step again would."""
     if sink := SINK.get(None):
         sink().retract()
+
+
+def newest_step() -> str:
+    """In the body, straight after `ctx.step(...)`: the name that this step's chunks will carry."""
+    return next(reversed(current_pass().names.numbers), "")
+
+
+def retract_step(name: str) -> None:
+    """In the body: void the chunks of a step that has ended or been given up."""
+    run = current_pass()
+    if not run.loop.closed and not run.outcomes.replaying:
+        run.send(ResetStep(name, run.settings.max_stream_bytes))
 
 
 def _emit_from_body(run: Pass, value: Any, stream: str) -> None:

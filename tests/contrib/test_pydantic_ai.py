@@ -6,7 +6,6 @@ import os
 import threading
 from contextvars import ContextVar
 from dataclasses import dataclass
-from datetime import timedelta
 
 import pytest
 from pydantic import BaseModel
@@ -14,7 +13,6 @@ from pydantic_ai import (
     Agent,
     BinaryContent,
     CustomEvent,
-    DeferredToolRequests,
     FunctionToolset,
     ModelHTTPError,
     ModelMessage,
@@ -28,7 +26,7 @@ from pydantic_ai import (
     ToolCallPart,
     UserError,
 )
-from pydantic_ai.capabilities import HandleDeferredToolCalls, Hooks, ModelFallback
+from pydantic_ai.capabilities import Hooks, ModelFallback
 from pydantic_ai.exceptions import ModelAuthenticationError
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel
@@ -40,69 +38,12 @@ from rdurable.contrib.pydantic_ai import RDurableDurability
 from ..processes import notes, worker_process
 from ..support import eventually, reaches, statuses
 from . import flows
-
-TOOL = "bot__function_toolset__<agent>.call_tool:"
-once = pytest.mark.parametrize("keep_warm", [0], ids=["parked"])
+from .agents import TOOL, bot, calling, failing, once, waiting_for
 
 
 @dataclass(kw_only=True)
 class Progress(CustomEvent, name="rdurable_test_progress"):
     text: str
-
-
-def bot(model=None, *, capabilities=(), durability=None, **options):
-    capabilities = [durability or RDurableDurability(), *capabilities]
-    return Agent(model or TestModel(), name="bot", capabilities=capabilities, **options)
-
-
-def calling(*rounds):
-    """A model that makes each round of (tool, arguments) in turn, and then answers with what they gave."""
-
-    def respond(messages, info):
-        if (turn := len(messages) // 2) < len(rounds):
-            calls = enumerate(rounds[turn])
-            return ModelResponse([ToolCallPart(name, args, f"call-{i}") for i, (name, args) in calls])
-        parts = [part for message in messages[2::2] for part in message.parts]
-        return ModelResponse([TextPart(" | ".join(str(part.content) for part in parts))])
-
-    return FunctionModel(respond)
-
-
-def failing(*errors):
-    """A model that raises each error in turn, and then answers."""
-    left = list(errors)
-
-    def respond(messages, info):
-        if left:
-            raise left.pop(0)
-        return ModelResponse([TextPart("answered")])
-
-    return FunctionModel(respond)
-
-
-@pytest.fixture
-def start(serve):
-    """Starts a run of an agent, and gives it with its engine. A parked run replays the agent at the end."""
-
-    async def start(agent, report=lambda result: result.output, settings=None, **options):
-        @rdurable.workflow
-        async def chat(ctx: rdurable.Context):
-            result = await agent.run("hello", **options)
-            await ctx.sleep("1ms")
-            return report(result)
-
-        engine = await serve(chat, **(settings or {}))
-        return engine, await engine.start(chat)
-
-    return start
-
-
-async def waiting_for(run, *names):
-    async def there():
-        waits = (await run.info()).waits
-        return sorted(wait.name for wait in waits) == sorted(names) and waits
-
-    return await eventually(there)
 
 
 async def test_model_calls_and_tools_are_steps_that_run_once(start):
@@ -261,64 +202,6 @@ async def test_only_an_async_tool_may_run_in_the_workflow_and_use_ctx(start, nam
     _, run = await start(blocking, settings={"namespace": f"{namespace}-sync"})
     with pytest.raises(rdurable.RunFailedError, match=r"UserError.*only (an )?async"):
         await run.result()
-
-
-async def test_calls_wait_for_approvals_in_any_order(start):
-    paid, links = [], []
-
-    def refund(cents: int) -> str:
-        paid.append(cents)
-        return f"paid {cents}"
-
-    model = calling([("refund", {"cents": 5}), ("refund", {"cents": 900})], [("refund", {"cents": 7})])
-    durability = RDurableDurability(approval_notify=links.append)
-    engine, run = await start(bot(model, tools=[Tool(refund, requires_approval=True)], durability=durability))
-    await eventually(lambda: len(links) == 2)
-    await waiting_for(run, "approve:refund#1", "approve:refund#2")
-    assert 'refund({\\"cents\\":900})' in json.dumps(await run.export())
-    await engine.reject(run.id, "approve:refund#2", note="too much")
-    await waiting_for(run, "approve:refund#1")
-    assert paid == []
-    await engine.approve(run.id, "approve:refund#1", by="finance")
-    await waiting_for(run, "approve:refund#3")
-    await engine.approve(run.id, "approve:refund#3")
-    assert (await run.result(), paid) == ("paid 5 | too much | paid 7", [5, 7])
-
-
-@once
-async def test_an_approval_of_large_arguments_that_times_out_denies_the_call(start):
-    tool = Tool(lambda text: "sent", name="send", requires_approval=True)
-    durability = RDurableDurability(approval_timeout="1ms")
-    _, run = await start(
-        bot(calling([("send", {"text": "é" * 50_000})]), tools=[tool], durability=durability)
-    )
-    assert await run.result() == "Nobody approved the tool call in time."
-    assert "more characters are not shown" in json.dumps(await run.export())
-
-
-@once
-async def test_approvals_can_be_left_to_the_caller(start):
-    tool = Tool(lambda: "sent", name="send", requires_approval=True)
-    agent = bot(
-        tools=[tool], output_type=[str, DeferredToolRequests], durability=RDurableDurability(approvals=False)
-    )
-    _, run = await start(agent, lambda result: [call.tool_name for call in result.output.approvals])
-    assert await run.result() == ["send"]
-
-
-@pytest.mark.parametrize("timeout", [None, timedelta(milliseconds=1)], ids=["answered", "late"])
-async def test_a_handlers_resume_token_is_a_signal(start, timeout):
-    tokens = []
-    handler = HandleDeferredToolCalls(lambda ctx, requests, token: tokens.append(token), timeout=timeout)
-    tool = Tool(lambda: "sent", name="send", requires_approval=True)
-    engine, run = await start(bot(calling([("send", {})]), tools=[tool], capabilities=[handler]))
-    if timeout:
-        assert "No answer arrived" in await run.result()
-    else:
-        await reaches(run, "suspended")
-        await engine.signal((await eventually(lambda: tokens))[0], {"approvals": {"call-0": True}})
-        assert await run.result() == "sent"
-    assert len(tokens) == 1
 
 
 async def test_steps_retry_by_their_options_and_the_providers_delay(start):

@@ -1,11 +1,13 @@
 """A model's tokens go to the run's stream."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
-from pydantic_ai import Agent, ModelHTTPError, ModelResponse, TextPart
-from pydantic_ai.capabilities import ModelFallback
-from pydantic_ai.models.function import FunctionModel
+from pydantic_ai import Agent, ModelHTTPError, ModelResponse, ModelRetry, TextPart, Tool
+from pydantic_ai.capabilities import Hooks, ModelFallback
+from pydantic_ai.exceptions import RetryModelRequest
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from pydantic_ai.models.test import TestModel
 from pydantic_ai.models.wrapper import WrapperModel
 
@@ -26,6 +28,7 @@ def start(serve):
     async def start(model, *capabilities, tools=(), **options):
         capabilities = [RDurableDurability(**options), *capabilities]
         agent = Agent(model, name="bot", tools=tools, capabilities=capabilities)
+        agent.output_validator(no_bad_output)
 
         @rdurable.workflow
         async def chat(ctx):
@@ -104,3 +107,80 @@ async def test_an_agent_in_a_tool_adds_nothing(start):
 
     run = await start(TestModel(custom_output_text="outer"), tools=[ask])
     assert "".join(shown(await read(run))) == "outer"
+
+
+def in_turn(*texts):
+    """A model that gives each text in turn, and never finishes "slow"."""
+    left = list(texts)
+
+    async def words(messages, info):
+        yield (text := left.pop(0))
+        if text == "slow":
+            await asyncio.Event().wait()
+
+    return FunctionModel(stream_function=words)
+
+
+def standing(chunks):
+    kept = []
+    for chunk in chunks:
+        kept = [old for old in kept if old.step != chunk.step] if chunk.reset else [*kept, chunk]
+    return "".join(chunk.value for chunk in kept)
+
+
+def refusing(error):
+    def after_model_request(ctx, *, request_context, response):
+        if response.text == "bad":
+            raise error
+        return response
+
+    return Hooks(after_model_request=after_model_request)
+
+
+def no_bad_output(output: str) -> str:
+    if output == "bad":
+        raise ModelRetry("again")
+    return output
+
+
+@streamed_or_not
+@pytest.mark.parametrize("by", ["validator", "hook", "another attempt"])
+async def test_a_response_that_the_agent_turns_down_is_void(start, handler, by):
+    hooks = {"hook": [refusing(ModelRetry("again"))], "another attempt": [refusing(RetryModelRequest())]}
+    run = await start(in_turn("bad", "good"), *hooks.get(by, []), event_stream_handler=handler)
+    chunks = await read(run)
+    assert standing(chunks) == await run.result() == "good"
+    assert [chunk.value for chunk in chunks] == ["bad", None, "good"]
+
+
+async def test_so_is_the_one_that_uses_up_the_retries(start):
+    run = await start(in_turn("bad", "bad"))
+    chunks = await read(run)
+    assert ([chunk.value for chunk in chunks], standing(chunks)) == (["bad", None, "bad", None], "")
+
+
+@pytest.mark.parametrize("whose", ["step", "workflow"])
+async def test_a_call_that_is_given_up_at_a_timeout_is_void(serve, whose):
+    durability = RDurableDurability(model_step={"timeout": "200ms"} if whose == "step" else {})
+    agent = Agent(in_turn("slow", "good"), name="bot", capabilities=[durability])
+
+    @rdurable.workflow
+    async def impatient(ctx):
+        with suppress(TimeoutError, rdurable.StepError):
+            await asyncio.wait_for(agent.run("hello"), 0.2 if whose == "workflow" else None)
+        return (await agent.run("hello")).output
+
+    run = await (await serve(impatient)).start(impatient)
+    chunks = await read(run)
+    assert (chunks[0].value, standing(chunks), await run.result()) == ("slow", "good", "good")
+
+
+async def test_text_beside_a_tool_call_stands_when_the_next_response_is_turned_down(start):
+    turns = [["looking ", {0: DeltaToolCall("look", "{}")}], ["bad"], ["good"]]
+
+    async def words(messages, info):
+        for piece in turns.pop(0):
+            yield piece
+
+    run = await start(FunctionModel(stream_function=words), tools=[Tool(lambda: "found", name="look")])
+    assert standing(await read(run)) == "looking good"

@@ -5,12 +5,25 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from pydantic_ai import AgentRunResult, DeferredToolRequests, DeferredToolResults, RunContext
+from pydantic_ai import (
+    AgentRunResult,
+    CallToolsNode,
+    DeferredToolRequests,
+    DeferredToolResults,
+    ModelRequestNode,
+    RunContext,
+)
 
 # It has no public name. Without it, sync instructions and validators would ask the workflow for a thread.
 from pydantic_ai._utils import disable_threads
 from pydantic_ai.agent import EventStreamHandler
-from pydantic_ai.capabilities import CapabilityOrdering, HandleDeferredToolCalls, WrapRunHandler
+from pydantic_ai.capabilities import (
+    AgentNode,
+    CapabilityOrdering,
+    HandleDeferredToolCalls,
+    NodeResult,
+    WrapRunHandler,
+)
 from pydantic_ai.durable_exec import (
     JSON_CODEC,
     BaseDurabilityCapability,
@@ -20,11 +33,13 @@ from pydantic_ai.durable_exec import (
     conversation_id_from_run_id,
     replay_scope,
 )
+from pydantic_ai.messages import RetryFeedbackPart
 from pydantic_ai.models import Model
 from pydantic_ai.tools import AgentDepsT
 
 from ... import NonRetryableError, current_context
 from ...model.bounds import MAX_NAME, check_text
+from . import drafts
 from .steps import IN_MODEL_CALL, METADATA_KEY, Options, Steps, checked, workflow_context
 from .tokens import EmittingModel, emitting_handler
 from .waits import Approvals, WebhookWaiter
@@ -92,6 +107,25 @@ class RDurableDurability(BaseDurabilityCapability[AgentDepsT]):
             return await handler()
         with disable_threads(), replay_scope(is_replaying=lambda: workflow.is_replaying):
             return await super().wrap_run(ctx, handler=handler)
+
+    async def after_node_run(
+        self, ctx: RunContext[AgentDepsT], *, node: "AgentNode[AgentDepsT]", result: "NodeResult[AgentDepsT]"
+    ) -> "NodeResult[AgentDepsT]":
+        next_parts = result.request.parts if isinstance(result, ModelRequestNode) else ()
+        if any(isinstance(part, RetryFeedbackPart) for part in next_parts):
+            drafts.discard(ctx)
+        elif not isinstance(result, CallToolsNode):  # which is where a response is judged
+            drafts.keep(ctx)
+        return await super().after_node_run(ctx, node=node, result=result)
+
+    async def on_node_run_error(
+        self, ctx: RunContext[AgentDepsT], *, node: "AgentNode[AgentDepsT]", error: Exception
+    ) -> "NodeResult[AgentDepsT]":
+        if isinstance(node, CallToolsNode) and node.model_response.tool_calls:
+            drafts.keep(ctx)  # it is a tool that failed, not the response
+        else:
+            drafts.discard(ctx)
+        return await super().on_node_run_error(ctx, node=node, error=error)
 
     def get_wrapper_model(self, model: Model) -> Model | None:
         return EmittingModel(model, self._stream) if self._stream and IN_MODEL_CALL.get() else None

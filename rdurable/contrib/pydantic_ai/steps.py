@@ -1,7 +1,8 @@
 """Runs each of pydantic-ai's durable operations as a step."""
 
+import asyncio
 import contextvars
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -22,7 +23,8 @@ from pydantic_ai.durable_exec import (
 )
 
 from ... import Context, OutsideStepError, StepError, current_context, current_step
-from . import failures
+from ...runtime.streams import newest_step
+from . import drafts, failures
 
 Options = Mapping[str, Any]
 
@@ -51,8 +53,8 @@ def checked(options: object, what: str) -> Options:
     return options
 
 
-async def run_step(name: str, body: Callable[[], Any], options: Options) -> Any:
-    """Run `body` as the next step of this name."""
+def run_step(name: str, body: Callable[[], Any], options: Options) -> Coroutine[Any, Any, Any]:
+    """Run `body` as the next step of this name, which is taken at the call."""
 
     async def attempt() -> Any:
         try:
@@ -70,8 +72,12 @@ async def run_step(name: str, body: Callable[[], Any], options: Options) -> Any:
         if variable.name not in _WORKFLOW_ONLY:
             inherited.run(variable.set, value)
     ctx = workflow_context()
+    return _as_the_agent_expects(inherited.run(lambda: ctx.step(attempt, **options)))
+
+
+async def _as_the_agent_expects(step: Coroutine[Any, Any, Any]) -> Any:
     try:
-        return await inherited.run(lambda: ctx.step(attempt, **options))
+        return await step
     except StepError as failure:
         if error := failures.for_agent(failure):
             raise error from failure
@@ -95,6 +101,8 @@ class _Step(BoundDurableOperation[Any, Any, Any]):
         options = self.options if config is None else config
         if isinstance(params, ToolsetCallToolParams | DynamicToolsetCallToolParams):
             recorded = await self._call_tool(name, params, options)
+        elif isinstance(params, ModelRequestParams):
+            recorded = await self._call_model(name, params, options)
         else:
             recorded = await run_step(name, lambda: self._perform(params), options)
         return operation.result_codec.load(recorded)
@@ -102,6 +110,15 @@ class _Step(BoundDurableOperation[Any, Any, Any]):
     async def _perform(self, params: Any) -> object:
         IN_MODEL_CALL.set(isinstance(params, ModelRequestParams))
         return self.declared.result_codec.dump(await self.declared.handler(params))
+
+    async def _call_model(self, name: str, params: ModelRequestParams, options: Options) -> object:
+        step = run_step(name, lambda: self._perform(params), options)
+        drafts.add(params.run_context, params.attempt, newest_step())
+        try:
+            return await step
+        except (Exception, asyncio.CancelledError):
+            drafts.discard(params.run_context)
+            raise
 
     async def _call_tool(
         self, name: str, params: ToolsetCallToolParams | DynamicToolsetCallToolParams, options: Options
