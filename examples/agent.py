@@ -1,111 +1,192 @@
-"""An agent loop that runs its tools in parallel, and that a person can interrupt at any moment.
+"""A chat backend: answers stream to a page, survive a crash, and wait for approval before they act.
 
-Every reply of the model and every tool result is a step, so a restart pays for none of them again.
+    pip install 'rdurable[web,pydantic-ai]'
+    rdurable worker examples/agent.py
+    uvicorn --app-dir examples agent:app --timeout-graceful-shutdown 1
 
-    rdurable dev examples/agent.py
-    rdurable start agent '"What is our refund policy?"' --id chat-1
-    rdurable update chat-1 message '"And for gift cards?"'
-    rdurable get chat-1 transcript
+Open http://127.0.0.1:8000 and say "cancel order 42". docs/agent-backend.md explains each part.
 """
 
 import asyncio
+import json
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Literal
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+from uuid import UUID
 
-from pydantic import BaseModel
+from fastapi import Cookie, Depends, FastAPI, Header, HTTPException
+from fastapi.responses import FileResponse, StreamingResponse
+from pydantic import BaseModel, Field
+from pydantic_ai import Agent, AgentRunError, ModelMessage, Tool, ToolReturnPart, UserPromptPart
+from pydantic_ai.models.function import AgentInfo, DeltaToolCall, DeltaToolCalls, FunctionModel
 
 import rdurable
+from rdurable.contrib.pydantic_ai import RDurableDurability
 
-MOST_TURNS = 50
+REMEMBERED_TURNS = 20
+IDLE = "1d"  # then the chat ends
+WORD_SECONDS = 0.1
 MODEL_QUOTA = rdurable.Limit("model", concurrency=20, rate="500/1m")  # across all workers
 
 
-class ToolCall(BaseModel):
-    tool: str
-    argument: str
+# The agent
 
 
-class Message(BaseModel):
-    role: Literal["user", "assistant", "tool"]
-    text: str = ""
-    calls: list[ToolCall] = []
+async def stand_in_model(messages: list[ModelMessage], _: AgentInfo) -> AsyncIterator[str | DeltaToolCalls]:
+    """Needs no key. For a real model, give Agent its name in place of the FunctionModel."""
+    last = messages[-1].parts[-1]
+    assert isinstance(last, UserPromptPart | ToolReturnPart)
+    if isinstance(last, ToolReturnPart):
+        answer = str(last.content)
+    elif order := re.search(r"cancel order (\d+)", str(last.content), re.IGNORECASE):
+        yield {0: DeltaToolCall("cancel_order", json.dumps({"order": order[1]}))}
+        return
+    else:
+        answer = f"You said: {last.content}"
+    for word in answer.split():
+        await asyncio.sleep(WORD_SECONDS)
+        yield f"{word} "
+
+
+def cancel_order(order: str) -> str:
+    """Cancel one of the customer's orders."""
+    # After a crash a tool can run again, so give your shop's API step.idempotency_key.
+    step = rdurable.current_step()
+    return f"Order {order} of {step.metadata['tenant']} is cancelled."
+
+
+def announce_approval(link: str) -> None:
+    """The page asks its own user. To ask someone else, send them the link."""
+    rdurable.emit({"kind": "approval"})
+
+
+assistant = Agent(
+    FunctionModel(stream_function=stand_in_model),
+    name="assistant",
+    tools=[Tool(cancel_order, requires_approval=True)],
+    capabilities=[
+        RDurableDurability(
+            model_step={"retries": 3, "timeout": "2m", "limit": MODEL_QUOTA},
+            approval_notify=announce_approval,
+            approval_timeout="1h",
+        )
+    ],
+)
+
+
+# The workflow
 
 
 @rdurable.workflow
-async def agent(ctx: rdurable.Context, task: str) -> str:
-    transcript = [Message(role="user", text=task)]
-    for _ in range(MOST_TURNS):
-        turn = asyncio.create_task(take_turn(ctx, transcript))
-        interruption = asyncio.create_task(ctx.on_update("message", type=str))
-        await asyncio.wait([turn, interruption], return_when=asyncio.FIRST_COMPLETED)
-        # Cancelling the turn stops its steps. Cancelling the wait consumes no message.
-        turn.cancel()
-        interruption.cancel()
-
-        if turn.done():
-            transcript += turn.result()
-        if interruption.done():
-            transcript.append(Message(role="user", text=interruption.result()))
-        await ctx.set_event("transcript", transcript)
-
-        if transcript[-1].role == "assistant":
-            follow_up = await ctx.on_update("message", type=str, timeout="1h", default=None)
-            if follow_up is None:
-                return transcript[-1].text
-            transcript.append(Message(role="user", text=follow_up))
-    raise RuntimeError(f"the conversation went past {MOST_TURNS} turns")
-
-
-async def take_turn(ctx: rdurable.Context, transcript: list[Message]) -> list[Message]:
-    reply = await ctx.step(ask_model, transcript, retries=5, timeout="2m", limit=MODEL_QUOTA)
-    return [reply, *await asyncio.gather(*[use_tool(ctx, call) for call in reply.calls])]
-
-
-async def use_tool(ctx: rdurable.Context, call: ToolCall) -> Message:
-    """A failure goes back to the model, which may try something else."""
-    if call.tool not in TOOLS:
-        return Message(role="tool", text=f"there is no tool {call.tool}")
+async def chat(ctx: rdurable.Context, turns: list[list[ModelMessage]]) -> None:
+    """Each generation answers one message, so a replay stays short however long the chat is."""
+    text = await ctx.wait_for_signal(ctx.run_id, type=str, timeout=IDLE, default=None)
+    if text is None:
+        return
+    rdurable.emit({"kind": "question", "text": text})
     try:
-        text = await ctx.step(TOOLS[call.tool], call.argument, retries=2, timeout="1m")
-    except rdurable.StepError as error:
-        text = f"{call.tool} failed: {error.message}"
-    return Message(role="tool", text=text)
+        result = await assistant.run(text, message_history=[message for turn in turns for message in turn])
+    except (AgentRunError, rdurable.StepError):
+        rdurable.emit({"kind": "failed"})
+    else:
+        rdurable.emit({"kind": "answered"})
+        turns = [*turns, result.new_messages()]
+    await ctx.continue_as_new(turns[-REMEMBERED_TURNS:])
 
 
-async def ask_model(transcript: list[Message]) -> Message:
-    model: Model = rdurable.current_step().deps
-    return await model.reply(transcript)
+engine = rdurable.Engine(workflows=[chat])
 
 
-# What follows stands in for your tools and your model's client.
-
-
-async def search_docs(query: str) -> str:
-    return f"the docs on {query!r}"
-
-
-async def search_tickets(query: str) -> str:
-    return f"the tickets on {query!r}"
-
-
-TOOLS = {"search_docs": search_docs, "search_tickets": search_tickets}
-
-
-class Model:
-    """Asks every tool about the latest question, and then repeats what they said."""
-
-    async def reply(self, transcript: list[Message]) -> Message:
-        if transcript[-1].role == "user":
-            calls = [ToolCall(tool=tool, argument=transcript[-1].text) for tool in TOOLS]
-            return Message(role="assistant", calls=calls)
-        return Message(role="assistant", text="; ".join(each.text for each in transcript[-len(TOOLS) :]))
+# The web app
 
 
 @asynccontextmanager
-async def lifespan() -> AsyncIterator[Model]:
-    """Entered once per worker: open the client here, and close it after the yield."""
-    yield Model()
+async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+    async with engine:
+        yield
 
 
-engine = rdurable.Engine(workflows=[agent], lifespan=lifespan)
+app = FastAPI(lifespan=lifespan)
+
+
+async def current_tenant(tenant: Annotated[str, Cookie(pattern=r"^[a-z0-9-]{1,40}$")] = "acme") -> str:
+    """Replace this with your login: as it stands, anyone can claim to be any tenant."""
+    return tenant
+
+
+Tenant = Annotated[str, Depends(current_tenant)]
+
+
+async def run_id_of(chat_id: UUID, tenant: Tenant) -> str:
+    """The id holds the tenant, so no route can reach another tenant's chat."""
+    return f"chat:{tenant}:{chat_id}"
+
+
+RunId = Annotated[str, Depends(run_id_of)]
+
+
+class Message(BaseModel):
+    id: UUID  # chosen by the page, so that sending it twice is safe
+    text: str = Field(min_length=1, max_length=4000)
+
+
+class Decision(BaseModel):
+    id: str = Field(min_length=1, max_length=200)
+    approved: bool
+
+
+@app.get("/")
+async def page() -> FileResponse:
+    return FileResponse(Path(__file__).with_suffix(".html"))
+
+
+@app.put("/chats/{chat_id}")
+async def open_chat(run_id: RunId, tenant: Tenant) -> None:
+    await engine.start(
+        chat, [], run_id=run_id, if_exists="replace_ended", fair_key=tenant, metadata={"tenant": tenant}
+    )
+
+
+@app.post("/chats/{chat_id}/messages", status_code=202)
+async def send(run_id: RunId, message: Message) -> None:
+    await engine.signal(run_id, message.text, id=str(message.id), ttl=IDLE)
+
+
+@app.get("/chats/{chat_id}/events")
+async def events(run_id: RunId, last_event_id: Annotated[str | None, Header()] = None) -> StreamingResponse:
+    """A browser that reconnects sends the last id that it got, which is a cursor."""
+
+    async def lines() -> AsyncIterator[str]:
+        yield "retry: 500\n\n"
+        try:
+            async for chunk in engine.handle(run_id).stream(after=last_event_id):
+                yield f"id: {chunk.cursor}\ndata: {json.dumps(asdict(chunk))}\n\n"
+        except (rdurable.CursorExpiredError, rdurable.RunNotFoundError, ValueError):
+            yield "event: restart\ndata:\n\n"
+        else:
+            yield "event: end\ndata:\n\n"
+
+    return StreamingResponse(lines(), media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
+
+
+@app.get("/chats/{chat_id}/approvals")
+async def approvals(run_id: RunId) -> list[dict[str, str | None]]:
+    try:
+        info = await engine.handle(run_id).info()
+    except rdurable.RunNotFoundError:
+        raise HTTPException(404, "There is no such chat.") from None
+    return [{"id": wait.id, "message": wait.message} for wait in info.waits if wait.kind == "approval"]
+
+
+@app.post("/chats/{chat_id}/approvals")
+async def decide(run_id: RunId, tenant: Tenant, decision: Decision) -> None:
+    """The wait's id names one asking, so a click on an old page cannot approve a later call."""
+    try:
+        await (engine.approve if decision.approved else engine.reject)(run_id, decision.id, by=tenant)
+    except rdurable.RunNotFoundError:
+        raise HTTPException(404, "There is no such chat.") from None
+    except (rdurable.WaitNotFoundError, rdurable.RunStateError, rdurable.RunClosedError):
+        raise HTTPException(409, "That approval is no longer open.") from None
