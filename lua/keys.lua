@@ -87,6 +87,7 @@ local NAMES = {
   outbox = 'outbox:', -- <partition>
   outboxes = 'outboxes',
   received = 'received',
+  ties = 'ties:', -- <partition>
   relayed = 'relayed',
 
   -- Limits
@@ -130,6 +131,7 @@ local TIMER = {
   tidy = 'd|', -- a dedupe id, `removed:<bucket>`, `vacant:<need>|<pool>` or `recipients:<stamp><cursor>`
   drain_event_tasks = 'e|', -- <event>: work through its queued tasks
   close_window = 'g|', -- <pair of workflow and event>: a debounce or batch is over
+  reconcile = 'j|', -- <partition>|<stage>|<cursor>, or `all`: mend what a failover has lost
   take_ticks = 'k|', -- <workflow>: its schedule's next tick
   serve_limit = 'l|', -- <key>: grant slots; or |<run id>: free the slots of that run
   match_signals = 'm|', -- <token>: pair its buffered signals with its waiters

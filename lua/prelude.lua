@@ -75,6 +75,7 @@ local signals = setmetatable({}, lazy) -- sending, buffering and taking signals
 local stacks = setmetatable({}, lazy) -- steps that need several limits at once
 local step_commit = setmetatable({}, lazy) -- the fast path for one completed step
 local streams = setmetatable({}, lazy) -- the chunks that a run emits
+local ties = setmetatable({}, lazy) -- what two partitions must agree on
 local timers = setmetatable({}, lazy) -- setting and firing timers
 local waits = setmetatable({}, lazy) -- opening and ending waits
 local workers = setmetatable({}, lazy) -- worker records and inboxes

@@ -30,12 +30,21 @@ function children.prepare(run, spec, counted)
   spec.kept, spec.trace = spec.kept and run.generation, run.trace
 end
 
+local function adopt(run, child)
+  call('ZADD', keys.children .. run.id, child.stamp, child.id)
+  if not (child.detached or child.ended) then call('SADD', keys.attached .. run.id, child.id) end
+end
+
 -- `spec` is the child's id, workflow and options; `kept` has it outlive its retention for the parent.
 function children.start(run, entry, spec, input)
   local maker = run.stamp .. '|' .. journal.ref(run, (entry.redo or 0) .. '|' .. entry.name)
   local old = runs.get(spec.id)
   maker = redis.sha1hex(maker):sub(1, 16)
-  if old and old.maker == maker then return end
+  if old and old.maker == maker then
+    -- A failover may have set the parent back to before this start, so that its shadow was forgotten.
+    if run.real and not call('ZSCORE', keys.children .. run.id, old.id) then adopt(run, old) end
+    return
+  end
   if old and not (old.ended and old.parent == run.id) then
     refuse('RunConflictError', 'a run "' .. spec.id .. '" already exists. Give the child another run_id, or none.')
   end
@@ -46,8 +55,7 @@ function children.start(run, entry, spec, input)
   if not run.real then run.children = (run.children or 0) + 1 end
   spec.maker, spec.parent_stamp = maker, run.real and run.stamp
   lifecycle.create(spec, input)
-  call('ZADD', keys.children .. run.id, spec.stamp, spec.id)
-  if not spec.detached then call('SADD', keys.attached .. run.id, spec.id) end
+  adopt(run, spec)
 end
 
 function children.wait(run, entry)

@@ -3,7 +3,8 @@
 -- and that home alone decides how it ends.
 --
 -- The entry has `home`, and `asking`, a stamp that tells it from other entries that have had its name. Until the
--- outcome comes it also has `remote`: 'sent', and then 'open' once the home has it.
+-- outcome comes it also has `remote`: 'sent', and then 'open' once the home has it. It is voided as `lost` if a
+-- failover leaves the home without it.
 -- The record has `shadows`, which maps each such partition to how long the shadow there must last.
 remote.GENERATION = 1
 remote.UNTIL_END = 2 -- a later generation gets the events that this one missed
@@ -58,6 +59,7 @@ end
 function remote.note_sent(run, entry, home, lasts)
   entry.home, entry.remote = home, 'sent'
   run.unconfirmed = (run.unconfirmed or 0) + 1
+  ties.add(run, home)
   if not lasts then return end
   run.shadows = run.shadows or {}
   run.shadows[digits[home]] = math.max(run.shadows[digits[home]] or 0, lasts)
@@ -77,7 +79,7 @@ function remote.begin(run, entry, args, old)
     entry.detached = args.run.detached
   end
   entry.asking = clock.stamp()
-  outbox.post(home, 'begin', remote.outline(run), entry, args, old ~= nil, lasts ~= nil)
+  outbox.post(home, 'begin', remote.outline(run), entry, args, old ~= nil and not old.lost, lasts ~= nil)
   remote.note_sent(run, entry, home, lasts)
   if entry.status and not only_sends then
     waits.open(run, entry)

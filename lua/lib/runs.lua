@@ -74,6 +74,7 @@ end
 function runs.remove(run)
   cache[run.id], named[run.workflow] = false, nil
   call('DEL', keys.run .. run.id)
+  if run.ties then ties.remove(run) end
   if run.real then return end
   if run.status then call('ZREM', keys.runs(run.status, run.workflow), run.id) end
   local indexes = {}

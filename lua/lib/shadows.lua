@@ -23,6 +23,9 @@ function remote.report(shadow, entry)
     held = entry.held,
   })
   if entry.origin or entry.held then
+    -- Numbered, so that what the run leaves untaken is given back in order.
+    shadow.seq = (shadow.seq or 0) + 1
+    entry.n = entry.n or shadow.seq
     journal.put(shadow, entry)
   else
     remote.drop(shadow, entry.name)
@@ -75,6 +78,7 @@ function remote.shadow(source, outline)
   if shadow and shadow.stamp == outline.stamp then return follow(shadow, outline) and shadow or nil end
   if shadow and not remote.remove(shadow) then return end -- a failover has lost the word to forget it
   runs.add(remote.new_shadow(source, outline))
+  ties.add(outline, source)
   return outline
 end
 

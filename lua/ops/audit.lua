@@ -81,6 +81,7 @@ function ops.audit(names, cursor)
   audit.stream_rules(whole, each, tools)
   audit.archive_rules(whole, each, tools)
   audit.request_rules(whole, each, tools)
+  if config.partitions then audit.partition_rules(whole, each, tools) end
 
   local function check()
     local kind, rest = name:match('^([^:]*:?)(.*)$')

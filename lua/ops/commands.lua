@@ -9,7 +9,9 @@ end
 function commands.take(run, name, misfit)
   call('SREM', keys.open(run), name)
   local entry = (misfit or run.shadows) and journal.get(run, name)
-  if entry and entry.home and entry.origin then outbox.post(entry.home, 'take', run.id, name, entry.asking) end
+  if entry and entry.home and entry.origin then
+    outbox.post(entry.home, 'take', run.id, name, entry.asking, entry.origin.stamp)
+  end
   if entry and misfit then
     entry.misfit = true
     journal.put(run, entry)

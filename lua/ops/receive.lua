@@ -17,12 +17,12 @@ end
 -- `result` has the shadow entry's name, asking, status, text, token, origin and held.
 function receive.outcome(home, id, result)
   local run, entry = find(id, result.name, result.asking)
-  if not entry then
-    -- The home has usually been told already, but not if a failover has lost the entry here.
-    if result.origin or result.held then outbox.post(home, 'abandon', id, result.name, result.asking) end
+  if not (entry and entry.remote) then
+    -- The home has usually been told already, but not if a failover has set one of the two back.
+    local tie = { id = id, name = result.name, asking = result.asking, signal = result.origin and result.origin.stamp }
+    if result.origin or result.held then ties.correct_shadow(home, tie) end
     return
   end
-  if not entry.remote then return end
   remote.move_on(run, entry, nil)
   if entry.kind == 'step' then return remote.let_step_go(run, entry, result.held) end
   if result.origin then result.origin.token = result.token end

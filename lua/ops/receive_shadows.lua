@@ -12,10 +12,12 @@ function receive.abandon(_, id, name, asking, with_child)
   if shadow then remote.clear(shadow, name, with_child) end
 end
 
--- The real run's code has the entry's signal or event.
-function receive.take(_, id, name, asking)
+-- The real run's code has the entry's signal or event, which has this stamp.
+function receive.take(_, id, name, asking, stamp)
   local shadow, entry = find(id, name, asking)
   if not shadow then return end
+  -- A failover here has reopened the wait, which may since have been given another.
+  if not entry.origin or entry.origin.stamp ~= stamp then return remote.clear(shadow, name) end
   if entry.origin.recipient then events.take(shadow, entry.origin.stamp) end
   remote.drop(shadow, name)
 end

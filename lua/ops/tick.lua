@@ -5,7 +5,10 @@ function ops.tick(thorough)
   timers.fire_due()
   if not thorough then return end
   timers.fire_sweeps()
-  if config.partitions then outbox.find_left_behind() end
+  if config.partitions then
+    ties.watch_history()
+    outbox.find_left_behind()
+  end
   backlog.sweep()
   ready.stir(workers.get(config.worker))
 end

@@ -23,6 +23,8 @@ _BROKEN = {
     "signals": "Restore from a backup, or have the sender repeat what is missing.",
     "indexes": "Runs execute as usual, but lists and counts are off. Check that Redis evicts no keys.",
     "leftovers": "Check that Redis evicts no keys and that no other program deletes them.",
+    "ties": "Workers mend this soon after a failover, if they may call INFO. If it stays, have them look again: "
+    "HDEL the field `history` of each partition's meta key.",
 }
 # ...and for each kind of warning, what is said when there is none, and the fix.
 _WARNINGS = {
@@ -34,6 +36,10 @@ _WARNINGS = {
     "workers": (
         "Every workflow has a live worker.",
         "Start a worker with this workflow and version, or run `rdurable workflows forget NAME`.",
+    ),
+    "messages": (
+        "",  # most namespaces have none to speak of
+        "Start a worker in this namespace, and check that it can reach every Redis node.",
     ),
     "code": (
         "No run is paused by an error in its code.",
@@ -63,7 +69,9 @@ async def _examine(engine: Engine, missing: set[int]) -> list[Finding]:
         return findings
     stored = await _walk(engine)
     topics = {finding.topic for finding in stored}
-    findings += [Finding("ok", topic, fine) for topic, (fine, _) in _WARNINGS.items() if topic not in topics]
+    findings += [
+        Finding("ok", topic, fine) for topic, (fine, _) in _WARNINGS.items() if fine and topic not in topics
+    ]
     if not (topics & _BROKEN.keys() or missing):
         findings.append(Finding("ok", "audit", "The stored invariants hold."))
         findings += await payload_health.examine(internals(engine))  # which reads runs that must be whole

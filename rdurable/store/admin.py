@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 from ..model.errors import RunNotFoundError
 from ..protocol.homes import worker_of
 from ..protocol.replies import AuditProblem, BufferHead, StoredBuffer, StoredWorkflow, WorkerTrouble
+from .audit_ties import audit_ties
 from .homes import Home, Topic
 
 BufferKind: TypeAlias = Literal["signals", "events"]
@@ -67,8 +68,13 @@ class Admin(Topic):
         return [WorkerTrouble(worker_id, report) for (_, report), worker_id in reports.items()]
 
     async def audit(self) -> list[AuditProblem]:
-        """Check every key of every partition."""
-        return [problem for found in (await self._homes.ask_each(_audit)).values() for problem in found]
+        """Check every key of every partition, and that partitions agree."""
+
+        async def check(home: Home) -> list[AuditProblem]:
+            found, homes = await _audit(home), self._homes.all
+            return found + await audit_ties(home, homes) if len(homes) > 1 else found
+
+        return [problem for found in (await self._homes.ask_each(check)).values() for problem in found]
 
 
 async def _workflows(home: Home) -> dict[str, StoredWorkflow]:
