@@ -3,7 +3,7 @@ import redis
 
 import rdurable
 from rdurable.cli import apps
-from tests.support import internals, reaches
+from tests.support import internals, prefix_at, reaches
 
 FLOW = """
 import time
@@ -101,7 +101,6 @@ async def test_doctor_fails_only_for_what_is_broken(cli, connect, redis_url, nam
 
 ENGINES = """
 import rdurable
-from tests.support import prefix_at
 
 @rdurable.workflow
 async def a(ctx): ...

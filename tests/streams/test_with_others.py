@@ -9,7 +9,7 @@ from rdurable.check.lint import lint_source
 from rdurable.client.blobs import collect
 from rdurable.testing import replay
 from tests.streams.flows import read, say, say_and_fail_once, shown, speaker
-from tests.support import eventually
+from tests.support import eventually, keys_of
 
 
 @rdurable.workflow
@@ -43,7 +43,6 @@ def test_the_lint_allows_emit_but_not_awaiting_it():
     source = """
 import rdurable, time
 from rdurable import emit
-from tests.support import keys_of
 
 @rdurable.workflow
 async def flow(ctx):

@@ -15,7 +15,7 @@ from rdurable.store.script import prefix
 from rdurable.telemetry.metrics import disable_metrics, enable_metrics, exposition, serve_metrics
 from rdurable.web import create_app
 from tests.proxy import Proxy
-from tests.support import eventually, reaches
+from tests.support import eventually, prefix_at, reaches, set_clock
 
 once = pytest.mark.parametrize("keep_warm", [0], ids=["parked"])
 
@@ -255,8 +255,6 @@ async def test_the_worker_command_serves_metrics(connect, redis_url, namespace, 
 OFF = f"""
 import asyncio, importlib, sys
 import redis.asyncio
-from tests.support import set_clock
-from tests.support import prefix_at
 
 for name in [name for name in sys.modules if name.startswith("opentelemetry")]:
     del sys.modules[name]

@@ -11,7 +11,7 @@ import redis
 import rdurable
 from rdurable.client.doctor import audit
 from tests.released import released_client, released_worker
-from tests.support import eventually, reaches
+from tests.support import eventually, prefix_at, reaches, set_clock
 
 order = []
 
@@ -158,8 +158,6 @@ async def test_a_run_costs_no_more_beside_other_queues_and_full_workers(serve, r
 
 COUNT_COMMANDS = """
 import redis
-from tests.support import set_clock
-from tests.support import prefix_at
 costs = []
 async with engine.worker():
     with redis.Redis.from_url({url!r}) as raw:
