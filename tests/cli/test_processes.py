@@ -149,8 +149,9 @@ async def test_dev_reloads_keeps_its_data_and_leaves_nothing_running(launch, con
     assert Path(".rdurable/.gitignore").read_text() == "*\n"
 
     Path("release").touch()
-    dev = await launch("dev", "app.py", "--url", url, "--port", port)
+    dev = await launch("dev", "app.py", "--url", url, "--port", port, RDURABLE_TOKEN="a-secret")
     await dev.prints("is ready")
+    assert (await fetch(f"http://127.0.0.1:{port}/api/stats")).status_code == 401
     await engine.signal("go")
     assert await run.result() == "howdy"
     assert dev.family()

@@ -166,3 +166,20 @@ async def test_users_text_is_never_markup_or_an_escape(cli, serve, launch):
     assert uncoloured != coloured.screen
     assert DEFUSED in uncoloured
     assert not re.search("[\x1b\x9b\u202e\r]", uncoloured)
+
+
+async def test_show_prints_what_a_wait_asks_for(cli, serve):
+    @rdurable.workflow
+    async def asking(ctx):
+        await asyncio.gather(
+            ctx.wait_for_event("weighed", match={"order": 42}, type=dict[str, float]),
+            ctx.wait_for_approval("refund", "Refund $420?", label="Supervisor"),
+        )
+
+    engine = await serve(asking)
+    await reaches(await engine.start(asking, run_id="r"), "suspended")
+    shown = (await cli("show", "r")).out
+    for line in ('It matches: {"order":42}', "It expects: {string: number}", "It asks: Refund $420?"):
+        assert line in shown
+    refused = await cli("answer", "r", '{"kg": "heavy"}', "--wait", "weighed", status=1)
+    assert "kg: Input should be a valid number" in " ".join(refused.err.split())

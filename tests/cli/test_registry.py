@@ -24,6 +24,7 @@ async def test_workflows_and_schedules(cli, connect):
         assert schedule["next_ticks"][0].endswith("08:00:00.000+01:00")
         assert "a live worker" in (await cli("workflows", "forget", "report", status=1)).err
 
+    assert "report: No live worker runs this workflow" in (await cli("schedules")).err
     await cli("workflows", "forget", "report")
     assert (await cli("workflows", "--json")).json == (await cli("schedules", "--json")).json == []
     assert await engine.publish_event("wanted", buffer=False) == 0
@@ -40,14 +41,23 @@ async def test_buffers_are_listed_and_dropped(cli, connect):
     engine = connect()
     for kind, send in {"signal": engine.signal, "event": engine.publish_event}.items():
         for name in "aabc":
-            await send(name)
+            await send(name, {"to": name})
         command = f"{kind}s"
         listed = await cli(command, "--limit", "2")
         assert [row.split()[:2] for row in listed.rows[1:]] == [["a", "2"], ["b", "1"]]
         assert "oldest 2 of 3" in listed.err
+        assert listed.rows[1].endswith('{"to":"a"}')
         assert (await cli(command, "--older-than", "1h", "--json")).json == []
         assert (await cli(command, "drop", "a", "--older-than", "1h", "--json")).json == {"dropped": 0}
         assert (await cli(command, "drop", "a")).out == f"Dropped 2 {kind}s.\n"
         assert [each["name"] for each in (await cli(command, "--json")).json] == ["b", "c"]
         assert (await cli(command, "drop", "--older-than", "0s", "--json")).json == {"dropped": 2}
         assert f"No {kind} is buffered" in (await cli(command)).err
+
+
+async def test_a_buffer_shows_when_its_oldest_item_expires(cli, connect):
+    engine = connect()
+    await engine.signal("brief", 1, ttl="90m")
+    await engine.signal("lasting", "x" * 3000)
+    _, brief, lasting = (await cli("signals")).rows
+    assert " in 1h" in brief and lasting.endswith("never (3,002 bytes)")

@@ -1,6 +1,7 @@
 """An answer by hand that does not fit a wait's type is refused, and the wait stays open."""
 
 import json
+from base64 import urlsafe_b64encode
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -107,12 +108,8 @@ async def test_a_misfit_leaves_the_wait_open(serve, kind):
 
     # Only a worker can run the validator. It asks again, by the same deadline.
     await engine.answer(run.id, {"kg": 1, "code": "X"}, first.id)
-
-    async def asked_again():
-        return [wait for wait in (await run.info()).waits if wait.refused]
-
-    (second,) = await eventually(asked_again)
-    assert "a code starts with P" in second.refused and second.wake_at == first.wake_at
+    assert "a code starts with P" in await refusal_of(run)
+    assert (await run.info()).waits[0].wake_at == first.wake_at
     await engine.answer(run.id, Parcel(kg=2))
 
     await reaches(run, "suspended", "approval")
@@ -121,3 +118,41 @@ async def test_a_misfit_leaves_the_wait_open(serve, kind):
     await engine.approve(run.id, "send", note="fine")
     assert await run.result() == 2
     assert "expects" not in json.dumps(await run.export())
+
+
+async def refusal_of(run):
+    async def refused():
+        return [wait.refused for wait in (await run.info()).waits if wait.refused]
+
+    return (await eventually(refused))[0]
+
+
+async def test_a_refused_answer_leaves_no_trace_in_a_replay_or_a_retry(connect):
+    engine = connect(ship)
+    async with engine.worker():
+        run = await engine.start(ship, "signal")
+        await reaches(run, "suspended")
+    await engine.answer(run.id, {"kg": 1, "code": "X"})  # with no worker to hear it
+    async with engine.worker():
+        await refusal_of(run)
+    await engine.cancel(run.id, force=True)
+    await engine.retry(run.id)
+    async with engine.worker():
+        await reaches(run, "suspended", "signal")
+        await engine.signal("packed", {"kg": 3})
+        await reaches(run, "suspended", "approval")
+        await engine.approve(run.id, "send", note="fine")
+        assert await run.result() == 3
+
+
+@pytest.mark.parametrize("keep_warm", [0])
+async def test_shapes_and_refusals_are_encrypted(serve, connect):
+    engine = await serve(ship, encryption_keys=f"one:{urlsafe_b64encode(bytes(range(32))).decode()}")
+    run = await engine.start(ship, "signal")
+    await reaches(run, "suspended")
+    with pytest.raises(rdurable.PayloadError, match="does not fit Parcel"):
+        await engine.answer(run.id, {})
+    await engine.answer(run.id, {"kg": 1, "code": "X"})
+    assert "starts with P" in await refusal_of(run)
+    (wait,) = (await connect().handle(run.id).info()).waits
+    assert (wait.expects, wait.refused) == ("encrypted", "encrypted")
