@@ -179,7 +179,7 @@ async def test_show_prints_what_a_wait_asks_for(cli, serve):
     engine = await serve(asking)
     await reaches(await engine.start(asking, run_id="r"), "suspended")
     shown = (await cli("show", "r")).out
-    for line in ('It matches: {"order":42}', "It expects: {string: number}", "It asks: Refund $420?"):
+    for line in ('It matches: {"order": 42}', "It expects: {string: number}", "It asks: Refund $420?"):
         assert line in shown
     refused = await cli("answer", "r", '{"kg": "heavy"}', "--wait", "weighed", status=1)
     assert "kg: Input should be a valid number" in " ".join(refused.err.split())

@@ -4,17 +4,16 @@ const byId = (id) => document.getElementById(id);
 if (localStorage.rdurableTheme) root.dataset.theme = localStorage.rdurableTheme;
 
 const PATIENCE = 30000; // for a page or an action
-const PULSE_EVERY = 500, PULSE_PATIENCE = 2000; // the server gives Redis half of that
+const PULSE_EVERY = 1000, PULSE_PATIENCE = 2000; // the server gives Redis half of that
 
 // Gives the text of a good response, and otherwise throws an error that a person can read.
 async function ask(url, patience, { signal, ...options } = {}) {
   let response, text;
   try {
     const signals = [AbortSignal.timeout(patience), ...(signal ? [signal] : [])];
-    response = await fetch(url, { ...options, signal: AbortSignal.any(signals) });
+    response = await fetch(url, { ...options, cache: "no-store", signal: AbortSignal.any(signals) });
     text = await response.text();
   } catch (error) {
-    if (signal?.aborted) throw signal.reason;
     const slow = error.name === "TimeoutError";
     throw new Error(slow ? "The dashboard's server is not answering." : "The dashboard's server cannot be reached.");
   }
@@ -80,7 +79,6 @@ function stop(event) {
 
 let timer, refreshing, drawnAt = Date.now(), trouble = null, held = false;
 const isLive = () => byId("live").ariaPressed === "true";
-const pulse = () => ask(byId("live").dataset.pulse, PULSE_PATIENCE);
 
 function age(ms) {
   const [unit, length] = [["day", 864e5], ["hour", 36e5], ["minute", 6e4]].find((each) => ms >= each[1]) ?? ["second", 1e3];
@@ -100,35 +98,54 @@ async function explain(row) {
   if (fate && row.matches(".closed")) row.querySelector(".state").textContent = fate.message;
 }
 
+function fail(error) {
+  if (error.status === 401) return location.reload();
+  trouble = error;
+  showHealth();
+}
+
 async function refresh() {
   clearTimeout(timer);
   refreshing?.abort();
   const mine = (refreshing = new AbortController()), began = performance.now();
-  // A page may be slow because it is large. The pulse tells that from a server or a Redis that has stopped.
-  const watch = setInterval(() => pulse().catch((error) => mine.abort(error)), PULSE_EVERY);
+  let cost = 0;
   try {
-    if (trouble) await pulse();
     const text = await ask(location.href, PATIENCE, { signal: mine.signal });
     const fresh = new DOMParser().parseFromString(text, "text/html").getElementById("main");
     if (!fresh) throw new Error("Something else answered in the dashboard's place. Reload the page.");
-    if (mine !== refreshing) return;
+    if (mine.signal.aborted) return;
     held = steadily(() => redraw(byId("main"), fresh, explain));
-    [trouble, drawnAt] = [null, Date.now()];
+    [trouble, drawnAt, cost] = [null, Date.now(), performance.now() - began];
+    showHealth();
   } catch (error) {
-    if (mine !== refreshing) return;
-    if (error.status === 401) return location.reload();
-    trouble = error;
-  } finally {
-    clearInterval(watch);
+    if (mine.signal.aborted) return;
+    fail(error);
   }
-  showHealth();
-  const outage = trouble && (!trouble.status || trouble.status === 503);
   // A page that is costly to draw is asked for less often, and so takes at most a tenth of the server.
-  const cost = Math.min(PATIENCE, 10 * (performance.now() - began));
-  later(outage ? PULSE_EVERY : Math.max(cost, byId("main").dataset.every));
+  later(Math.max(Math.min(PATIENCE, 10 * cost), byId("main").dataset.every));
 }
 
-const refreshIfWatched = () => document.hidden || !isLive() || refresh();
+// A page may be slow because it is large, and is then seldom asked for. The pulse is neither, so it is what
+// tells that the server or Redis has stopped. Refreshes stop with it, and begin again with it.
+async function feelPulse(wasDown) {
+  let down = wasDown;
+  try {
+    if (isWatched()) {
+      await ask(byId("live").dataset.pulse, PULSE_PATIENCE);
+      down = false;
+      if (wasDown) refresh();
+    }
+  } catch (error) {
+    down = true;
+    clearTimeout(timer);
+    refreshing?.abort();
+    fail(error);
+  }
+  setTimeout(feelPulse, down ? PULSE_EVERY / 2 : PULSE_EVERY, down);
+}
+
+const isWatched = () => !document.hidden && isLive();
+const refreshIfWatched = () => isWatched() && refresh();
 const later = (ms) => (timer = setTimeout(refreshIfWatched, ms));
 
 // Forms, dialogs and links
@@ -216,5 +233,6 @@ addEventListener("DOMContentLoaded", () => {
     byId("find").focus();
   });
   setInterval(showHealth, 1000);
+  setTimeout(feelPulse, PULSE_EVERY, false);
   later(main.dataset.every);
 });

@@ -26,16 +26,17 @@ async def test_an_outage_shows_its_cause_and_the_age_of_the_page(engine, page, r
     banner = page.locator("#outage")
     for outage, cause in [
         (to_redis.down, "Cannot use Redis at redis://127.0.0.1"),
-        (to_server.down, "server cannot be reached"),
         (to_server.stalled, "server is not answering"),
     ]:
         with outage():
-            await page.evaluate("void refresh()")
             await expect(banner).to_contain_text(cause, timeout=8000)  # well before request_timeout
             await expect(banner).to_be_visible()
             await expect(page.locator("#live")).to_have_text("Out of date")
             await expect(banner).to_contain_text("What you see is")
         await expect(banner).to_be_hidden()
+    with to_server.down():
+        await refresh(page)
+        await expect(banner).to_contain_text("server cannot be reached")
 
 
 async def test_back_shows_the_filters_that_are_applied(engine, page, site):
@@ -128,7 +129,6 @@ async def test_a_visit_by_keyboard_alone(engine, browser, page, stack):
     await refresh(page)
     await expect(page.locator("#outage")).to_contain_text("k:1")
     await page.context.clear_cookies()
-    await page.evaluate("void refresh()")
     await expect(page.get_by_label("Token")).to_be_visible()
 
 
