@@ -56,12 +56,12 @@ async def check_live_runs(
     `on_progress(done, total)` is called as the check goes. Runs that would break come first.
     """
     client = internals(engine)
-    found = await client.store().counting.stats()
-    if found.missing:
+    stats = await client.store().counting.stats()
+    if stats.missing:
         raise StoreUnavailableError(
-            f"the runs cannot all be checked: Redis did not answer for {named(found.missing)}."
+            f"the runs cannot all be checked: Redis did not answer for {named(stats.missing)}."
         )
-    parts = list(found.by_partition.values())
+    parts = list(stats.by_partition.values())
     statuses = [status for status in RunStatus if status not in ENDED]
     total = sum(counts[status] for part in parts for counts in part["counts"].values() for status in statuses)
     foreign = _foreign_workflows(client, parts)
