@@ -117,6 +117,11 @@ local function take(worker, queue, rank)
   call('SREM', keys.backlog, queue)
 end
 
+function backlog.vacate(worker, need)
+  call('SADD', keys.vacant .. need .. '|' .. worker.pool, worker.id)
+  workers.set(worker, 'vacant', worker.vacant .. need)
+end
+
 -- The best queue that the worker has room for. It becomes vacant for each need that has none.
 local function next_queue(worker)
   local best, best_rank
@@ -124,8 +129,7 @@ local function next_queue(worker)
     if not ready.is_vacant(worker, need) and ready.has_room(worker, need) then
       local queue, rank = first(keys.heads .. need .. '|' .. worker.pool)
       if not queue then
-        call('SADD', keys.vacant .. need .. '|' .. worker.pool, worker.id)
-        workers.set(worker, 'vacant', worker.vacant .. need)
+        backlog.vacate(worker, need)
       elseif not best or rank < best_rank then
         best, best_rank = queue, rank
       end
@@ -141,14 +145,16 @@ end
 local function fill(worker)
   while true do
     local queue, rank = next_queue(worker)
-    if not queue or not workers.hears(worker) then return end
+    if not queue or not workers.hears(worker) then break end
     if work.left <= 0 then
       local index = queue:sub(1, 2) .. worker.pool
       call('SADD', keys.vacant .. index, worker.id)
-      return go_on_later(index)
+      go_on_later(index)
+      break
     end
     take(worker, queue, rank)
   end
+  if worker.withheld then backlog.report(worker) end
 end
 
 local function fill_vacant(index)

@@ -84,6 +84,10 @@ function fairness.back_of(score)
   return stamp - math.floor((stamp - score) / PRIORITY_STEP + 0.5) * PRIORITY_STEP
 end
 
+function fairness.priority_of(score)
+  return math.floor((clock.now * 1000 - score) / PRIORITY_STEP + 0.5)
+end
+
 function fairness.is_lower_priority(score, other)
   return score > other + PRIORITY_STEP / 2
 end

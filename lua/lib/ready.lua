@@ -36,7 +36,7 @@ function ready.remove(run)
 end
 
 function ready.has_room(worker, need)
-  if worker.slots <= 0 or worker.stalled then return false end
+  if workers.room(worker) <= 0 or worker.stalled then return false end
   if need == 's' then return worker.trial == '' end
   return need == 'n' or not worker.pool or worker[SPARE[need]] > 0
 end
@@ -79,7 +79,9 @@ local function pick(queue)
   for i = 1, #ids do
     local worker = workers.get(ids[(i + clock.now) % #ids + 1])
     local fits = worker and ready.has_room(worker, need) and ready.is_vacant(worker, need) and workers.hears(worker)
-    if fits and (not best or worker.slots - worker.crowd > best.slots - best.crowd) then best = worker end
+    if fits and (not best or workers.room(worker) - worker.crowd > workers.room(best) - best.crowd) then
+      best = worker
+    end
     if fits or worker and worker.pool then looked = looked + 1 end
     if looked == CHOICES then break end
   end
@@ -139,7 +141,10 @@ function ready.flush()
   for id in pairs(stirred) do
     local worker = workers.get(id)
     for _, need in ipairs(ready.NEEDS) do
-      if worker and not ready.is_vacant(worker, need) and ready.has_room(worker, need) then backlog.offer(worker) end
+      -- One that divides its slots among partitions is to hear of a backlog even when it has no room.
+      if worker and not ready.is_vacant(worker, need) and (worker.withheld or ready.has_room(worker, need)) then
+        backlog.offer(worker)
+      end
     end
   end
 end

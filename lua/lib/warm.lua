@@ -37,7 +37,8 @@ local function may_stay(run, worker)
   if not worker or not worker.pool or worker.stalled then return false end
   local claimed_at = tonumber(run.warm.claim) / 1000
   local is_new_here = clock.now - claimed_at < run.entries * STAY_PER_ENTRY
-  return worker.slots > (is_new_here and -MOST_BEYOND_SLOTS or 0) and workers.hears(worker)
+  local beyond = is_new_here and math.ceil(MOST_BEYOND_SLOTS / (config.partitions or 1)) or 0
+  return workers.room(worker) > -beyond and workers.hears(worker)
 end
 
 -- Sends the entries that the worker has missed. If it has missed more, it is left to ask for a snapshot,

@@ -3,7 +3,8 @@
 -- worker:<id>  hash: info, places (its free slots: how many more runs it can take), sent (messages),
 --              trial (its one suspect), unread (bytes sent that it has yet to acknowledge),
 --              trouble (what it keeps failing at), pool and vacant (see backlog.lua), threads and processes
---              (how many it has to spare), crowd (about how many of its steps wait), stalled (its loop is blocked)
+--              (how many it has to spare), crowd (about how many of its steps wait), stalled (its loop is blocked),
+--              withheld (slots that it keeps for other partitions), queued (see backlog_news.lua)
 -- inbox:<id>   a sharded channel. A batch sends each listener at most one message, `[number, [...]]`.
 --              Nothing rests on its arrival: a worker that sees a gap asks for what it missed.
 -- sealed:<id>  the same, once the namespace has format 2. A listener of format 1 is not subscribed to it:
@@ -19,7 +20,7 @@ function workers.get(id)
   local worker = cache[id]
   if worker == nil then
     local row = call('HMGET', keys.worker .. id, 'places', 'sent', 'trial', 'unread',
-      'pool', 'vacant', 'threads', 'processes', 'crowd', 'stalled')
+      'pool', 'vacant', 'threads', 'processes', 'crowd', 'stalled', 'withheld', 'queued')
     worker = row[1]
       and {
         id = id,
@@ -33,10 +34,17 @@ function workers.get(id)
         processes = tonumber(row[8] or 0),
         crowd = tonumber(row[9] or 0),
         stalled = row[10],
+        withheld = row[11] and tonumber(row[11]),
+        queued = row[12],
       }
     cache[id] = worker
   end
   return worker
+end
+
+-- How many more runs this partition may give it.
+function workers.room(worker)
+  return worker.slots - (worker.withheld or 0)
 end
 
 -- Writes a field that seldom changes, or with no value removes it.

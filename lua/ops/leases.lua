@@ -27,6 +27,7 @@ function ops.join(id, info, definitions)
   local key = keys.worker .. id
   if call('EXISTS', key) == 0 then
     call('HSET', key, 'places', info.concurrency, 'sent', '0', 'trial', '', 'unread', '0')
+    if info.withheld then call('HSET', key, 'withheld', info.withheld) end
     workers.reload(id)
   else
     backlog.leave_pool(workers.get(id), decode(call('HGET', key, 'info')).serves)
@@ -39,11 +40,12 @@ end
 
 local function set_stalled(worker, stalled)
   if stalled ~= (worker.stalled == '1') then workers.set(worker, 'stalled', stalled and '1') end
+  worker.remind = true -- of its backlog, in case it has missed that or given up on it
   ready.stir(worker)
 end
 
 -- What Redis cannot count: about how many of the worker's steps wait, and the `threads` and `processes` that
--- it has to spare. This comes from its event loop, which is therefore not blocked.
+-- it has to spare, and the slots `withheld`. This comes from its event loop, which is therefore not blocked.
 function ops.spare(id, crowd, spare)
   local worker = workers.get(id)
   if not worker then return end

@@ -21,7 +21,7 @@ class Spare(NamedTuple):
     """What a worker says of its room, beyond the slots that Redis counts."""
 
     crowd: int  # about how many of its steps are waiting to begin
-    places: dict[str, int]  # for how many more runs it has "threads" and "processes"
+    places: dict[str, int]  # for how many more runs it has "threads" and "processes"; slots "withheld"
 
 
 def encode(

@@ -77,8 +77,14 @@ class PlanSchedule(NamedTuple):
     how_many: int
 
 
+class Backlog(NamedTuple):
+    """Runs wait for the worker in this partition: for each need, the priority of the first."""
+
+    priorities: dict[str, int]
+
+
 RunMessage: TypeAlias = Snapshot | EntryChanged | EntryStored | RecordChanged | StillOwned
-Message: TypeAlias = RunMessage | Dropped | PlanSchedule
+Message: TypeAlias = RunMessage | Dropped | PlanSchedule | Backlog
 
 KINDS: dict[str, type[Message]] = {
     "snapshot": Snapshot,
@@ -88,6 +94,7 @@ KINDS: dict[str, type[Message]] = {
     "owned": StillOwned,
     "drop": Dropped,
     "schedule": PlanSchedule,
+    "backlog": Backlog,
 }
 
 

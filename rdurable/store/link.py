@@ -82,6 +82,7 @@ class Link:
         self._silence = 0.0  # seconds of it that end the present try
         self.sent_at = 0.0
         self.problem: BaseException | None = None  # why the last try failed
+        self.is_failing = False
         self.trouble = Trouble("failing to send a batch")
 
     async def send(self, ops: list[bytes], deadline: float | None) -> list[Any]:
@@ -113,7 +114,7 @@ class Link:
                     is_hopeless(problem, self._settings) or time.monotonic() + wait + 0.01 >= deadline
                 ):
                     raise unavailable(self._settings, self.problem) from None
-                failures += 1
+                failures, self.is_failing = failures + 1, True
                 self.trouble.note(f"{len(frame[-1]):,} bytes: {explain(problem)}")
                 if timed_out and len(frame[-1]) > _LARGE:
                     silence += patience(self._settings)
@@ -121,6 +122,7 @@ class Link:
                     log.warning("%s Trying again.", unavailable(self._settings, problem))
                 await asyncio.sleep(wait)
             else:
+                self.is_failing = False
                 if failures:
                     self.trouble.clear()
                 if failures > 1 and not deadline:

@@ -17,7 +17,7 @@ from .batcher import Batcher, Operation
 from .carrier import Carrier
 from .inbox import Inbox
 from .journal import read_journal
-from .link import BlockingLink, Link, patience
+from .link import Link
 from .refusals import unavailable
 from .trouble import Trouble
 
@@ -68,6 +68,11 @@ class WorkerStore:
     def troubles(self) -> list[Trouble]:
         return [self._write_link.trouble, self._read_link.trouble, self.inbox.trouble]
 
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether the batch that it is sending has failed at least once."""
+        return self._write_link.is_failing
+
     def why_unavailable(self) -> StoreUnavailableError:
         return unavailable(self._settings, self._write_link.problem)
 
@@ -90,6 +95,8 @@ class WorkerStore:
     ) -> None:
         """Begin to be given runs of these workflows and versions. Sent again, it adds to them."""
         info = {"concurrency": concurrency, "lease": self._settings.lease, "serves": serves}
+        if self._settings.partition_count > 1:
+            info["withheld"] = concurrency  # until the worker gives this partition a share
         await self._writer.call("join", self._id, info, definitions)
 
     async def offer(self, definitions: dict[str, dict[str, Any]]) -> None:
@@ -188,27 +195,3 @@ class _BuiltLate:
 
     def done(self, value: Any, error: RDurableError | None) -> None:
         self._on_done(error)
-
-
-class Renewal(NamedTuple):
-    alive: bool  # False if the worker has been reaped
-    deaf: bool  # its inbox is not subscribed on the primary
-    timer_in: float | None  # seconds until a timer is due
-
-
-class LeaseStore:
-    """Renews a lease from a thread, with one try each time."""
-
-    def __init__(self, settings: Settings, partition: int, worker_id: str) -> None:
-        self._id = worker_id
-        self._lease_ms = settings.lease
-        self._link = BlockingLink(
-            settings, min(settings.lease / 2000, patience(settings)), worker_id, partition
-        )
-
-    def renew(self, may_reap: bool, trouble: str | None, stalled: bool) -> Renewal:
-        delay, state = self._link.call("renew", self._id, self._lease_ms, may_reap, trouble or False, stalled)
-        return Renewal(bool(state), state == "deaf", None if delay is False else delay / 1000)
-
-    def close(self) -> None:
-        self._link.close()

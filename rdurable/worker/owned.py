@@ -52,7 +52,7 @@ class OwnedRun:
     __slots__ = (
         "_cancel_is_being_numbered", "_committer", "_defaults_stored", "_hook", "_lingering", "_needs",
         "_paused", "_services", "_waited", "arrived", "attempts", "chunks", "claim", "current_pass",
-        "generation", "id", "phase", "priority", "queued_for",
+        "generation", "id", "partition", "phase", "priority", "queued_for",
     )  # fmt: skip
 
     def __init__(self, services: Services, record: Record) -> None:
@@ -60,6 +60,7 @@ class OwnedRun:
         self.claim: str = record["token"]
         self.generation: int = record["generation"]
         self.arrived: int = record["seq"]  # the number of the last change that has reached this worker
+        self.partition = services.store.partition
         self.priority = record.get("priority", 0)
         self.queued_for = record.get("gave_way")
         self.phase = Phase.LOADING

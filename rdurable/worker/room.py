@@ -47,7 +47,7 @@ class Room:
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
         self._idle = Spare(0, {gate.what: gate.count for gate in pools})
-        self._told: dict[WorkerStore, Spare | None] = {}  # by partition; None if that is not known
+        self._told: dict[WorkerStore, Spare | None] = {}  # None if that is not known
         turns.on_stall = self.watch
         for each in self._all:
             each.gate.on_wait = self.watch
@@ -65,17 +65,29 @@ class Room:
             for each in self._pools:
                 each.released, each.gate.nearby = each.gate.released, set()
 
-    def expect(self, run: Entrant) -> None:
+    def on_backlog(self, store: WorkerStore, backlog: dict[str, int]) -> None:
+        """Runs wait in this partition. That matters only among several."""
+
+    def on_work(self, store: WorkerStore) -> None:
+        """This partition has sent something to run. That matters only among several."""
+
+    def expect(self, run: Entrant, store: WorkerStore) -> None:
         """Count a run that has queued for a thread or a process as having one, as Redis has."""
+        if self._count_as_nearby(run):
+            self._told[store] = None
+
+    def _count_as_nearby(self, run: Entrant) -> bool:
         self.watch()
         for each in self._pools:
             if each.gate.need == run.queued_for and each.gate.nearby is not None:
                 each.gate.nearby.add(run)
-                self._told = dict.fromkeys(self._told)
+                return True
+        return False
 
-    def tell_again(self) -> None:
+    def tell_again(self, store: WorkerStore) -> None:
         """What Redis has may not be what it was last told."""
-        self._told = dict.fromkeys(self._told)
+        if store in self._told:
+            self._told[store] = None
         self.watch()
         self.tell()
 
@@ -86,13 +98,18 @@ class Room:
                 store.tell_spare(partial(self._take_news, store))
 
     def _take_news(self, store: WorkerStore) -> Spare | None:
-        waiting = sum(each.gate.waiting for each in self._all)
-        crowd = (1 << waiting.bit_length()) - 1  # rounded up, so that not every step is news
-        spare = Spare(crowd, {each.gate.what: self._spare(each) for each in self._pools})
+        spare = Spare(self._count_crowd(), {each.gate.what: self._spare(each) for each in self._pools})
         if spare == self._told.get(store, spare):
             return None
         self._told[store] = spare
         return spare
+
+    def _count_crowd(self) -> int:
+        waiting = sum(each.gate.waiting for each in self._all)
+        return (1 << waiting.bit_length()) - 1  # rounded up, so that not every step is news
+
+    def _is_at_rest(self) -> bool:
+        return all(told == self._idle for told in self._told.values())
 
     def _spare(self, watched: _Watched) -> int:
         """Each run counts once: the steps of a map take turns with whatever else comes."""
@@ -114,7 +131,7 @@ class Room:
                 run.give_way("n")
         stuck = [self._is_stuck(each, now) for each in self._all]
         waits = any(each.gate.waiting for each in self._all) or self._turns.stalled()
-        if waits or any(stuck) or any(told != self._idle for told in self._told.values()):
+        if waits or any(stuck) or not self._is_at_rest():
             self._timer = self._loop.call_later(_LOOK_EVERY, self._look)
             self.tell()
         else:

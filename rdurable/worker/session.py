@@ -10,7 +10,7 @@ from typing import Any
 
 from ..model.errors import RDurableError, StoreFormatError, StoreUnavailableError
 from ..payloads.layer import Payloads
-from ..protocol.messages import Dropped, Message, PlanSchedule, RunMessage, Snapshot
+from ..protocol.messages import Backlog, Dropped, Message, PlanSchedule, RunMessage, Snapshot
 from ..store.trouble import Trouble
 from ..store.worker import Listener, WorkerStore
 from .committer import WriteBehind
@@ -42,7 +42,9 @@ class Session:
         self._setup = setup
         self._loop = asyncio.get_running_loop()
         self.lost: asyncio.Future[RDurableError | None] = self._loop.create_future()
-        self._ticker = Ticker(setup.interval, self._report)
+        self._ticker = Ticker(
+            setup.interval, self._report, floor.began if settings.partition_count > 1 else None
+        )
         listener = Listener(self._on_messages, self._reconcile, self._ticker.notice)
         self._store = WorkerStore(settings, partition, self.id, listener, floor.carrier)
         self._turns, self._room = floor.turns, floor.room
@@ -56,11 +58,13 @@ class Session:
                 settings,
                 partition,
                 self.id,
-                self._ticker.notice,
-                self._store.inbox.reconnect,
-                self._lose,
-                self._room.tell_again,
-                self._trouble,
+                floor.pulse,
+                floor.lease_thread,
+                on_timer=self._ticker.notice,
+                on_deaf=self._store.inbox.reconnect,
+                on_lost=self._lose,
+                on_unblocked=lambda: self._room.tell_again(self._store),
+                trouble=self._trouble,
             ),
             turns=self._turns,
             warm=floor.warm,
@@ -89,6 +93,10 @@ class Session:
         """Whether Redis may be giving it runs. The first can arrive ahead of the reply to `join`."""
         return bool(self.services.lease.valid_until or self.runs) and not self.lost.done()
 
+    @property
+    def is_cut_off(self) -> bool:
+        return self._store.is_cut_off
+
     async def begin(self) -> None:
         settings = self._setup.settings
         await self._store.inbox.listening()
@@ -98,7 +106,7 @@ class Session:
                 await self.join()
         except TimeoutError:
             raise self._store.why_unavailable() from None
-        self._room.tell_again()
+        self._room.tell_again(self._store)
         self.services.lease.start(began)
         self._ticker.start(self._store)
         self.spawn(self._keep_offering())
@@ -156,11 +164,15 @@ class Session:
         for message in messages:
             if isinstance(message, PlanSchedule):
                 self.spawn(plan(self._store, message))
+            elif isinstance(message, Backlog):
+                self._room.on_backlog(self._store, message.priorities)
             elif not isinstance(message, Dropped):
                 self._deliver(message)
             elif (run := self.runs.get(message.run_id)) and run.claim == message.claim:
                 self._drop(run)
         self._turns.take_now_or_soon()
+        if any(not isinstance(message, Backlog) for message in messages):
+            self._room.on_work(self._store)
 
     def _deliver(self, message: RunMessage) -> None:
         run_id, claim = message.run_id, message.claim
@@ -171,7 +183,7 @@ class Session:
             if not run or run.claim != claim:
                 run = self.runs[run_id] = OwnedRun(self.services, message.record)
                 if run.queued_for:
-                    self._room.expect(run)
+                    self._room.expect(run, self._store)
             self._snapshots_asked_for.discard(run_id)
         elif not run or run.claim != claim:
             return self._ask_for_snapshot(run_id, claim)
@@ -193,7 +205,7 @@ class Session:
             run.commit_soon()
         self.spawn(self._store.ask_what_is_owned())
         self._ticker.notice(0)
-        self._room.tell_again()
+        self._room.tell_again(self._store)
 
     def _drop(self, run: OwnedRun) -> None:
         del self.runs[run.id]

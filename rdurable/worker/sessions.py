@@ -12,9 +12,11 @@ from .session import Session
 
 log = logging.getLogger("rdurable.worker")
 
+_GRACE = 1.0  # seconds for which a partition that does not answer holds up a start or a stop
+
 
 class Sessions:
-    """A worker has started once it has tried every partition, and one has let it join."""
+    """A worker has started once one partition has let it join, and the others have had a moment to."""
 
     def __init__(self, floor: Floor, current: dict[int, Session], drain_timeout: float) -> None:
         self._floor = floor
@@ -44,11 +46,21 @@ class Sessions:
             await asyncio.wait(tasks)
 
     async def _start(self, started: asyncio.Future[None]) -> None:
-        problems = [problem for tried in self._first_tries if (problem := await tried)]
-        if len(problems) == len(self._partitions):
+        tries, untried = self._first_tries, set(self._first_tries)
+        # It waits for as long as partitions keep answering.
+        while untried:
+            has_joined = any(each.done() and not each.result() for each in tries)
+            answered, untried = await asyncio.wait(
+                untried, timeout=_GRACE if has_joined else None, return_when=asyncio.FIRST_COMPLETED
+            )
+            if not answered:
+                break
+        problems = [problem for each in tries if each.done() and (problem := each.result())]
+        if len(problems) == len(tries):
             raise problems[0]
-        if problems:
-            log.warning("%d partitions cannot be joined yet: %s", len(problems), problems[0])
+        if missing := len(problems) + len(untried):
+            cause = problems[0] if problems else "Redis has not answered."
+            log.warning("%d partitions cannot be joined yet: %s", missing, cause)
         else:
             for warning in await health.warnings(self._floor.setup.settings):
                 logging.getLogger("rdurable.health").warning("%s", warning)
@@ -59,7 +71,8 @@ class Sessions:
         for number in count(1):
             session = self._current[partition] = Session(self._floor, partition, number)
             try:
-                await session.begin()
+                if not await self._begin(session, stopping):
+                    return
                 if not first_try.done():
                     first_try.set_result(None)
                 await self._use(session, stopping)
@@ -71,11 +84,41 @@ class Sessions:
             if stopping.done():
                 return
 
+    async def _begin(self, session: Session, stopping: asyncio.Task[bool]) -> bool:
+        """Gives False if the worker stops, and the partition still does not answer."""
+        beginning = asyncio.create_task(session.begin())
+        try:
+            endings: list[asyncio.Future[Any]] = [beginning, stopping]
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            if not beginning.done():
+                await asyncio.wait([beginning], timeout=_GRACE)
+            if not beginning.done() and not session.joined:
+                return False
+            await beginning
+            return True
+        finally:
+            await _cancel(beginning)
+
+    async def _drain(self, session: Session) -> None:
+        """Among several partitions, one that is down is waited for only if runs of its own were executing."""
+        executing = any(run.partition == session.partition for run in self._floor.turns.occupants())
+        if executing or len(self._partitions) == 1:
+            return await session.drain(self._drain_timeout)
+        draining = asyncio.create_task(session.drain(self._drain_timeout))
+        try:
+            while not draining.done():
+                await asyncio.wait([draining], timeout=_GRACE)
+                if session.is_cut_off and not draining.done():
+                    return None
+            return draining.result()
+        finally:
+            await _cancel(draining)
+
     async def _use(self, session: Session, stopping: asyncio.Task[bool]) -> None:
         endings: list[asyncio.Future[Any]] = [stopping, session.lost]
         await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         if not session.lost.done():
-            await session.drain(self._drain_timeout)
+            await self._drain(session)
         elif error := session.lost.result():
             raise error
         else:
@@ -83,6 +126,11 @@ class Sessions:
                 "worker %s was silent for a whole lease and its runs were taken over. Joining again.",
                 session.id,
             )
+
+
+async def _cancel(task: asyncio.Task[None]) -> None:
+    if task.cancel():
+        await asyncio.wait([task])
 
 
 async def _closed(session: Session) -> None:

@@ -11,7 +11,11 @@ from ..store.worker import WorkerStore
 class Ticker:
     """Has Redis fire what is due: at each moment that it is told of, and every `interval` as a safety net."""
 
-    def __init__(self, interval: float, on_error: Callable[[RDurableError], object]) -> None:
+    def __init__(
+        self, interval: float, on_error: Callable[[RDurableError], object], epoch: float | None
+    ) -> None:
+        """Tickers that have the same `epoch` count their intervals from it, and so share a write."""
+        self._epoch = epoch
         self._interval = interval
         self._on_error = on_error
         self._loop = asyncio.get_running_loop()
@@ -42,7 +46,9 @@ class Ticker:
     def _on_ticked(self, error: RDurableError | None) -> None:
         if error:
             self._on_error(error)
-        self.notice(time.monotonic() + self._interval)
+        now = time.monotonic()
+        elapsed = 0 if self._epoch is None else (now - self._epoch) % self._interval
+        self.notice(now + self._interval - elapsed)
 
     def close(self) -> None:
         self._store = None

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Protocol
 
 from .gate import Entrant
@@ -12,6 +12,12 @@ _TURN = 32  # runs; the commits of each turn keep Redis busy during the next
 
 
 class Runnable(Entrant, Protocol):
+    @property
+    def partition(self) -> int: ...
+
+    @property
+    def attempts(self) -> Sized: ...
+
     def take_turn(self) -> None: ...
 
     def close(self) -> None: ...
@@ -50,6 +56,10 @@ class Turns:
     def stalled(self) -> list[tuple[Runnable, float]]:
         """The runs that wait for a slot, each with the moment since which it has."""
         return list(self._stalled.items())
+
+    def occupants(self) -> set[Runnable]:
+        """The runs that hold a slot, or are about to ask for one."""
+        return self._holding_slots.union(self._stalled, self._woken)
 
     def stall_no_more(self) -> None:
         """For a drain, in which a turn begins no work."""
