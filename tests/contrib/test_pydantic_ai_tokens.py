@@ -184,3 +184,16 @@ async def test_text_beside_a_tool_call_stands_when_the_next_response_is_turned_d
 
     run = await start(FunctionModel(stream_function=words), tools=[Tool(lambda: "found", name="look")])
     assert standing(await read(run)) == "looking good"
+
+
+async def test_a_response_that_run_stream_turns_down_is_void(serve):
+    agent = Agent(in_turn("bad"), name="bot", capabilities=[RDurableDurability()])
+    agent.output_validator(no_bad_output)
+
+    @rdurable.workflow
+    async def streaming(ctx):
+        async with agent.run_stream("hello") as result:
+            return await result.get_output()
+
+    run = await (await serve(streaming)).start(streaming)
+    assert [(chunk.value, chunk.reset) for chunk in await read(run)] == [("bad", False), (None, True)]

@@ -12,6 +12,7 @@ from pydantic_ai import (
     DeferredToolResults,
     ModelRequestNode,
     RunContext,
+    UnexpectedModelBehavior,
 )
 
 # It has no public name. Without it, sync instructions and validators would ask the workflow for a thread.
@@ -106,7 +107,11 @@ class RDurableDurability(BaseDurabilityCapability[AgentDepsT]):
         if (workflow := current_context()) is None:
             return await handler()
         with disable_threads(), replay_scope(is_replaying=lambda: workflow.is_replaying):
-            return await super().wrap_run(ctx, handler=handler)
+            try:
+                return await super().wrap_run(ctx, handler=handler)
+            except UnexpectedModelBehavior:
+                drafts.discard(ctx)  # `run_stream` judges its last response outside any node
+                raise
 
     async def after_node_run(
         self, ctx: RunContext[AgentDepsT], *, node: "AgentNode[AgentDepsT]", result: "NodeResult[AgentDepsT]"
