@@ -72,7 +72,7 @@ def _without_code(node: Node) -> Any:
             config = {key: value for key, value in node.get("config", {}).items() if _is_json(value)}
             inner = _object(node) if kind == "typed-dict" else _plain(node["schema"])
             if inner["type"] == "typed-dict":
-                return inner | {"config": config}
+                return inner | {"config": config, "cls_name": config.get("title", "object")}
             return inner if config.keys() <= {"title"} else {"type": "any", "metadata": {"like": inner}}
         case "model-fields" | "dataclass-args":
             return _object(node)
@@ -126,13 +126,15 @@ def _object(node: Node) -> Node:
 
 def misfit(outline: str, text: str) -> PayloadError | None:
     """Why the JSON `text` does not fit. An outline that this process cannot read refuses nothing."""
+    if padding.SIGN in text:  # its notes may name a subclass, which only the type itself can judge
+        return None
     try:
         whole = from_json(outline)
         validator = SchemaValidator(whole["schema"])
     except (ValueError, SchemaError):
         return None
     try:
-        validator.validate_json(padding.unpack(text)[0], by_alias=True, by_name=True)
+        validator.validate_json(text, by_alias=True, by_name=True)
     except ValidationError as error:
         return PayloadError(
             f"the answer does not fit {whole['name']}, so the wait is still open: {problems_of(error)}. "
