@@ -23,8 +23,8 @@ _BROKEN = {
     "signals": "Restore from a backup, or have the sender repeat what is missing.",
     "indexes": "Runs execute as usual, but lists and counts are off. Check that Redis evicts no keys.",
     "leftovers": "Check that Redis evicts no keys and that no other program deletes them.",
-    "ties": "Workers mend this soon after a failover, if they may call INFO. If it stays, have them look again: "
-    "HDEL the field `history` of each partition's meta key.",
+    "ties": "Workers mend this soon after a failover, if they may call INFO. If it stays, have them "
+    "look again: HDEL the field `history` of each partition's meta key.",
 }
 # ...and for each kind of warning, what is said when there is none, and the fix.
 _WARNINGS = {

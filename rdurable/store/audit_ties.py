@@ -1,7 +1,7 @@
 """Audits both ends of what runs have begun in other partitions. lua/lib/ties.lua says what a tie is.
 
-No script sees both ends. So a tie is reported only if the far end disagrees after it has applied all that the near
-end had sent, and the near end then stands by it after applying all that the far end had sent.
+No script sees both ends. So a tie is reported only if the far end disagrees after it has applied all
+that the near end had sent, and the near end then stands by it after applying all that the far end had sent.
 """
 
 import asyncio

@@ -17,12 +17,13 @@ from tests.support import eventually, internals, reaches
 HERE, THERE = 1, 0  # where the runs live, and where what they wait for does. An untagged limit is in 0.
 GATE = rdurable.Limit("gate", concurrency=1)
 SAVE = """
-local saved = {}
 for _, key in ipairs(redis.call('KEYS', ARGV[1] .. '*')) do redis.call('COPY', key, 'saved:' .. key) end
 """
 RESTORE = """
 for _, key in ipairs(redis.call('KEYS', ARGV[1] .. '*')) do redis.call('DEL', key) end
-for _, key in ipairs(redis.call('KEYS', 'saved:' .. ARGV[1] .. '*')) do redis.call('RENAME', key, key:sub(7)) end
+for _, key in ipairs(redis.call('KEYS', 'saved:' .. ARGV[1] .. '*')) do
+  redis.call('RENAME', key, key:sub(7))
+end
 """
 doors = {}
 
