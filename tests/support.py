@@ -4,7 +4,10 @@ import asyncio
 import inspect
 import itertools
 import os
+import secrets
 import time
+
+import redis
 
 import rdurable
 
@@ -85,9 +88,27 @@ def name_in(partition, stem, partitions=PARTITIONS):
     return next(name for name in names if home_of(name, partitions) == partition % partitions)
 
 
+def together():
+    """A new run id in the same partition as the others, where priorities and turns are exact."""
+    return f"{{together}}{secrets.token_hex(6)}"
+
+
 def keys_of(client, namespace, pattern="*"):
     """The keys of every partition that match."""
     return [key for start in prefixes(namespace) for key in client.scan_iter(start + pattern, count=1000)]
+
+
+async def ingested(url, namespace, partitions=PARTITIONS):
+    """Return once the ingest stream is empty, and no message is on its way between partitions."""
+    starts = prefixes(namespace, partitions)
+
+    def is_busy():
+        with client.pipeline() as at_once:
+            at_once.xlen(starts[0] + "ingest").exists(*(start + "outboxes" for start in starts))
+            return any(at_once.execute())
+
+    with redis.Redis.from_url(url) as client:
+        await eventually(lambda: not is_busy())
 
 
 def set_clock(client, namespace, offset):

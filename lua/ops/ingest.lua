@@ -52,8 +52,15 @@ local function need_room()
   end
 end
 
-function receive.rejected(_, id, reason, fields)
+local function set_aside(id, reason, fields)
   call('XADD', keys.rejected, 'MAXLEN', KEPT, '*', 'entry', id, 'reason', reason, 'fields', fields)
+end
+
+-- Another partition has refused an entry. The worker that sent it there has moved on, so any live one logs it.
+function receive.rejected(_, id, reason, fields)
+  set_aside(id, reason, fields)
+  local worker_id = call('ZRANGE', keys.leases, '-1', '-1')[1]
+  if worker_id then workers.tell(worker_id, encode({ 'aside', id, reason })) end
 end
 
 -- Returns AGAIN if an earlier publish of this event is still fanning out, or a large run is still being replaced.
@@ -63,7 +70,7 @@ local function apply_here(op)
 end
 
 local function apply(id, op, fields)
-  if op[1] == 'reject' then return receive.rejected(0, id, op[2], op[3]) end
+  if op[1] == 'reject' then return set_aside(id, op[2], op[3]) end
   if config.partitions then return remote.relay(id, op, fields, apply_here) end
   return apply_here(op)
 end

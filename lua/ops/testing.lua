@@ -30,7 +30,7 @@ end
 local function is_blocked_on(awaited)
   if type(awaited) == 'table' then
     local run = runs.get(awaited[1])
-    return run and not run.ended and streams.load(run, awaited[2]).last == awaited[3]
+    return run and not (run.ended or run.real) and streams.load(run, awaited[2]).last == awaited[3]
   end
   local run = runs.get(awaited)
   return run and run.watchers or requests.is_awaited(awaited)

@@ -83,8 +83,15 @@ class Backlog(NamedTuple):
     priorities: dict[str, int]
 
 
+class SetAside(NamedTuple):
+    """Another partition has refused an entry of the ingest stream."""
+
+    entry_id: str
+    reason: str
+
+
 RunMessage: TypeAlias = Snapshot | EntryChanged | EntryStored | RecordChanged | StillOwned
-Message: TypeAlias = RunMessage | Dropped | PlanSchedule | Backlog
+Message: TypeAlias = RunMessage | Dropped | PlanSchedule | Backlog | SetAside
 
 KINDS: dict[str, type[Message]] = {
     "snapshot": Snapshot,
@@ -95,6 +102,7 @@ KINDS: dict[str, type[Message]] = {
     "drop": Dropped,
     "schedule": PlanSchedule,
     "backlog": Backlog,
+    "aside": SetAside,
 }
 
 

@@ -166,6 +166,8 @@ class Session:
                 self.spawn(plan(self._store, message))
             elif isinstance(message, Backlog):
                 self._room.on_backlog(self._store, message.priorities)
+            elif isinstance(message, SetAside):
+                log.warning("ingest entry %s is set aside: %s", *message)
             elif not isinstance(message, Dropped):
                 self._deliver(message)
             elif (run := self.runs.get(message.run_id)) and run.claim == message.claim:

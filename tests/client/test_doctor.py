@@ -106,6 +106,7 @@ DAMAGE = [
 ]
 
 
+@pytest.mark.one_partition("its table of damage names the keys of one")
 async def test_each_kind_of_damage_is_found_and_the_audit_changes_nothing(serve, connect, raw, namespace):
     await populate(await serve(*WORKFLOWS))
     source, p = prefix(namespace), prefix(f"{namespace}-copy")

@@ -76,10 +76,10 @@ async def test_time_in_the_backlog_is_a_wait_for_a_worker_and_only_for_the_next_
         await ctx.step("next", same, 1)
 
     engine = await serve(flow, worker={"concurrency": 1})
-    woken = await suspended(engine, flow, "go")
-    await engine.start(flow, None)
+    woken = await suspended(engine, flow, "go", run_id="{go}woken")
+    await engine.start(flow, None, run_id="{go}busy")
     await gate.reached()
-    fresh = await engine.start(flow, None)
+    fresh = await engine.start(flow, None, run_id="{go}fresh")
     await engine.signal("go")
     skip(engine, "2h")
     gate.open()

@@ -268,8 +268,8 @@ async def test_a_child_inherits_priority_unless_it_has_its_own(serve, connect):
         await ctx.start_child(note, "high", priority=9)
 
     engine = await serve(parent)
-    await engine.start(note, "plain")
-    await engine.run(parent, priority=5)
+    await engine.start(note, "plain", run_id="{one line}plain")
+    await engine.run(parent, run_id="{one line}", priority=5)
     await serve(note, worker={"concurrency": 1})
     await eventually(lambda: len(order) == 4)
     assert order == ["high", "inherited", "plain", "low"]

@@ -9,7 +9,7 @@ import redis
 import rdurable
 from rdurable.store.script import prefix
 from tests.compose.kit import Service, echo, failure, gated, skip, stored, suspended
-from tests.support import eventually, home, reaches
+from tests.support import eventually, home, ingested, reaches
 
 QUICK = {"interval": "20ms"}
 REPLACE = {"run_id": "a", "if_exists": "replace_ended"}
@@ -247,7 +247,10 @@ async def test_the_ingest_stream_takes_it(serve, redis_url, namespace):
             client.xadd(
                 start + "ingest", {"start": "echo", "run_id": "a", "input": value, "if_exists": if_exists}
             )
-        await eventually(lambda: client.xlen(start + "ingest") == 0)
-        conflict, unknown = [fields["reason"] for _, fields in client.xrange(start + "ingest:rejected")]
+        await ingested(redis_url, namespace)
+        rejected = sorted(
+            (fields["entry"], fields["reason"]) for _, fields in client.xrange(start + "ingest:rejected")
+        )
+    (_, conflict), (_, unknown) = rejected
     assert "already exists" in conflict and "must be" in unknown
     assert await engine.handle("a").result() == 3

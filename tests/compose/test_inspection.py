@@ -59,7 +59,7 @@ async def test_ready_runs_go_by_priority_and_then_in_order_across_workflows(conn
     a, b = rdurable.workflow(note, name="a"), rdurable.workflow(note, name="b")
     engine = connect()
     for number, priority in enumerate([0, -100, 5, 0, 100, 5, 0]):
-        await engine.start("ab"[number % 2], number, priority=priority)
+        await engine.start("ab"[number % 2], number, run_id=f"{{one line}}{number}", priority=priority)
     with pytest.raises(ValueError, match="-100 to 100"):
         await engine.start("a", priority=101)
     await serve(a, b, worker={"concurrency": 1})

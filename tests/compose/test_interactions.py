@@ -160,7 +160,7 @@ async def test_a_retry_gives_back_many_signals_in_short_scripts(serve, redis_url
 
     engine = await serve(flow)
     await asyncio.gather(*(engine.signal("feed", i) for i in range(count)))
-    run = await engine.start(flow)
+    run = await engine.start(flow, run_id="{feed}")
     await failure(run)
     with redis.Redis.from_url(redis_url) as client:
         before = client.info("stats")["total_commands_processed"]

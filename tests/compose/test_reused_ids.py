@@ -80,14 +80,14 @@ async def test_an_expired_id_is_remembered_for_the_window_and_then_leaves_nothin
 
 async def test_ids_that_share_a_bucket_are_forgotten_each_in_its_time(serve, connect, store, buckets):
     engine = await serve(subscribe, dedupe_window="3d", worker=QUICK)
-    await run_and_delete(engine, "id-116")
-    await run_and_delete(connect(dedupe_window="1d"), "id-177")
+    await run_and_delete(engine, "{id}-47")
+    await run_and_delete(connect(dedupe_window="1d"), "{id}-52")
     (bucket,) = buckets()
     assert store.strlen(bucket) == 22
     advance(engine, "2d")
     await eventually(lambda: store.strlen(bucket) == 11)
-    assert await engine.run(subscribe, run_id="id-116") != "id-116:charge"
-    assert await engine.run(subscribe, run_id="id-177") == "id-177:charge"
+    assert await engine.run(subscribe, run_id="{id}-47") != "{id}-47:charge"
+    assert await engine.run(subscribe, run_id="{id}-52") == "{id}-52:charge"
     advance(engine, "2d")
     await eventually(lambda: not buckets())
 

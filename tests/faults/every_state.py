@@ -7,8 +7,7 @@ from pydantic import BaseModel
 
 import rdurable
 from rdurable.store.connect import connect
-from rdurable.store.script import prefix
-from tests.support import eventually, internals, reaches
+from tests.support import eventually, internals, prefixes, reaches
 
 AGES = "400d"
 attempts = []
@@ -163,13 +162,14 @@ async def populate(engine):
 
 def advance(engine, duration):
     """Move the namespace's clock on."""
-    meta = prefix(internals(engine).settings.namespace) + "meta"
-    connection = connect(internals(engine).settings.url, meta, 30)
-    try:
-        connection.send_command("HINCRBY", meta, "offset", rdurable.parse_duration(duration))
-        connection.read_response()
-    finally:
-        connection.disconnect()
+    settings = internals(engine).settings
+    for start in prefixes(settings.namespace, settings.partition_count):
+        connection = connect(settings.url, start, 30)
+        try:
+            connection.send_command("HINCRBY", start + "meta", "offset", rdurable.parse_duration(duration))
+            connection.read_response()
+        finally:
+            connection.disconnect()
 
 
 async def finish(engine):

@@ -6,10 +6,9 @@ import pytest
 
 import rdurable
 from rdurable.client.doctor import audit
-from rdurable.store.script import prefix
 from tests.compose.kit import Gate, echo, skip, stored
 from tests.servers import Server
-from tests.support import eventually, home, internals
+from tests.support import eventually, home, internals, prefix_at
 
 
 @pytest.fixture
@@ -99,7 +98,7 @@ async def test_a_large_event_goes_to_its_triggers_over_many_scripts_and_in_order
 
 @pytest.mark.parametrize("after", [0, 700], ids=["at the tail", "in the middle"])
 async def test_signals_that_expire_deep_in_a_buffer_share_their_walks(connect, serve, server, after):
-    engine, key = connect(), prefix(internals(connect()).settings.namespace) + "signals:s|t"
+    engine, key = connect(), prefix_at(internals(connect()).settings.namespace, "t") + "signals:s|t"
     ttls = [None] * 300 + ["1h", "1h", None, "9h"] * 150 + [None] * after
     await asyncio.gather(*(engine.signal("t", n, ttl=ttl) for n, ttl in enumerate(ttls)))
     kept = [item for item, ttl in zip(server.call("LRANGE", key, 0, -1), ttls, strict=True) if ttl != "1h"]
@@ -137,11 +136,11 @@ async def test_large_signals_are_audited_and_given_back_a_few_at_a_time(connect,
 
     engine = connect(greedy)
     async with engine.worker():
-        run = await engine.start(greedy)
+        run = await engine.start(greedy, run_id="{t}")
         await eventually(lambda: stored(engine).get("waiters:s|t") == 8)
     for n in range(8):
         await engine.signal("t", str(n) * 600_000)
-    batcher, cursor, done, scripts = home(engine).read, "0", 0, 0
+    batcher, cursor, done, scripts = home(engine, "t").read, "0", 0, 0
     while not done:
         done, cursor, problems = await batcher.call("audit", [f"open:1:{run.id}"], cursor)
         scripts += 1
@@ -152,5 +151,5 @@ async def test_large_signals_are_audited_and_given_back_a_few_at_a_time(connect,
     assert await audit(engine) == []
     async with engine.worker():
         await eventually(lambda: stored(engine).get("signals:s|t", 0) == 8)
-    items = server.call("LRANGE", prefix(internals(engine).settings.namespace) + "signals:s|t", 0, -1)
+    items = server.call("LRANGE", prefix_at(internals(engine).settings.namespace, "t") + "signals:s|t", 0, -1)
     assert [item[-2] for item in items] == list("01234567")

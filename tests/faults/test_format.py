@@ -12,12 +12,14 @@ from rdurable.store.script import prefix, sources
 from tests.faults.every_state import WORKFLOWS, finish
 from tests.faults.flows import both_ways
 from tests.faults.saved_store import STORES, contents, load
+from tests.support import prefixes
 
 ROOT = Path(__file__).parents[2]
 
 
 @both_ways
 @pytest.mark.parametrize("path", sorted(STORES.glob("*.json")), ids=lambda path: path.stem)
+@pytest.mark.one_partition("the saved stores have one")
 async def test_a_saved_store_opens_and_every_run_in_it_finishes(connect, serve, server, namespace, path):
     load(path, server, namespace)
     engine = connect()
@@ -50,11 +52,18 @@ def test_the_manual_lists_the_keys_that_the_script_uses():
     assert listed == set(re.findall(r"(?:^  \w+ =|NAMESPACE \.\.) '([a-z]+:?)[a-z]*'", script, re.M))
 
 
+def move_on(server, namespace):
+    with server.client() as client, client.pipeline() as at_once:
+        for start in prefixes(namespace):
+            at_once.hset(start + "meta", "format", 3)
+        at_once.execute()
+
+
 @pytest.mark.corrupts
 async def test_a_newer_format_is_refused_untouched(connect, server, namespace, effects):
     engine = connect(*effects.workflows)
     run = await engine.start("relay", run_id="r")
-    server.call("HSET", prefix(namespace) + "meta", "format", 3)
+    move_on(server, namespace)
     before = contents(server, namespace)
     for refused in (
         lambda: engine.start("relay"),
@@ -75,7 +84,7 @@ async def test_a_running_worker_stops_when_the_format_moves_on(connect, server, 
     engine = connect(*effects.workflows)
     working = asyncio.create_task(engine.worker(interval="20ms").run())
     await engine.run("nap", "1ms")
-    server.call("HSET", prefix(namespace) + "meta", "format", 3)
+    move_on(server, namespace)
     before = contents(server, namespace)
     with pytest.raises(rdurable.StoreFormatError):
         await working

@@ -5,9 +5,8 @@ import asyncio
 import pytest
 
 import rdurable
-from rdurable.store.script import prefix
 from tests.faults.flows import both_ways, sized
-from tests.support import eventually, reaches
+from tests.support import eventually, prefix_at, reaches
 
 MB = 1_000_000
 
@@ -41,7 +40,7 @@ async def collect(ctx, count):
 
 
 def longest_kept_reply(server, namespace):
-    return max(server.call("STRLEN", key) for key in server.call("KEYS", prefix(namespace) + "sender:*"))
+    return max(server.call("STRLEN", key) for key in server.call("KEYS", f"*{namespace}*:sender:*"))
 
 
 @pytest.fixture
@@ -138,7 +137,7 @@ async def test_a_large_result_reaches_its_waiter_however_short_the_retention(ser
     engine = await serve(produce, retention=0)
     run = await engine.start(produce, MB, run_id="r")
     waiting = asyncio.create_task(run.result("30s"))
-    await eventually(lambda: "watchers" in server.call("GET", prefix(namespace) + "run:r"))
+    await eventually(lambda: "watchers" in server.call("GET", prefix_at(namespace, "r") + "run:r"))
     await engine.signal("r")
     assert await waiting == "y" * MB
 

@@ -9,7 +9,7 @@ from rdurable.store.script import prefix
 from tests.faults.every_state import Counter
 from tests.faults.flows import both_ways, sized
 from tests.servers import QUICK_REPLICATION, Server, until
-from tests.support import eventually, home, reaches, statuses
+from tests.support import FIRST_FORMAT, eventually, home, reaches, statuses
 
 
 @pytest.fixture
@@ -83,7 +83,7 @@ async def test_a_result_that_arrives_while_the_client_is_cut_off_is_found(serve,
 
 
 async def is_watched(engine, run_id):
-    return "watchers" in (await home(engine).read.call("info", run_id))["record"]
+    return "watchers" in (await home(engine, run_id).read.call("info", run_id))["record"]
 
 
 @both_ways
@@ -187,7 +187,7 @@ async def test_a_worker_starts_afresh_on_a_server_that_lost_everything(serve, se
     assert await engine.run("nap", "1ms") == "rested"
     with pytest.raises(rdurable.RunNotFoundError):
         await lost.result()
-    assert server.call("HGET", prefix(namespace) + "meta", "format") == "1"
+    assert int(server.call("HGET", prefix(namespace) + "meta", "format")) == FIRST_FORMAT
 
 
 @both_ways

@@ -8,10 +8,9 @@ import pytest
 
 import rdurable
 from rdurable.store import wire
-from rdurable.store.script import prefix
 from tests.proxy import Proxy
 from tests.servers import QUICK_REPLICATION, Cluster, Server, until
-from tests.support import eventually, home, reaches
+from tests.support import eventually, home, prefix_at, reaches
 
 
 def demand_a_replica(server):
@@ -88,7 +87,7 @@ async def test_a_takeover_follows_the_lease_after_the_clock_has_run_fast(serve, 
         await eventually(lambda: effects.counts)
         with proxy.down():
             # What a renewal leaves behind while Redis's clock is an hour ahead.
-            key, ahead = prefix(namespace), (server.call("TIME")[0] + 3600) * 1000
+            key, ahead = prefix_at(namespace, run.id), (server.call("TIME")[0] + 3600) * 1000
             server.call("HSET", key + "meta", "beat", ahead, "calm", ahead)
             server.call("ZADD", key + "leases", ahead, *server.call("ZRANGE", key + "leases", 0, 0))
             engine = await serve(*effects.workflows, lease="500ms")

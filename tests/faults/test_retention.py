@@ -10,7 +10,6 @@ import pytest
 from pydantic_core import from_json, to_json
 
 import rdurable
-from rdurable.store.script import prefix
 from tests.faults.every_state import WORKFLOWS, Counter, advance, echo, finish, populate
 from tests.faults.flows import both_ways, sized
 from tests.servers import Server
@@ -39,10 +38,11 @@ def keys(server, namespace):
         "vacant:",
         "triggers:",
         "sender:",
+        "received",
     )
 
     def keys():
-        names = (key.removeprefix(prefix(namespace)) for key in server.call("KEYS", "*"))
+        names = (key.partition("}:")[2] for key in server.call("KEYS", "*"))
         return {name for name in names if not name.startswith(standing)}
 
     return keys

@@ -6,9 +6,9 @@ import pytest
 
 import rdurable
 from rdurable.store import link
-from rdurable.store.script import prefix, sources
+from rdurable.store.script import sources
 from tests.chaos.breaks import Break
-from tests.support import reaches
+from tests.support import prefix_at, reaches
 
 pytestmark = [pytest.mark.corrupts, pytest.mark.parametrize("keep_warm", [0])]
 
@@ -20,21 +20,21 @@ def line_named_in(message):
 
 
 async def test_a_failed_command_in_an_operation(connect, server, namespace, keep_warm):
-    server.call("LPUSH", prefix(namespace) + "run:r", "x")
+    server.call("LPUSH", prefix_at(namespace, "r") + "run:r", "x")
     with pytest.raises(rdurable.RDurableError, match="WRONGTYPE") as caught:
         await connect().cancel("r")
     assert "call('GET', keys.run .. id)" in line_named_in(str(caught.value))
 
 
 async def test_a_lua_error_in_an_operation(connect, server, namespace, keep_warm):
-    server.call("SET", prefix(namespace) + "run:r", "not JSON")
+    server.call("SET", prefix_at(namespace, "r") + "run:r", "not JSON")
     with pytest.raises(rdurable.RDurableError) as caught:
         await connect().cancel("r")
     assert "decode(text)" in line_named_in(str(caught.value))
 
 
 async def test_an_error_outside_any_operation(connect, server, namespace, keep_warm):
-    server.call("SET", prefix(namespace) + "meta", "x")
+    server.call("SET", prefix_at(namespace, "r") + "meta", "x")
     with pytest.raises(rdurable.RDurableError, match="could not run") as caught:
         await connect().cancel("r")
     assert "call('HMGET', keys.meta" in line_named_in(str(caught.value))

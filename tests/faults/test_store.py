@@ -6,10 +6,9 @@ import pytest
 
 import rdurable
 from rdurable.client.doctor import audit, examine
-from rdurable.store.script import prefix
 from tests.faults.every_state import Counter, echo
 from tests.faults.flows import both_ways
-from tests.support import eventually, reaches
+from tests.support import eventually, prefix_at, reaches
 
 
 @both_ways
@@ -64,7 +63,7 @@ async def test_every_signal_that_a_filling_redis_accepted_is_kept(connect, serve
     outcomes = await asyncio.gather(*sends, return_exceptions=True)
     assert {type(outcome) for outcome in outcomes} == {rdurable.Delivery, rdurable.StoreFullError}
     accepted = outcomes.count(rdurable.Delivery("buffered", None))
-    assert server.call("LLEN", prefix(namespace) + "signals:s|s") == accepted
+    assert server.call("LLEN", prefix_at(namespace, "s") + "signals:s|s") == accepted
 
 
 async def test_a_resent_request_that_filled_redis_is_not_reported_as_refused(connect, server, proxy):
@@ -84,7 +83,7 @@ async def test_a_lost_journal_is_reported_and_no_step_runs_again(serve, server, 
     engine = await serve(*effects.workflows)
     run = await engine.start("relay", run_id="r")
     await reaches(run, "suspended")
-    key = prefix(namespace) + "journal:1:r"
+    key = prefix_at(namespace, "r") + "journal:1:r"
     fields = {"journal": server.call("HKEYS", key), "entry": ["before"], "wait": ["signal:r#1"]}
     assert server.call("HDEL", key, *fields[lost])
     assert "journals" in {finding.topic for finding in await audit(engine)}
@@ -116,7 +115,7 @@ async def test_a_journal_lost_during_a_step_is_reported(serve, server, namespace
     engine = await serve(flow)
     run = await engine.start(flow, run_id="r")
     await eventually(lambda: len(effects.counts) == 2)
-    server.call("DEL", prefix(namespace) + "journal:1:r")
+    server.call("DEL", prefix_at(namespace, "r") + "journal:1:r")
     effects.gates["gate"].set()
     await eventually(lambda: not server.call("KEYS", "*:owned:*"))
     if (await run.info()).status == "suspended":

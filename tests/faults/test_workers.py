@@ -10,9 +10,8 @@ from datetime import timedelta
 import pytest
 
 import rdurable
-from rdurable.store.script import prefix
 from tests.processes import note, notes, worker_process
-from tests.support import eventually, home
+from tests.support import eventually, homes, set_clock
 
 
 async def block_the_loop(path):
@@ -59,7 +58,8 @@ async def healthy(ctx):
 async def test_a_step_that_blocks_the_loop_for_three_leases_runs_once(serve, resources, tmp_path, caplog):
     engine, path = await serve(blocking, lease="1s"), str(tmp_path / "notes")
     rival = await resources.enter_async_context(worker_process(engine, __name__, lease="1s"))
-    await home(engine).steer.call("retire", await worker_id(engine, rival.pid))  # it only reaps
+    for each in homes(engine):
+        await each.steer.call("retire", await worker_id(engine, rival.pid))  # it only reaps
     run = await engine.start(blocking, path)
     await run.result()
     assert notes(path) == [str(os.getpid())]
@@ -148,7 +148,8 @@ async def test_a_worker_whose_clock_is_an_hour_off_keeps_time(serve, server, nam
         return (ctx.now() - began).total_seconds(), await ctx.wait_for_signal("early", timeout="30m")
 
     # The offset sets Redis's timers apart from `datetime.now`, and the patch its leases from `time.time`.
-    server.call("HSET", prefix(namespace) + "meta", "offset", -hours * 3_600_000)
+    with server.client() as client:
+        set_clock(client, namespace, -hours * 3_600_000)
     true_time = time.time
     monkeypatch.setattr(time, "time", lambda: true_time() + hours * 3600)
     for _ in range(2):

@@ -11,7 +11,7 @@ import redis
 import rdurable
 from rdurable.client.doctor import audit
 from tests.released import released_client, released_worker
-from tests.support import eventually, prefix_at, reaches, set_clock
+from tests.support import eventually, prefix_at, reaches, set_clock, together
 
 order = []
 
@@ -64,7 +64,10 @@ async def test_keys_take_turns_within_a_priority_and_each_keeps_its_order(connec
         [choices.choice([0, 0, -5, 100]), key, number]
         for number, key in enumerate(sorted(choices.choices(["", "a", "b|", "c"], [3, 8, 2, 1], k=60)))
     ]
-    runs = [await engine.start(job, label, priority=label[0], fair_key=label[1] or None) for label in labels]
+    runs = [
+        await engine.start(job, label, run_id=together(), priority=label[0], fair_key=label[1] or None)
+        for label in labels
+    ]
     withdrawn = [
         labels.pop(number) for number in range(59, -1, -1) if labels[number][1] == "c" and number % 2
     ]
@@ -88,8 +91,10 @@ async def test_keys_take_turns_within_a_priority_and_each_keeps_its_order(connec
 @pytest.mark.parametrize("workflow", [job, other])
 async def test_a_flood_does_not_hold_up_another_key(connect, flooding, late, workflow):
     engine = connect(job, other)
-    runs = await asyncio.gather(*(engine.start(job, "flood", fair_key=flooding) for _ in range(10)))
-    await work_off(engine, [*runs, await engine.start(workflow, "late", fair_key=late)])
+    runs = await asyncio.gather(
+        *(engine.start(job, "flood", run_id=together(), fair_key=flooding) for _ in range(10))
+    )
+    await work_off(engine, [*runs, await engine.start(workflow, "late", run_id=together(), fair_key=late)])
     assert "late" in order[:2]
 
 
@@ -101,8 +106,8 @@ async def test_a_key_that_keeps_coming_back_does_not_starve_a_flood(connect):
             await ctx.continue_as_new(left - 1)
 
     engine = connect(again)
-    runs = [await engine.start(again, 0, run_id=f"z{number}", fair_key="z") for number in range(6)]
-    await work_off(engine, [*runs, await engine.start(again, 5, run_id="a", fair_key="a")])
+    runs = [await engine.start(again, 0, run_id=f"z{number}{{line}}", fair_key="z") for number in range(6)]
+    await work_off(engine, [*runs, await engine.start(again, 5, run_id="a{line}", fair_key="a")])
     assert "".join(order) == "az" * 6
 
 

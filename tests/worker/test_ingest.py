@@ -10,7 +10,7 @@ import rdurable
 from rdurable.client.doctor import examine
 from rdurable.store.script import prefix
 from tests.servers import AclServer
-from tests.support import eventually, home, reaches
+from tests.support import PARTITIONS, eventually, home, ingested, internals, reaches
 
 
 @rdurable.workflow
@@ -53,11 +53,8 @@ async def status(engine):
 
 
 async def drained(engine):
-    async def empty():
-        found = await status(engine)
-        return not found["waiting"] and found
-
-    return await eventually(empty)
+    await ingested(internals(engine).settings.url, internals(engine).settings.namespace)
+    return await status(engine)
 
 
 async def result(engine, run_id):
@@ -199,6 +196,8 @@ async def test_a_malformed_entry_is_set_aside_with_its_reason_and_blocks_nothing
     assert (await drained(engine))["rejected"] == len(MALFORMED)
     assert await engine.run(collect, len(MALFORMED)) == list(range(len(MALFORMED)))
     found = (await home(engine).read.call("ingest_status", 100))["latest"][::-1]
+    if PARTITIONS > 1:  # a refusal from another partition takes time to come back
+        found.sort(key=lambda rejection: ids.index(rejection["entry"]))
     for rejection, id, (_, reason) in zip(found, ids, MALFORMED, strict=True):
         assert rejection["entry"] == id
         assert reason in rejection["reason"]
