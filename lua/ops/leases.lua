@@ -23,11 +23,14 @@ function ops.offer(definitions)
 end
 
 -- Sent again, it changes what the worker serves. A worker that was reaped joins under a new id.
+-- Among several partitions it begins with its `share` of slots, or with none if there is a backlog.
+-- It returns whether there is.
 function ops.join(id, info, definitions)
   local key = keys.worker .. id
+  local has_backlog = info.share and call('EXISTS', keys.backlog) == 1
   if call('EXISTS', key) == 0 then
     call('HSET', key, 'places', info.concurrency, 'sent', '0', 'trial', '', 'unread', '0')
-    if info.withheld then call('HSET', key, 'withheld', info.withheld) end
+    if info.share then call('HSET', key, 'withheld', info.concurrency - (has_backlog and 0 or info.share)) end
     workers.reload(id)
   else
     backlog.leave_pool(workers.get(id), decode(call('HGET', key, 'info')).serves)
@@ -36,6 +39,7 @@ function ops.join(id, info, definitions)
   call('ZADD', keys.leases, clock.real + info.lease, id)
   serve(id, info, 'add')
   ops.offer(definitions)
+  return has_backlog
 end
 
 local function set_stalled(worker, stalled)

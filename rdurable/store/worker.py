@@ -1,6 +1,7 @@
 """The operations and the inbox of one worker session."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -23,7 +24,13 @@ from .trouble import Trouble
 
 _ACKNOWLEDGE_EVERY = 512 * 1024  # bytes of messages
 _MOST_UNREAD = 4 * 1024 * 1024  # over all partitions, as in lua/lib/workers.lua
+_OVERBOOKING = 2
 _THOROUGH_EVERY = 0.5  # seconds
+
+
+def idle_share(concurrency: int, partitions: int) -> int:
+    """The slots that a worker with room lets each partition fill. Few partitions fill theirs at once."""
+    return min(math.ceil(_OVERBOOKING * concurrency / partitions), concurrency)
 
 
 class Listener(NamedTuple):
@@ -57,6 +64,7 @@ class WorkerStore:
         self._reader = Batcher(self._read_link, None)  # so that no commit waits behind a large read
         channels = [f"inbox:{worker_id}", f"sealed:{worker_id}", "clock"]
         self.inbox = Inbox(settings, channels, self._on_push, listener.on_gap, partition, carrier.wires)
+        self.joined_a_backlog = False  # known only among several partitions
         self._last_push = 0
         self._bytes_acknowledged = 0
         self._acknowledge_every = min(_ACKNOWLEDGE_EVERY, _MOST_UNREAD // settings.partition_count // 2)
@@ -96,8 +104,8 @@ class WorkerStore:
         """Begin to be given runs of these workflows and versions. Sent again, it adds to them."""
         info = {"concurrency": concurrency, "lease": self._settings.lease, "serves": serves}
         if self._settings.partition_count > 1:
-            info["withheld"] = concurrency  # until the worker gives this partition a share
-        await self._writer.call("join", self._id, info, definitions)
+            info["share"] = idle_share(concurrency, self._settings.partition_count)
+        self.joined_a_backlog = bool(await self._writer.call("join", self._id, info, definitions))
 
     async def offer(self, definitions: dict[str, dict[str, Any]]) -> None:
         await self._writer.call("offer", definitions)

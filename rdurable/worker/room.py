@@ -39,6 +39,8 @@ class _Watched:
 
 
 class Room:
+    _patience_scale = 1.0  # for runs that wait for a slot
+
     def __init__(self, turns: Turns, step_slots: Gate, pools: list[Gate]) -> None:
         self._turns = turns
         self._loop = asyncio.get_running_loop()
@@ -127,7 +129,7 @@ class Room:
             each.turnover, each.released = each.gate.released - each.released, each.gate.released
             self._shed(each, now)
         for run, since in self._turns.stalled():
-            if now - since > _PATIENCE_FOR_SLOT + _REPLAYS_WORTH * run.replay_seconds:
+            if now - since > self._patience_scale * _PATIENCE_FOR_SLOT + _REPLAYS_WORTH * run.replay_seconds:
                 run.give_way("n")
         stuck = [self._is_stuck(each, now) for each in self._all]
         waits = any(each.gate.waiting for each in self._all) or self._turns.stalled()

@@ -14,12 +14,10 @@ from functools import partial
 from typing import NamedTuple
 
 from ..protocol.commit import Spare
-from ..store.worker import WorkerStore
+from ..store.worker import WorkerStore, idle_share
 from .gate import Entrant, Gate
 from .room import Room
 from .turns import Turns
-
-_OVERBOOKING = 2  # the shares of an idle worker add up to this many times its slots
 
 # Seconds
 _URGENT, _ROUTINE = 0.002, 0.025  # the least time between two divisions
@@ -64,10 +62,12 @@ def divide(total: int, claims: list[Claim]) -> list[int]:
 class SharedRoom(Room):
     """The room of a worker that serves several partitions."""
 
+    _patience_scale = 0.25  # a burst in many partitions at once overfills it, and others may have room
+
     def __init__(self, turns: Turns, step_slots: Gate, pools: list[Gate], partitions: int) -> None:
         super().__init__(turns, step_slots, pools)
         self._slots = step_slots.count
-        self._idle_share = min(math.ceil(_OVERBOOKING * self._slots / partitions), self._slots)
+        self._idle_share = idle_share(self._slots, partitions)
         self._partitions: dict[WorkerStore, _Partition] = {}
         self._full_at = self._divided_at = self._due = 0.0
         self._next: asyncio.TimerHandle | None = None
@@ -196,7 +196,8 @@ class SharedRoom(Room):
             if each in claims and "n" in each.backlog:
                 continue
             # Just after joining, a backlog may have yet to be heard of.
-            if now - max(self._full_at, each.joined_at) < _CALM_AFTER:
+            in_doubt_at = each.joined_at if each.store.joined_a_backlog else 0
+            if now - max(self._full_at, in_doubt_at) < _CALM_AFTER:
                 each.share = each.share if each in claims else 0
             else:
                 each.share = max(self._idle_share, each.share if now - each.queued_at < _KEEPS_SHARE else 0)
