@@ -10,7 +10,7 @@ from typing import Any
 
 from ..model.errors import RDurableError, StoreFormatError, StoreUnavailableError
 from ..payloads.layer import Payloads
-from ..protocol.messages import Backlog, Dropped, Message, PlanSchedule, RunMessage, Snapshot
+from ..protocol.messages import Backlog, Dropped, Message, PlanSchedule, RunMessage, SetAside, Snapshot
 from ..store.trouble import Trouble
 from ..store.worker import Listener, WorkerStore
 from .committer import WriteBehind
