@@ -1,4 +1,4 @@
-"""The number of partitions: the first write fixes it, others learn it or are refused, and all agree on homes."""
+"""The first write fixes the number of partitions. Others learn it or are refused, and all agree on homes."""
 
 import asyncio
 
