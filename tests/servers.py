@@ -316,12 +316,34 @@ class Cluster(_Group):
                 port = node.call("INFO", "replication")["master_port"]
                 self._await_replica(next(other for other in self.nodes if other.port == port), node)
 
+    def settle(self):
+        """Return once all nodes agree on three primaries, and every replica could take over."""
+
+        def is_whole():
+            views = [node.call("CLUSTER", "NODES") for node in self.nodes]
+            return (
+                all(view.count("slave ") == 3 and "fail" not in view for view in views)
+                and sum(node.is_synced_replica() for node in self.nodes) == 3
+                and all(node.is_ok() and node.slots() == self.nodes[0].slots() for node in self.nodes)
+            )
+
+        until(is_whole, 60)
+
+    def add_primary(self):
+        """Give a new node, which has no slots yet."""
+        new = self._running.enter_context(ClusterNode(*self._args))
+        for other in self.nodes:
+            new.call("CLUSTER", "MEET", "127.0.0.1", other.port, other.bus_port)
+        self.nodes.append(new)
+        until(lambda: new.is_ok() and all(new.id in node.call("CLUSTER", "NODES") for node in self.nodes))
+        return new
+
     @contextmanager
-    def migrating(self, key):
+    def migrating(self, key, target=None):
         """Hold `key`'s slot half moved to another primary, which is yielded. The move ends with the block."""
         slot, source = key_slot(key.encode()), self.owner(key)
         others = [node for node in self._live() if node is not source and node.is_primary()]
-        target = others[0]
+        target = target or others[0]
 
         def move(count):
             if keys := source.call("CLUSTER", "GETKEYSINSLOT", slot, count):
@@ -336,11 +358,11 @@ class Cluster(_Group):
         finally:
             while move(100):
                 pass
-            for node in (target, source, *others[1:]):
+            for node in (target, source, *(other for other in others if other is not target)):
                 node.call("CLUSTER", "SETSLOT", slot, "NODE", target.id)
             self._await_owner(slot, target)
 
-    def migrate(self, key):
+    def migrate(self, key, target=None):
         """Move `key`'s slot to another primary, and return that."""
-        with self.migrating(key) as target:
-            return target
+        with self.migrating(key, target) as owner:
+            return owner

@@ -17,8 +17,9 @@ from rdurable.client.doctor import audit
 
 from . import ledger
 from .breaks import BREAKS
+from .cluster_rig import CLUSTER_FAULTS, ClusterRig
 from .parcels import LIMIT
-from .rig import FAULTS, Rig
+from .rig import FAULTS, PARTITION_FAULTS, Rig
 
 AT_ONCE = 4  # faults
 AUDIT_EVERY = 3  # seconds
@@ -31,7 +32,9 @@ def parse():
     parser.add_argument("--streams", type=int, default=60, help="how many each sender keeps going")
     parser.add_argument("--largest", type=int, default=LIMIT, help="the most bytes in one value")
     parser.add_argument("--seed", type=int, default=1, help="chooses the load and the faults")
-    parser.add_argument("--only", nargs="+", choices=FAULTS, metavar="FAULT", help=", ".join(FAULTS))
+    parser.add_argument("--cluster", action="store_true", help="use three primaries, each with a replica")
+    parser.add_argument("--partitions", type=int, help="by default 6 on a Cluster, and otherwise 1")
+    parser.add_argument("--only", nargs="+", metavar="FAULT", help=", ".join(FAULTS | CLUSTER_FAULTS))
     parser.add_argument("--patience", type=float, default=60, help="seconds without progress that mean stuck")
     parser.add_argument("--break", dest="broken", choices=BREAKS, help="plant this bug, and expect it found")
     options = parser.parse_args()
@@ -40,15 +43,26 @@ def parse():
     if not 100 <= options.largest <= LIMIT:
         parser.error(f"--largest must be from 100 to {LIMIT}")
     options.broken = BREAKS.get(options.broken)
+    between_partitions = options.broken and options.broken.between_partitions
+    if options.partitions is None:
+        options.partitions = 6 if options.cluster else 3 if between_partitions else 1
+    least = 2 if options.cluster or between_partitions else 1
+    if not least <= options.partitions <= 256:
+        parser.error(f"--partitions must be from {least} to 256")
+    on_one_server = FAULTS | PARTITION_FAULTS if options.partitions > 1 else FAULTS
+    options.weights = CLUSTER_FAULTS if options.cluster else on_one_server
+    options.only = options.only or (options.broken and options.broken.faults) or list(options.weights)
+    if unknown := [name for name in options.only if name not in options.weights]:
+        parser.error(f"this round cannot have {', '.join(unknown)}. It can have {', '.join(options.weights)}")
     return options
 
 
 def schedule(options, choices):
     """The faults' names. Every kind has its turn before any repeats, and then they go by weight."""
-    names = options.only or (options.broken and options.broken.faults) or list(FAULTS)
+    names = options.only
     yield from choices.sample(names, len(names))
     while True:
-        yield from choices.choices(names, [FAULTS[name] for name in names])
+        yield from choices.choices(names, [options.weights[name] for name in names])
 
 
 def caught(directory, broken):
@@ -102,7 +116,8 @@ async def keep_auditing(rig):
     async with rdurable.Engine(rig.server.url) as engine:
         while not rig.ending.value:
             with suppress(rdurable.StoreUnavailableError):
-                rig.problems += [("audit", finding.message) for finding in await audit(engine)]
+                found = await audit(engine)  # a partition may well be down
+                rig.problems += [("audit", each.message) for each in found if each.topic != "partitions"]
             await asyncio.sleep(AUDIT_EVERY)
 
 
@@ -128,7 +143,8 @@ def inspect_processes(rig):
 
 async def run_round(options, directory):
     began = time.monotonic()
-    with Rig(directory, random.Random(options.seed), options.broken) as rig:
+    kind = ClusterRig if options.cluster else Rig
+    with kind(directory, random.Random(options.seed), options.broken, options.partitions) as rig:
         rig.start(options.streams, options.largest, options.seed)
         auditing = asyncio.create_task(keep_auditing(rig))
         finished = await conduct(rig, options, began)
@@ -169,7 +185,8 @@ def main():
         broken.apply()  # fails here if the script has changed under it
     directory = Path(tempfile.mkdtemp(prefix="rdurable-chaos-"))
     kinds = asyncio.run(run_round(options, directory))
-    evidence = f"The ledger, the log and Redis's data are in {directory}"
+    kept = "The ledger and the log" if options.cluster else "The ledger, the log and Redis's data"
+    evidence = f"{kept} are in {directory}"
     if broken and broken.violation not in kinds:
         sys.exit(f"The break went unnoticed: nothing was found to be {broken.violation!r}. {evidence}")
     if kinds and not broken:

@@ -13,6 +13,7 @@ class Break(NamedTuple):
     new: str
     violation: str = ""  # the kind that a round must then find
     faults: tuple[str, ...] = ()  # those that bring it to light soonest
+    between_partitions: bool = False
 
     def apply(self, admits=False, only_reads=False):
         source = script(admits, only_reads).source.decode()
@@ -46,4 +47,14 @@ BREAKS = {
     "order": Break("returning and insert(key, item) or ", "", "reordered"),
     # A run joins the end of its queue, whatever its key.
     "fairness": Break("score = tonumber(round) or score", "", "unfair"),
+    # A message that is carried twice is applied twice.
+    "repeat": Break("if message[1] > applied then", "if true then", "doubled", ("kill_carrier",), True),
+    # A source forgets messages that its target has yet to apply.
+    "forget": Break("while text and text:sub(3, 18) <= applied do", "while text do", "stuck", (), True),
+    # A home gives back a signal that the run has taken.
+    "take": Break(
+        "receive.take(_, id, name, asking, stamp)", "receive.take(_, id, name)", "doubled", (), True
+    ),
+    # A home is not told that a wait was abandoned, and keeps its signal until the generation ends.
+    "withdraw": Break("if shadow then remote.clear(shadow, name, with_child) end", "", "reordered", (), True),
 }

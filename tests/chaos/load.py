@@ -7,9 +7,11 @@ import multiprocessing
 import os
 import random
 from contextlib import contextmanager, suppress
+from signal import SIGKILL
 from zlib import crc32
 
 import rdurable
+from rdurable.store.batcher import Batcher
 
 from . import clerks, ledger, narrators, parcels, tenants
 from .flows import END, LEASE, WORKFLOWS, Shelf, parent, plodder, reader
@@ -24,12 +26,13 @@ PLODDERS = 4  # at a time, for each sender
 STYLES = {"plain": 8, "timeout": 4, "race": 3, "greedy": 3}
 
 
-def run(role, directory, url, broken, *args):
+def run(role, directory, url, settings, broken, *args):
     """The entry point of each process."""
     log = os.open(directory / "processes.log", os.O_WRONLY | os.O_APPEND)
     os.dup2(log, 2)
     logging.basicConfig(format="%(asctime)s %(process)d %(levelname)s %(message)s")
     ledger.begin(directory, role.__name__)
+    SETTINGS.update(settings)
     if broken:
         broken.install()
 
@@ -40,7 +43,19 @@ def run(role, directory, url, broken, *args):
     asyncio.run(main())
 
 
-async def work(url, keep_warm, room):
+def die_before_acknowledging(doomed):
+    call = Batcher.call
+
+    def call_or_die(batcher, *op):
+        if doomed.value and op[0] == "collect" and op[2]:
+            os.kill(os.getpid(), SIGKILL)
+        return call(batcher, *op)
+
+    Batcher.call = call_or_die
+
+
+async def work(url, keep_warm, room, doomed):
+    die_before_acknowledging(doomed)
     workflows = [*WORKFLOWS, *clerks.WORKFLOWS, tenants.tenant]
     engine = rdurable.Engine(url, workflows, keep_warm=keep_warm, **SETTINGS)
     options = {"drain_timeout": "200ms", "interval": "250ms"}
@@ -249,7 +264,8 @@ class Sender:
         """One key floods a queue, and then another starts a single run."""
 
         def start(key, number):
-            options = {"run_id": f"{stream}/{key}{number}", "fair_key": f"{stream}/{key}"}
+            # Turns are exact within a partition, so the ids share a tag.
+            options = {"run_id": f"{{{stream}}}/{key}{number}", "fair_key": f"{stream}/{key}"}
             return surely(lambda: self.engine.start(tenants.tenant, **options))
 
         flood = await asyncio.gather(*(start("flood", number) for number in range(tenants.FLOOD)))

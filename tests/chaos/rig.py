@@ -36,6 +36,7 @@ FAULTS = {
     "drop_push": 2,
     "cut": 2,
 }
+PARTITION_FAULTS = {"kill_carrier": 4}
 
 # A new process is forked from one that has done the imports, so that it costs next to nothing.
 processes = multiprocessing.get_context("forkserver")
@@ -74,6 +75,7 @@ class Node:
     def __init__(self, proxy):
         self.proxy = proxy
         self.process = None
+        self.doomed = processes.RawValue("b", False)  # to die before it next acknowledges a message
         self.lock = asyncio.Lock()  # one lasting fault at a time
 
     def kill(self):
@@ -83,20 +85,26 @@ class Node:
 
 
 class Rig(ExitStack):
-    def __init__(self, directory, choices, broken):
+    def __init__(self, directory, choices, broken, partitions):
         super().__init__()
+        self.settings = {"partitions": partitions}  # of every process
         self.directory, self.choices, self.broken = directory, choices, broken
         self.done = Counter()  # the faults that have happened
         self.problems = []  # violations, as (kind, description)
         self.ending = processes.RawValue("b", False)
         self.redis_lock = asyncio.Lock()
 
-    def start(self, streams, largest, seed):
+    def start_redis(self):
         # A short file keeps restarts quick, and some kills then fall in a rewrite.
-        server = Server("--auto-aof-rewrite-min-size", "16mb", dir=self.directory / "redis")
-        self.server = self.enter_context(server)
+        return self.enter_context(Server("--auto-aof-rewrite-min-size", "16mb", dir=self.directory / "redis"))
+
+    def way_to_redis(self):
+        return self.enter_context(Network(self.server.url))
+
+    def start(self, streams, largest, seed):
+        self.server = self.start_redis()
         (self.directory / "processes.log").touch()
-        nodes = [Node(self.enter_context(Network(server.url))) for _ in range(WORKERS + SENDERS + 1)]
+        nodes = [Node(self.way_to_redis()) for _ in range(WORKERS + SENDERS + 1)]
         for node in nodes:
             self.callback(node.kill)
         self.workers, self.senders, self.spare = nodes[:WORKERS], nodes[WORKERS:-1], nodes[-1]
@@ -109,14 +117,14 @@ class Rig(ExitStack):
 
     def spawn(self, node, role, *args):
         node.process = processes.Process(
-            target=load.run, args=(role, self.directory, node.proxy.url, self.broken, *args)
+            target=load.run, args=(role, self.directory, node.proxy.url, self.settings, self.broken, *args)
         )
         node.process.start()
 
     def start_worker(self, node):
         keep_warm = self.choices.choice(["60s", "60s", "60s", "30ms", 0])
         # A break shows soonest if a worker always has room to take a run over.
-        self.spawn(node, load.work, keep_warm, {} if self.broken else self.choices.choice(ROOMS))
+        self.spawn(node, load.work, keep_warm, {} if self.broken else self.choices.choice(ROOMS), node.doomed)
 
     def crashed(self):
         """The processes that have ended badly, and not by a fault."""
@@ -138,6 +146,18 @@ class Rig(ExitStack):
             node.kill()
             await asyncio.sleep(self.choices.uniform(0, 0.3))
             self.start_worker(node)
+
+    async def kill_carrier(self, node):
+        """The target has applied a message, and its source has yet to be told."""
+        async with node.lock:
+            node.doomed.value = True
+            while node.process.is_alive() and not self.ending.value:
+                await asyncio.sleep(0.02)
+            happened = not node.process.is_alive()
+            node.kill()
+            node.doomed.value = False
+            self.start_worker(node)
+            return happened
 
     async def drain(self, node):
         deadline = time.monotonic() + 30

@@ -1,5 +1,6 @@
 """Short seeded rounds of the chaos suite."""
 
+import os
 import re
 import subprocess
 import sys
@@ -8,9 +9,11 @@ from pathlib import Path
 import pytest
 
 from .breaks import BREAKS, Break
+from .cluster_rig import CLUSTER_FAULTS
 from .rig import FAULTS
 
 pytestmark = pytest.mark.timeout(150)
+full_size = pytest.mark.skipif(not os.environ.get("FULL_SIZE"), reason="set FULL_SIZE=1")
 
 
 def play(arguments):
@@ -36,6 +39,13 @@ def test_a_round_with_every_fault_has_no_violation():
     assert "violations: none" in report
 
 
+@full_size
+def test_a_round_on_a_cluster_with_every_fault_has_no_violation():
+    report = play(f"--cluster --signals 2000 --faults {len(CLUSTER_FAULTS)} --streams 8 --largest 100000")
+    assert all(f" {name}" in report for name in CLUSTER_FAULTS), report
+    assert "violations: none" in report
+
+
 @pytest.mark.parametrize(
     "name, arguments",
     [
@@ -43,8 +53,12 @@ def test_a_round_with_every_fault_has_no_violation():
         ("fencing", "--signals 100 --faults 60"),
         ("resend", "--signals 3000 --faults 100"),
         ("fairness", "--signals 500 --faults 0 --streams 8"),
+        pytest.param("repeat", "--signals 1500 --faults 30", marks=full_size),
+        pytest.param("forget", "--signals 1500 --faults 0 --patience 5", marks=full_size),
+        pytest.param("take", "--signals 1500 --faults 0", marks=full_size),
+        pytest.param("withdraw", "--signals 5000 --faults 0", marks=full_size),
     ],
-    ids=["handshake", "fencing", "resend", "fairness"],
+    ids=["handshake", "fencing", "resend", "fairness", "repeat", "forget", "take", "withdraw"],
 )
 def test_a_round_catches_a_break(name, arguments):
     report = play(f"--break {name} --streams 4 --largest 1000 {arguments}")
