@@ -13,6 +13,7 @@ class Message:
     token: str | None  # None for an event
     payload: dict
     expires: float
+    sent: int
     recipients: set | None = None  # the runs that a publish reached, and that may yet take it
     unclaimed: bool = False  # it is buffered if none of them does
 
@@ -24,7 +25,12 @@ class Wait:
     token: str | None
     match: dict
     deadline: float
+    began: int
     outcome: object = OPEN
+
+    def is_in_time(self, message):
+        """For a wait that reaches its home late. One that was due when it began takes whatever is there."""
+        return self.deadline == self.began or message.sent < self.deadline
 
     def fits(self, message):
         return self.token == message.token and self.match.items() <= message.payload.items()
@@ -88,7 +94,7 @@ class Model:
         if message := next(filter(wait.fits, missed), None):
             self.missed.remove((wait.run, message))
             self.hand(message, wait)
-        elif message := next(filter(wait.fits, self.buffer), None):
+        elif message := next(filter(wait.fits, filter(wait.is_in_time, self.buffer)), None):
             self.buffer.remove(message)
             self.hand(message, wait)
         self.advance(0)

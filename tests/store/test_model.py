@@ -28,7 +28,7 @@ from rdurable.client.doctor import audit
 from rdurable.model import codec
 from rdurable.model.settings import load_settings
 from rdurable.store.link import unwrap
-from rdurable.store.script import Sender, prefix, script
+from rdurable.store.script import Sender, prefix, prefix_of, script
 from tests.chaos.breaks import BREAKS, Break
 from tests.chaos.reference import DEDUPE_WINDOW, EVENT_LIFE, NOTHING, OPEN, Message, Model, Wait
 
@@ -39,7 +39,7 @@ SETTINGS = load_settings(
 )
 SEED = int(os.environ.get("MODEL_SEED", 1))
 EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", 50))
-TOKENS = ("a", "b")
+TOKENS = ("c", "b")  # of two partitions, these and the event live in the first
 SLEEP = {"name": "sleep", "kind": "sleep", "status": "SLEEPING"}
 
 
@@ -53,7 +53,7 @@ class Claim:
 
 slots = st.integers(0, 2)
 picks = st.integers(0, 7)
-tokens = st.sampled_from(["a", "a", "a", "b"])
+tokens = st.sampled_from([TOKENS[0]] * 3 + [TOKENS[1]])
 states = st.sampled_from(["busy", "idle", "park"])
 lateness = st.sampled_from([False, False, True])
 spans = st.sampled_from([None, 0.5, 1.5])
@@ -69,11 +69,15 @@ def choose(items, pick):
 class Machine(RuleBasedStateMachine):
     """Plays a client and one worker, which knows only what its inbox tells it."""
 
+    engine_settings, partition = SETTINGS, 0  # that of the runs
+    new_model = Model
+
     def __init__(self, client, inbox, sha, url):
         super().__init__()
         self.client, self.inbox, self.sha, self.url = client, inbox, sha, url
-        self.prefix = prefix(SETTINGS.namespace)
-        self.model = Model()
+        self.prefix = prefix_of(self.engine_settings, self.partition)
+        self.model = self.new_model()
+        self.moments = count()
         self.numbers = count(1)
         self.batches = []  # (frame, reply)
         self.claims, self.former = {}, []
@@ -97,13 +101,13 @@ class Machine(RuleBasedStateMachine):
         async with rdurable.Engine(self.url, namespace=SETTINGS.namespace) as engine:
             return await audit(engine)
 
-    def send(self, *op):
-        frame = self.sender.frame([json.dumps(op).encode()])
+    def send(self, *op, sender=None):
+        frame = (sender or self.sender).frame([json.dumps(op).encode()])
         # Two milliseconds between batches, so that no two waits begin at once.
-        offset = self.model.now * HOUR + 2 * len(self.batches)
-        self.client.hset(self.sender.meta, "offset", offset)
+        self.client.hset(frame[1], "offset", self.model.now * HOUR + 2 * next(self.moments))
         reply = self.client.execute_command("EVALSHA", self.sha, *frame)
-        self.batches.append((frame, reply))
+        if not sender:
+            self.batches.append((frame, reply))
         (result,) = json.loads(reply)[1]
         value = unwrap(result)
         self.read_inbox()
@@ -135,13 +139,14 @@ class Machine(RuleBasedStateMachine):
 
     def join(self):
         self.worker = f"worker-{next(self.numbers)}"
-        self.sender = Sender(SETTINGS, writes=True, worker=self.worker)
-        self.inbox.send_command("SSUBSCRIBE", f"{self.prefix}inbox:{self.worker}")
+        self.sender = Sender(self.engine_settings, writes=True, worker=self.worker, partition=self.partition)
+        for channel in ("inbox", "sealed"):
+            self.inbox.send_command("SSUBSCRIBE", f"{self.prefix}{channel}:{self.worker}")
         self.read_inbox()
         self.send("join", self.worker, {"concurrency": 100, "lease": HOUR, "serves": [["flow", 1]]}, {})
 
     def start(self):
-        run = f"run-{next(self.numbers)}"
+        run = f"{{a}}run-{next(self.numbers)}"  # of two partitions, it lives in the second
         assert self.send("start", {"id": run, "workflow": "flow"}, "null")
         return run
 
@@ -162,25 +167,27 @@ class Machine(RuleBasedStateMachine):
 
     def message(self, token, fields, life):
         number = next(self.numbers)
-        return Message(number, token, {**fields, "number": number}, self.model.now + (life or inf))
+        return Message(
+            number, token, {**fields, "number": number}, self.model.now + (life or inf), self.model.now
+        )
 
     def begin_wait(self, slot, token, match, timeout, state, entry, args):
         deadline = inf if timeout is None else self.model.now + timeout
-        wait = Wait(self.runs[slot], f"wait-{next(self.numbers)}", token, match, deadline)
+        wait = Wait(self.runs[slot], f"wait-{next(self.numbers)}", token, match, deadline, self.model.now)
         self.model.wait(wait)
         if timeout is not None:
             args["delay"] = int(timeout * HOUR)
         call = ["call", {"name": wait.name, "status": "WAITING_EVENT", **entry}, args]
         self.commit(wait.run, call, state=state)
         # A wait that settles at once keeps the run with its worker, whatever that had in mind.
-        assert (wait.run in self.claims) == (state != "park" or wait.outcome != OPEN)
+        assert (wait.run in self.claims) == (state != "park" or "open" not in self.entries()[wait.name])
 
     @initialize(early=st.integers(0, 3), waits=st.lists(st.tuples(spans, states), min_size=2, max_size=2))
     def contend(self, early, waits):
         """Hypothesis leaves rules out of each example, and many would never have a signal meet a wait."""
-        self.signal("a", [None] * early, False, False)
+        self.signal(TOKENS[0], [None] * early, False, False)
         for slot, (timeout, state) in enumerate(waits):
-            self.wait_for_signal(slot, "a", timeout, state)
+            self.wait_for_signal(slot, TOKENS[0], timeout, state)
 
     @rule(slot=slots, token=tokens, timeout=timeouts, state=states)
     def wait_for_signal(self, slot, token, timeout, state):
@@ -215,27 +222,36 @@ class Machine(RuleBasedStateMachine):
     def time_out(self, hours):
         self.model.advance(hours)
         self.send("tick")
+        self.overdue_waits_are_over()
+
+    def overdue_waits_are_over(self):
         overdue = {wait.name for wait in self.model.waits if wait.deadline <= self.model.now}
         assert not [name for name, entry in self.entries().items() if name in overdue and "open" in entry]
 
-    @precondition(lambda self: self.model.returnable)
+    def returnable(self):
+        return self.model.returnable
+
+    def open_waits(self):
+        return self.model.open_waits()
+
+    @precondition(lambda self: self.returnable())
     @rule(pick=picks)
     def take(self, pick):
-        wait = choose(self.model.returnable, pick)
+        wait = choose(self.returnable(), pick)
         self.model.take(wait)
         origin = self.entries()[wait.name]["origin"]
         published = [["take_event", origin["stamp"]]] if "recipient" in origin else []
         self.commit(wait.run, ["take", wait.name, False], *published)
 
-    @precondition(lambda self: self.model.open_waits())
+    @precondition(lambda self: self.open_waits())
     @rule(pick=picks, state=states)
     def abandon(self, pick, state):
-        self.give_up(choose(self.model.open_waits(), pick), state)
+        self.give_up(choose(self.open_waits(), pick), state)
 
-    @precondition(lambda self: self.model.returnable)
+    @precondition(lambda self: self.returnable())
     @rule(pick=picks, state=states)
     def give_back(self, pick, state):
-        self.give_up(choose(self.model.returnable, pick), state)
+        self.give_up(choose(self.returnable(), pick), state)
 
     def give_up(self, wait, state):
         self.model.abandon(wait)
@@ -296,7 +312,8 @@ class Machine(RuleBasedStateMachine):
     @rule()
     def resend(self):
         (older, _), (frame, reply) = self.batches[-2:]
-        assert self.client.execute_command("EVALSHA", self.sha, *frame) == reply
+        repeat = self.client.execute_command("EVALSHA", self.sha, *frame)
+        assert json.loads(repeat)[:2] == json.loads(reply)[:2]  # messages to carry are not kept
         try:
             refusal = self.client.execute_command("EVALSHA", self.sha, *older)
         except redis.ResponseError as error:
@@ -333,13 +350,13 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def buffers_hold_what_the_model_holds(self):
+        home = prefix(SETTINGS.namespace)
         with self.client.pipeline(transaction=False) as reads:
-            reads.time().hget(self.sender.meta, "offset")
-            reads.hgetall(f"{self.prefix}perishable").hgetall(f"{self.prefix}events:event")
+            reads.time().hgetall(f"{home}perishable").hgetall(f"{home}events:event")
             for token in TOKENS:
-                reads.lrange(f"{self.prefix}signals:s|{token}", 0, -1)
-            (seconds, _), offset, perishable, events, *lists = reads.execute()
-        now = seconds * 1000 + int(offset)
+                reads.lrange(f"{home}signals:s|{token}", 0, -1)
+            (seconds, _), perishable, events, *lists = reads.execute()
+        now = seconds * 1000 + self.model.now * HOUR
         kept = [json.loads(events[stamp]) for stamp in sorted(events)]
         stored = {None: [event["payload"] for event in kept if event["expires"] > now]}
         for token, items in zip(TOKENS, lists, strict=True):
@@ -353,18 +370,18 @@ class Machine(RuleBasedStateMachine):
 
 
 @contextmanager
-def machines(server, source, audits):
+def machines(server, source, audits, kind=Machine):
     url = f"{server}/9"  # a database of its own, which is emptied after each example
     with redis.Redis.from_url(url, protocol=2, decode_responses=True) as client:
         inbox, sha = client.connection_pool.get_connection(), client.script_load(source)
-        yield lambda: Machine(client, inbox, sha, audits and url)
+        yield lambda: kind(client, inbox, sha, audits and url)
 
 
-def explore(server, source, audits=False, **options):
+def explore(server, source, audits=False, kind=Machine, **options):
     options = settings(
         stateful_step_count=60, suppress_health_check=list(HealthCheck), report_multiple_bugs=False, **options
     )
-    with machines(server, source, audits) as new:
+    with machines(server, source, audits, kind) as new:
         run_state_machine_as_test(seed(SEED)(new), settings=options)
 
 
@@ -403,7 +420,9 @@ def test_the_script_agrees_with_the_model(redis_url):
 
 
 PLANTED = {
-    **{name: bug for name, bug in BREAKS.items() if name != "fairness"},  # the model has no backlog
+    **{
+        name: bug for name, bug in BREAKS.items() if name != "fairness" and not bug.between_partitions
+    },  # the model has no backlog
     "an overdue wait takes a signal": Break(
         "elseif entry.wake and entry.wake <= at then", "elseif false then"
     ),
