@@ -101,14 +101,9 @@ def keys_of(client, namespace, pattern="*"):
 async def ingested(url, namespace, partitions=PARTITIONS):
     """Return once the ingest stream is empty, and no message is on its way between partitions."""
     starts = prefixes(namespace, partitions)
-
-    def is_busy():
-        with client.pipeline() as at_once:
-            at_once.xlen(starts[0] + "ingest").exists(*(start + "outboxes" for start in starts))
-            return any(at_once.execute())
-
+    outboxes = [start + "outboxes" for start in starts]
     with redis.Redis.from_url(url) as client:
-        await eventually(lambda: not is_busy())
+        await eventually(lambda: not client.xlen(starts[0] + "ingest") and not client.exists(*outboxes))
 
 
 def set_clock(client, namespace, offset):

@@ -183,8 +183,8 @@ async def test_the_one_worker_with_room_is_found_among_many_full_ones(serve, con
     for _ in range(12):
         engine = await serve(hold, worker={"concurrency": 1, "interval": "1m"})
     for _ in range(12):
-        assert (await (await engine.start(hold)).info()).status == "running"
-    assert (await (await engine.start(hold)).info()).status == "pending"
+        assert (await (await engine.start(hold, run_id=together())).info()).status == "running"
+    assert (await (await engine.start(hold, run_id=together())).info()).status == "pending"
 
 
 async def test_a_backlog_beyond_one_scripts_allowance_is_handed_out_without_a_pause(serve, connect):

@@ -11,7 +11,7 @@ from rdurable.client.admin import forget_workflow
 from rdurable.client.schedules import pause_schedule, resume_schedule, schedules, trigger_schedule
 from rdurable.model.cron import ticks
 from rdurable.worker import session
-from tests.support import eventually, home, prefix_at, prefixes, reaches, set_clock
+from tests.support import PARTITIONS, eventually, home, prefix_at, prefixes, reaches, set_clock
 
 NEW_YORK = "America/New_York"
 
@@ -67,7 +67,8 @@ class Clock:
     async def fired(self):
         """The ticks that started a run, once all of those runs have ended."""
         results = [await self.engine.handle(run.id).result("20s") for run in await self.runs()]
-        return [datetime.fromisoformat(result) for result in results]
+        ticks = [datetime.fromisoformat(result) for result in results]
+        return ticks if PARTITIONS == 1 else sorted(ticks)  # runs that start at once elsewhere have no order
 
 
 @pytest.fixture

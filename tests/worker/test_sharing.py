@@ -25,6 +25,10 @@ async def quick(ctx):
     return None
 
 
+# They share a partition with "warm", so that one script decides who gets the slot.
+BUSY, URGENT = "{warm}busy", "{warm}urgent"
+
+
 class Desk:
     """`hold` keeps a slot until its run is let go. `waiter` notes each replay, and each signal."""
 
@@ -54,7 +58,7 @@ async def woken_at_a_full_worker(serve, count=1, sent=None, **settings):
     engine = await serve(*desk.workflows, worker={"concurrency": 1}, **settings)
     run = await engine.start("waiter", count, run_id="warm")
     await reaches(run, "suspended")
-    await engine.start("hold", run_id="busy")
+    await engine.start("hold", run_id=BUSY)
     for number in range(sent or count):
         await engine.signal("warm", number)
     assert (await run.info()).status == "pending" and (await engine.stats()).queue_depth == 1
@@ -64,11 +68,11 @@ async def woken_at_a_full_worker(serve, count=1, sent=None, **settings):
 @pytest.mark.parametrize("count", [1, 3, 30])
 async def test_a_warm_run_queues_behind_better_work_and_is_not_replayed(serve, count):
     desk, engine, run = await woken_at_a_full_worker(serve, count)
-    desk.gate("urgent").set()
-    await engine.start("hold", run_id="urgent", priority=10)
-    desk.gate("busy").set()
+    desk.gate(URGENT).set()
+    await engine.start("hold", run_id=URGENT, priority=10)
+    desk.gate(BUSY).set()
     assert await run.result() == list(range(count))
-    assert (desk.served, desk.passes) == (["busy", "urgent", "warm"], ["warm"])
+    assert (desk.served, desk.passes) == ([BUSY, URGENT, "warm"], ["warm"])
 
 
 async def test_large_values_reach_a_warm_run_that_queues_in_order(serve):
@@ -76,7 +80,7 @@ async def test_large_values_reach_a_warm_run_that_queues_in_order(serve):
     values = ["a" * 300_000, "b" * 1_500_000, "small"]
     for value in values:
         await engine.signal("warm", value)
-    desk.gate("busy").set()
+    desk.gate(BUSY).set()
     assert await run.result() == [0, *values]
     assert desk.passes == ["warm"]
 
@@ -92,7 +96,7 @@ async def test_a_run_that_leaves_memory_while_it_queues_is_replayed(serve):
     desk, engine, run = await woken_at_a_full_worker(serve)
     await engine.pause(run.id)
     await engine.resume(run.id)
-    desk.gate("busy").set()
+    desk.gate(BUSY).set()
     assert await run.result() == [0]
     assert desk.passes == ["warm", "warm"]
 
@@ -100,10 +104,10 @@ async def test_a_run_that_leaves_memory_while_it_queues_is_replayed(serve):
 async def test_a_cancellation_reaches_a_warm_run_that_queues(serve):
     desk, engine, run = await woken_at_a_full_worker(serve)
     await engine.cancel(run.id)
-    desk.gate("busy").set()
+    desk.gate(BUSY).set()
     with pytest.raises(rdurable.RunCancelledError):
         await run.result()
-    assert (desk.served, desk.passes) == (["busy"], ["warm"])
+    assert (desk.served, desk.passes) == ([BUSY], ["warm"])
 
 
 async def test_a_long_journal_stays_with_its_worker_until_it_has_waited_there(serve, monkeypatch):
