@@ -73,6 +73,14 @@ function fairness.takes_turns(line)
   return call('EXISTS', turns_of(line)) == 1
 end
 
+-- Visits (key, priority, members) for a page of the line's keys. Returns the next cursor.
+function fairness.scan_keys(line, cursor, visit)
+  return scan.hash(turns_of(line), cursor, function(field, value)
+    local band, key = field:match('^(-?%d+)|(.+)$')
+    if key then visit(key, tonumber(band), tonumber(value:match('^%d+'))) end
+  end)
+end
+
 -- For a line that is empty.
 function fairness.forget(line)
   call('UNLINK', turns_of(line))

@@ -105,8 +105,12 @@ end
 
 -- Cuts the journal a page at a time, and reopens the run after the last. Returns the cursor to send
 -- next, or false when done. The run stays ended meanwhile, so a caller that dies leaves it retryable.
-function ops.retry(id, from_step, cursor, to_version)
+-- With `ending`, it refuses any later ending, and any later run of this id.
+function ops.retry(id, from_step, cursor, to_version, ending)
   local run = runs.need(id)
+  if ending and ending ~= run.stamp .. '-' .. digits[run.retried or 0] then
+    refuse('RunStateError', 'run "' .. id .. '" has been retried or replaced since it was shown. Look at it again.')
+  end
   local scope = journal.retry_scope(run, cursor == '0' and from_step)
   if run.children and scope.cut and not run.cut then children.cancel_all(run) end -- an engine failure left them running
   run.cut = scope.cut

@@ -91,3 +91,25 @@ function ops.stream_page(id, stamp, name, after, inclusive, client, window)
   local head = '["' .. run.stamp .. '","' .. state.last .. '",' .. encode(run.ended or false)
   return nil, head .. ',[' .. table.concat(page, ',') .. ']]'
 end
+
+-- A page of the names of a run's streams that have had an entry: [next cursor, names].
+function ops.stream_names(id, cursor)
+  local names = {}
+  cursor = scan.hash(keys.streams .. streams.owner(runs.need(id)), cursor, function(name, state)
+    if streams.split(decode(state).last) > 0 then names[#names + 1] = name end
+    work.left = work.left - 0.2
+  end)
+  return { cursor, names }
+end
+
+-- The entries that end in the newest `bytes` of a stream, as [[id, entry], ...].
+function ops.stream_tail(id, name, bytes)
+  local run, page = runs.need(id), {}
+  local start = math.max(0, streams.split(streams.load(run, name).last) - bytes)
+  for i, entry in ipairs(call('XRANGE', streams.key(streams.owner(run), name), digits[start], '+')) do
+    page[i] = '["' .. entry[1] .. '",' .. entry[2][2] .. ']'
+    spend_bytes(#page[i])
+  end
+  work.left = work.left - #page / 50
+  return nil, '[' .. table.concat(page, ',') .. ']'
+end

@@ -240,3 +240,8 @@ class Entry(TypedDict, total=False):
     fail_fast: bool  # its failure wakes the run before the rest of the group has ended
 
     pins: list[tuple[str, str]]  # for the kind "names": see runtime/names.py
+
+
+def ending_of(record: Record) -> str:
+    """Names one ending of one run, as `ops.retry` checks it. These sort by the run's time of creation."""
+    return f"{record['stamp']}-{record.get('retried', 0)}"

@@ -11,6 +11,7 @@ from .archive import Archive
 from .asking import Asking
 from .blobs import BlobReferences
 from .control import Control
+from .endings import Endings
 from .failures import Failures
 from .following import Streams
 from .homes import Homes
@@ -21,6 +22,7 @@ from .runs import Runs
 from .schedules import Scheduling
 from .sending import Sending
 from .stats import Counting
+from .tenants import Tenants
 from .waits import Waits
 
 
@@ -38,6 +40,8 @@ class Store:
         self.listing = Listing(homes)
         self.failures = Failures(homes)
         self.counting = Counting(homes)
+        self.endings = Endings(homes)
+        self.tenants = Tenants(homes)
         self.schedules = Scheduling(homes)
         self.admin = Admin(homes)
         self.limits = Limits(homes)

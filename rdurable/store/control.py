@@ -14,9 +14,13 @@ class Control(Topic):
     async def resume(self, run_id: str) -> None:
         await self._homes.home(run_id).steer.call("resume", run_id)
 
-    async def retry(self, run_id: str, from_step: str | None, to_version: int | None) -> None:
+    async def retry(
+        self, run_id: str, from_step: str | None, to_version: int | None, *, ending: str | None = None
+    ) -> None:
+        """With `ending`, it is refused if the run has been retried or replaced since that one."""
         batcher, cursor = self._homes.home(run_id).steer, "0"
-        while cursor := await batcher.call("retry", run_id, from_step or False, cursor, to_version or False):
+        options = to_version or False, ending or False
+        while cursor := await batcher.call("retry", run_id, from_step or False, cursor, *options):
             pass
 
     async def preview_retry(self, run_id: str, from_step: str | None) -> list[str]:

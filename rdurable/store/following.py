@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Literal
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from ..model.errors import RDurableError, RunNotFoundError, StoreUnavailableError
 from ..protocol.records import Ended
@@ -33,6 +33,25 @@ class Streams(Topic):
     async def chunks_in(self, entry: StreamEntry) -> list[tuple[str | None, str]]:
         """Give the step and the JSON of each chunk. Raises PayloadUnavailableError."""
         return unpack(await self._payloads.open(entry.text)) if entry.text else []
+
+    async def chunks_to_show(self, entry: StreamEntry) -> list[tuple[str | None, str]] | str:
+        """Like `chunks_in`, but it gives a few words, such as "encrypted", for what it cannot read."""
+        text = await self._opener().value(entry.text) if entry.text else "[]"
+        return str(from_json(text)) if text.startswith('"') else unpack(text)
+
+    async def names(self, run_id: str, enough: int) -> list[str]:
+        """The run's streams that have had a chunk. It stops at about `enough`."""
+        cursor, names = "0", set[str]()
+        while True:
+            cursor, page = await self._homes.home(run_id).read.call("stream_names", run_id, cursor)
+            names.update(page)
+            if cursor == "0" or len(names) >= enough:
+                return sorted(names)
+
+    async def tail(self, run_id: str, name: str, most_bytes: int) -> list[StreamEntry]:
+        """The newest entries, of which only the first can reach beyond `most_bytes`."""
+        found = await self._homes.home(run_id).read.call("stream_tail", run_id, name, most_bytes)
+        return [StreamEntry.decode(entry) for entry in found]
 
     def _look(self, home: Home, operation: tuple[Any, ...]) -> asyncio.Future[Page]:
         text = to_json(operation)
