@@ -57,7 +57,7 @@ end
 -- Takes the arguments of a commit and its one `step` command. Returns false, having written nothing,
 -- unless the owner and the record agree exactly and the step has no entry yet.
 function step_commit.try(id, claim, count, handled, proof, seen, _, name, _, made, elapsed, output, _, waited)
-  if runs.is_loaded(id) or not workers.get(config.worker) then return false end
+  if runs.is_loaded(id) then return false end
   local key = keys.run .. id
   local generation, stored_claim, commits, seq, entries, bytes, updated =
     call('GETRANGE', key, '0', '199'):match(PATTERN)
@@ -91,6 +91,5 @@ function step_commit.try(id, claim, count, handled, proof, seen, _, name, _, mad
     counters(generation, claim, count, handled + 1, entries + 1, bytes + #entry, clock.now, seen)
   )
   spend_bytes(#entry)
-  owners.send_entry(workers.get(config.worker), id, claim, handled + 1, name, entry)
   return true
 end

@@ -18,9 +18,7 @@ local function load(run, name, made, elapsed, is_new_attempt)
   return entry
 end
 
--- Records an attempt that began `elapsed` ms ago: RUNNING; COMPLETED or FAILED with `text`; or
--- RETRYING with the error in `text` and the backoff in `delay`. Only its first report has `waited`.
-function commands.step(run, name, status, made, elapsed, text, delay, waited)
+local function record(run, name, status, made, elapsed, waited)
   local entry = load(run, name, made, elapsed, waited)
   if not entry then return end
   if entry.remote then remote.withdraw(run, entry) end -- a deploy has taken its limit away
@@ -29,12 +27,46 @@ function commands.step(run, name, status, made, elapsed, text, delay, waited)
     if entry.held then limits.release(run, entry) end
     if run.crashes then commands.progress(run) end
   end
+  return entry
+end
+
+-- Records an attempt that began `elapsed` ms ago: RUNNING; COMPLETED or FAILED with `text`; or
+-- RETRYING with the error in `text` and the backoff in `delay`. Only its first report has `waited`.
+function commands.step(run, name, status, made, elapsed, text, delay, waited)
+  local entry = record(run, name, status, made, elapsed, waited)
+  if not entry then return end
   if journal.FINAL[status] then return waits.settle(run, entry, status, text) end
   if status == 'RETRYING' then attempts.close(entry, clock.now) end
   entry.status = status
   entry.error = text or entry.error
   entry.wake = delay and clock.exact + delay or nil
   waits.open(run, entry)
+end
+
+local MOST_BEHIND = 1000 -- milliseconds by which the time that code was told may trail the clock
+
+-- `step` is the command of a completed attempt, whose result the code has had as outcome `number`. `told` is
+-- the time that it was told then, if it asked. Returns the result's time, and sends the owner no entry.
+-- If either cannot stand, the result is stored as any other, and the run is to be replayed.
+function commands.ahead(run, number, seen_before, told, step)
+  local _, name, status, made, elapsed, text, _, waited = unpack(step)
+  local ended = told or clock.now
+  local is_on_time = ended <= clock.now and clock.now - ended <= MOST_BEHIND
+  local entry = record(run, name, status, made, is_on_time and elapsed + clock.now - ended or elapsed, waited)
+  if entry and is_on_time and number == run.seq + 1 then
+    if entry.open then call('SREM', keys.open(run), name) end
+    waits.detach(run, entry)
+    run.seq = number
+    entry.status, entry.output, entry.error, entry.ended, entry.n = status, text, nil, ended, number
+    journal.put(run, entry)
+    return ended
+  end
+  run.seen = seen_before
+  owners.release(run)
+  run.gave_way = 'n' -- so that the replay does not count towards `max_passes`
+  if entry then waits.settle(run, entry, status, text) end
+  ready.add(run)
+  return false
 end
 
 -- Queues the step for a slot under each of its limits; `made` counts the attempts that it has finished.

@@ -29,6 +29,19 @@ class RecordAttempt(NamedTuple):
     waited: Waited | None = None  # in its first report; never None if it replaces one that was cut short
 
 
+class GoAhead(NamedTuple):
+    """A completed attempt whose result the code has been given already, as the outcome with this number.
+
+    If it cannot have that number, the result is still stored, but the claim ends and the commands after it
+    are dropped. The record's `seen` is then `seen_before`.
+    """
+
+    number: int
+    seen_before: int
+    ended: int | None  # the time that the code was told, if it asked
+    attempt: bytes  # a `RecordAttempt`, encoded
+
+
 class QueueForLimit(NamedTuple):
     """Queue a step for a slot under each of its limits, to be granted all at once."""
 
@@ -182,12 +195,13 @@ Command: TypeAlias = (
     BeginCall | RecordAttempt | QueueForLimit | Take | RefuseRequest | RefuseAnswer
     | TakeEvent | Abandon | StoreDefaults
     | Log | NumberCancel | Failing | Undoing | RetryVerdicts | PinNames | RetryPlan | GiveWay | Emit
-    | ResetStep | Ending
+    | GoAhead | ResetStep | Ending
 )  # fmt: skip
 
 NAMES: dict[type[Command], str] = {
     BeginCall: "call",
     RecordAttempt: "step",
+    GoAhead: "ahead",
     QueueForLimit: "limit",
     Take: "take",
     TakeEvent: "take_event",
@@ -212,5 +226,8 @@ NAMES: dict[type[Command], str] = {
 
 
 def encode(command: Command) -> bytes:
+    if type(command) is GoAhead:
+        number, seen_before, ended, attempt = command
+        return b'["ahead",%d,%d,%b,%b]' % (number, seen_before, to_json(ended or False), attempt)
     # Lua takes a JSON null for true, so an absent field goes as false.
     return to_json([NAMES[type(command)], *[False if field is None else field for field in command]])

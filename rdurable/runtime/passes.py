@@ -33,6 +33,7 @@ from .messages import Messages
 from .names import Names
 from .outcomes import Outcomes
 from .retry_point import RetryPoint
+from .unstored import Unstored
 
 _LOG_LINES_PER_ADVANCE = 100
 _LONG_JOURNAL = 10_000
@@ -45,7 +46,7 @@ class Pass:
     __slots__ = (
         "_abandons_unreached", "_raised", "_root", "_timer", "_unstarted", "awaited", "body_chunks",
         "continuing", "ending", "journal", "log_room", "logs", "loop", "messages", "names", "on_log",
-        "outcomes", "output", "over", "record", "retry", "settings", "workflow",
+        "outcomes", "output", "over", "record", "retry", "settings", "unstored", "workflow",
     )  # fmt: skip
 
     def __init__(
@@ -69,6 +70,7 @@ class Pass:
         self.log_room = 0
         self.on_log: Callable[[], None] | None = None  # hears that a step has added to `logs`
         self.body_chunks: BodyChunks | None = None  # once the body has emitted
+        self.unstored: Unstored | None = None  # while the code acts on a result that Redis lacks
         self._unstarted: dict[str, Call] = {}
         self._abandons_unreached = True  # until the first `advance` has done so
         self._timer = ""  # the last asyncio timer that fired
@@ -77,6 +79,10 @@ class Pass:
 
     @property
     def now(self) -> int:
+        """The time as the code is told it, which every replay must be told too."""
+        if unstored := self.unstored:
+            unstored.used_estimate = True
+            self.outcomes.now = max(self.outcomes.now, unstored.estimate)
         return self.outcomes.now
 
     @property
@@ -224,7 +230,7 @@ class Pass:
             else:
                 assert call.entry
                 self.send(BeginCall(call.entry, call.args or {}))
-                call.wake, call.args = self.now + (call.args or {}).get("delay", 0), None
+                call.wake, call.args = self.outcomes.now + (call.args or {}).get("delay", 0), None
 
     def only_sleeps_beyond(self, ms: int) -> bool:
         """Tell whether nothing but timers, all over `ms` away, can wake the code."""
@@ -233,7 +239,7 @@ class Pass:
         for call in self.awaited.values():
             entry = self.journal.get(call.name) or call.entry
             wake = entry.get("wake", call.wake) if entry else call.wake
-            if call.kind not in TIMED or wake <= self.now + ms:
+            if call.kind not in TIMED or wake <= self.outcomes.now + ms:
                 return False
         return True
 
@@ -243,7 +249,7 @@ class Pass:
 
     def backs_off(self, name: str, ms: int) -> None:
         if call := self.awaited.get(name):
-            call.wake = self.now + ms
+            call.wake = self.outcomes.now + ms
 
     def put_back(self, name: str) -> None:
         """The host stopped this step short; it is attempted again if the code still awaits it."""

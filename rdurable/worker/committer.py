@@ -24,6 +24,7 @@ class Committing(Protocol):
     id: str
     claim: str
     arrived: int
+    proof: Proof | None  # it goes with one commit
 
     @property
     def seen(self) -> int | None: ...
@@ -51,7 +52,8 @@ class Committer:
     """Sits in the batcher's queue as an operation, and is built as late as can be, to carry the most."""
 
     __slots__ = (
-        "_answered", "_outbox", "_outlet", "_queued", "_run", "_sent", "_uploading", "_waiters", "proof",
+        "_answered", "_outbox", "_outlet", "_queued", "_run", "_sendable", "_sent", "_uploading", "_waiters",
+        "newest", "on_confirmed",
     )  # fmt: skip
 
     deadline: float | None = None
@@ -62,15 +64,25 @@ class Committer:
         self._sent = self._answered = commits  # counts of this claim's commits
         self._outbox: deque[bytes] | None = None  # an empty deque takes 600 bytes
         self._queued = False
-        self._uploading = 0  # blobs that the outbox refers to, which hold back every commit
+        self._uploading = 0  # blobs that the outbox refers to, which hold back the commands from there on
+        self._sendable = 0  # while there are any: how many commands are before them
         # Each waits for the commit with its count, which is None until that commit is built.
         self._waiters: list[tuple[int | None, asyncio.Future[None]]] | None = None
-        self.proof: Proof | None = None
+        self.newest: Command | None = None  # the last command added, until it is sent
+        self.on_confirmed: Callable[[int], None] | None = None  # hears the time of a result that went ahead
 
     def add(self, command: Command) -> None:
         if self._outbox is None:
             self._outbox = deque()
+        if not self._uploading:
+            self._sendable = len(self._outbox)
         self._outbox.append(self._encode(command))
+        self.newest = command
+
+    def go_ahead(self, number: int, seen_before: int, ended: int | None) -> None:
+        """The code has been given the result that is the newest command."""
+        assert self._outbox
+        self._outbox[-1] = commands.encode(commands.GoAhead(number, seen_before, ended, self._outbox[-1]))
 
     def _encode(self, command: Command) -> bytes:
         if self._outlet.payloads.seals:
@@ -99,16 +111,20 @@ class Committer:
         return future
 
     def close(self) -> None:
-        self._run = self._outbox = None
+        self._run = self._outbox = self.newest = None
 
     def build(self) -> bytes | None:
         self._queued = False
-        if (run := self._run) is None or self._uploading:
+        if (run := self._run) is None or (self._uploading and not self._sendable):
             return None
         self._sent += 1
         texts = [self._encode(lines)] if (lines := run.take_log_lines()) else []
         size = 0
         while self._outbox and len(texts) < _MOST_COMMANDS and size < _MOST_BYTES:
+            if self._uploading:
+                if not self._sendable:
+                    break
+                self._sendable -= 1
             texts.append(self._outbox.popleft())
             size += len(texts[-1])
         standing: Standing
@@ -116,16 +132,19 @@ class Committer:
             standing, seen = "busy", None  # `seen` goes with the last of the commands that it covers
             self.commit_soon()
         else:
-            self._outbox = None
+            self._outbox = self.newest = None
             standing, seen = run.standing(), run.seen
             texts += map(commands.encode, run.take_unreported_attempts())
             if self._waiters:
                 self._waiters = [(count or self._sent, future) for count, future in self._waiters]
-        proof, self.proof = self.proof, None
+        proof, run.proof = run.proof, None
         return commit.encode(run.id, run.claim, self._sent, run.arrived, proof, seen, standing, texts)
 
     def done(self, value: Any, error: RDurableError | None) -> None:
         self._answered += 1
+        if (on_confirmed := self.on_confirmed) and type(value) is int:
+            self.on_confirmed = None
+            on_confirmed(value)
         if error and self._run:
             self._run.on_error(error)
         elif value and self._waiters:

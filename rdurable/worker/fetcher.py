@@ -9,7 +9,8 @@ from ..payloads.envelopes import is_in
 from ..payloads.incoming import Opener, has_sealed_reason, is_sealed
 from ..protocol.messages import EntryChanged, EntryStored, RecordChanged, RunMessage, Snapshot, StillOwned
 from ..protocol.records import VOID
-from .owned import OwnedRun, Phase
+from .owned import OwnedRun
+from .phases import Phase
 from .services import Services
 
 _AT_ONCE = 32  # so that the results of a map share round trips

@@ -5,26 +5,26 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from enum import Enum, auto
+from functools import partial
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from ..model.errors import PayloadUnavailableError, StoreFormatError, describe
+from ..model.errors import PayloadUnavailableError, describe
 from ..model.minted import hide
 from ..protocol import commands
 from ..protocol.commands import Ending, RecordAttempt
-from ..protocol.commit import Proof, Standing
-from ..protocol.messages import EntryChanged, RecordChanged, Snapshot, StillOwned
-from ..protocol.records import FINAL, VOID, Entry, Need, Record, Waited
-from ..runtime.body import begin_pass
+from ..protocol.commit import Standing
+from ..protocol.records import VOID, Need, Record
 from ..runtime.calls import Call
 from ..runtime.limits import stored_key
 from ..runtime.passes import Pass
+from .ahead import Ahead, may_go_ahead
 from .attempts import Attempt, AttemptCutShortError
 from .chunks import ChunkSender
 from .committer import Committer
-from .hooks import PassHook, PassStart
+from .phases import Phase
+from .receiver import Receiver
 from .services import Services
 
 log = logging.getLogger("rdurable.worker")
@@ -32,111 +32,36 @@ log = logging.getLogger("rdurable.worker")
 _MOST_LOG_LINES = 1000
 _REPLAY_SECONDS = 30e-6  # roughly, for each entry
 _LAST_COMMANDS = commands.Finish, commands.ContinueAsNew  # of a generation
+_MAY_TAKE_NUMBERS = commands.BeginCall, commands.Abandon  # they, or what they leave behind
 
 
-class Phase(Enum):
-    """Attempts may be in flight in any phase but the first and the last."""
-
-    LOADING = auto()  # its input or its journal is being fetched
-    WOKEN = auto()  # its code has something to act on, and waits for a turn
-    BLOCKED = auto()  # its code has run as far as it goes
-    AWAITING_RESULT = auto()  # a step's result is on its way to Redis and back
-    PARKING = auto()  # it is blocked, and is to leave this worker's memory
-    SPENT = auto()  # this pass cannot go on, so the run ends or is handed back for another
-    DROPPED = auto()  # Redis has ended the claim
-
-
-class OwnedRun:
+class OwnedRun(Receiver):
     """Only Redis ends the ownership, with a `Dropped` message."""
 
     __slots__ = (
-        "_cancel_is_being_numbered", "_committer", "_defaults_stored", "_hook", "_lingering", "_needs",
-        "_paused", "_services", "_waited", "arrived", "attempts", "chunks", "claim", "current_pass",
-        "generation", "id", "partition", "phase", "priority", "queued_for",
+        "_cancel_is_being_numbered", "_committer", "_defaults_stored", "_lingering", "_only_stepped",
+        "_result", "attempts", "chunks", "generation", "partition", "phase", "priority", "queued_for",
     )  # fmt: skip
 
     def __init__(self, services: Services, record: Record) -> None:
-        self.id: str = record["id"]
-        self.claim: str = record["token"]
+        super().__init__(services, record)
         self.generation: int = record["generation"]
-        self.arrived: int = record["seq"]  # the number of the last change that has reached this worker
         self.partition = services.store.partition
         self.priority = record.get("priority", 0)
         self.queued_for = record.get("gave_way")
         self.phase = Phase.LOADING
-        self.current_pass: Pass | None = None
         self.attempts: dict[str, Attempt] = {}
         self.chunks: ChunkSender | None = None  # once a step has emitted
-        self._services = services
         self._committer = Committer(self, services, record["commits"])
-        self._hook: PassHook | None = None
-        self._paused = False
-        self._waited: Waited | None = None  # its time in Redis's queue, for the steps that it begins next
+        self._result: RecordAttempt | None = None  # its code is to be given this in its turn, if still unsent
+        self._only_stepped = False  # its code's last turn began and abandoned nothing but steps
         self._cancel_is_being_numbered = False
-        self._needs = 0  # the code may not run until this change has arrived
         self._defaults_stored: asyncio.Future[None] | None = None
         self._lingering: list[asyncio.Future[Any]] | None = None  # the bodies of abandoned attempts
 
     def _move_to(self, phase: Phase) -> None:
         if self.phase is not Phase.SPENT and self.phase is not Phase.DROPPED:
             self.phase = phase
-
-    # Messages from Redis
-
-    def on_message(self, message: Snapshot | EntryChanged | RecordChanged | StillOwned) -> None:
-        if isinstance(message, Snapshot):
-            return self._on_snapshot(message)
-        if isinstance(message, StillOwned) and message.waited:
-            self._waited = message.waited
-        expected = self.arrived if isinstance(message, StillOwned) else self.arrived + 1
-        if message.number > expected:
-            self._services.ask_for_snapshot(self.id, self.claim)
-        elif message.number > self.arrived and self.current_pass:
-            self.arrived = message.number
-            if isinstance(message, EntryChanged):
-                self._receive(self.current_pass, message.entry)
-            elif isinstance(message, RecordChanged):
-                self._receive_record(self.current_pass, message.record)
-            self._wake()
-
-    def _on_snapshot(self, snapshot: Snapshot) -> None:
-        record, entries = snapshot.record, snapshot.entries or []
-        if self.current_pass is None:
-            self.current_pass = self._begin_pass(record, snapshot.input, entries)
-            # Pages read at different times can show a later outcome and miss an earlier one.
-            self._needs = max([entry.get("n", 0) for entry in entries], default=0)
-        else:
-            missed = [entry for entry in entries if self.arrived < entry.get("n", 0) <= record["seq"]]
-            for entry in sorted(missed, key=lambda entry: entry["n"]):
-                self._receive(self.current_pass, entry)
-        self.arrived = max(self.arrived, record["seq"])
-        self._receive_record(self.current_pass, record)
-        self._wake()
-
-    def _begin_pass(self, record: Record, input: str | bool, entries: list[Entry]) -> Pass:
-        setup = self._services.setup
-        workflow = setup.workflows[record["workflow"], record["version"]]
-        text = input if isinstance(input, str) else "null"
-        current = begin_pass(workflow, record, text, entries, setup.settings)
-        current.on_log = self._on_log
-        if setup.hooks:
-            self._hook = setup.hooks.follow(
-                PassStart(current, entries, setup.settings, self._services.worker_id)
-            )
-        if input is False:
-            current.pause(StoreFormatError(f"run {self.id} has lost its input. Cancel it with force."))
-        return current
-
-    def _receive(self, current: Pass, entry: Entry) -> None:
-        if entry["status"] in FINAL:
-            self._committer.proof = Proof(entry["name"], entry["n"], entry["ended"])
-        current.receive(entry)
-        if self._hook is not None:
-            self._hook.received(entry)
-
-    def _receive_record(self, current: Pass, record: Record) -> None:
-        self._paused = "paused" in record
-        current.receive_record(record)
 
     def _wake(self) -> None:
         self._move_to(Phase.WOKEN)
@@ -147,6 +72,8 @@ class OwnedRun:
 
     def take_turn(self) -> None:
         current = self.current_pass
+        if current and self._result:
+            self._go_ahead(current, self._result)
         if not current or self.phase not in (Phase.WOKEN, Phase.SPENT) or self.arrived < self._needs:
             return
         try:
@@ -158,6 +85,39 @@ class OwnedRun:
             self.on_error(error)
         self._update_slot()
 
+    def _go_ahead(self, current: Pass, result: RecordAttempt) -> None:
+        """Have the code given this result in this turn, unless something has come between."""
+        self._result, estimate = None, self._services.clock.estimate()
+        is_unsent = self._committer.newest is result
+        if self.phase is Phase.AWAITING_RESULT and is_unsent and estimate and not self._services.draining:
+            self._ahead = Ahead(current, result, self.arrived + 1, estimate)
+            self._committer.on_confirmed = self._on_confirmed
+            self.phase = Phase.WOKEN
+        self.commit_soon()
+
+    def _on_confirmed(self, ended: int) -> None:
+        """Redis has the result that the code went ahead with, so what followed may take effect."""
+        ahead, current, self._ahead = self._ahead, self.current_pass, None
+        assert ahead
+        self.proof, self.arrived = ahead.confirm(ended), ahead.entry["n"]
+        if self._hook is not None:
+            self._hook.received(ahead.entry)
+        if not current or self.phase is Phase.DROPPED:
+            return
+        if not ahead.unstored.used_estimate:
+            self._services.clock.note(ended)
+        if self.phase is Phase.AWAITING_RESULT and not ahead.messages and not self._services.draining:
+            self.phase = Phase.BLOCKED
+            for call in ahead.calls:
+                self._attempt(current, call)
+        elif ahead.calls or ahead.messages:
+            for call in ahead.calls:
+                current.put_back(call.name)
+            for message in ahead.messages:
+                self.on_message(message)
+            self._wake()
+            self._services.turns.take_soon()
+
     def _wind_down(self) -> None:
         """Run no code, and let the attempts that have begun end."""
         if self._paused:
@@ -167,7 +127,7 @@ class OwnedRun:
 
     def _advance(self, current: Pass) -> None:
         self.phase = Phase.BLOCKED
-        output = current.advance()
+        output = self._ahead.advance(self._committer) if self._ahead else current.advance()
         if current.over:
             self.phase = Phase.SPENT
         if self._hook is not None:
@@ -175,8 +135,9 @@ class OwnedRun:
         for name in self.attempts if isinstance(output.ending, _LAST_COMMANDS) else output.to_stop:
             if attempt := self.attempts.get(name):
                 attempt.silence()
-        urgent = False
+        urgent, self._only_stepped = False, True
         for command in output.commands:
+            self._only_stepped &= not isinstance(command, _MAY_TAKE_NUMBERS)
             urgent = urgent or not isinstance(command, commands.Take)
             self._committer.add(command)
             if isinstance(command, commands.StoreDefaults):
@@ -211,7 +172,11 @@ class OwnedRun:
     def _log(self, level: int, what: str, stored_error: str) -> None:
         error = from_json(hide(stored_error))
         text = f"{error['type']}: {error['message']}\n{error.get('traceback', '')}".rstrip("\n")
-        log.log(level, "run %r %s: %s", self.id, what, text, extra={"run_id": self.id})
+        write = partial(log.log, level, "run %r %s: %s", self.id, what, text, extra={"run_id": self.id})
+        if self._ahead:
+            self._ahead.unstored.effects.append(write)
+        else:
+            write()
 
     def _prepare_cancel(self) -> None:
         """A cancellation is numbered once the attempts in flight have been recorded."""
@@ -252,6 +217,10 @@ class OwnedRun:
             label = ", ".join(dict.fromkeys(limit.name for limit in step.limits))
             wanted = [(stored_key(limit), limit.spec) for limit in step.limits]
             self._committer.add(commands.QueueForLimit(call.name, made, label, wanted, waited))
+            return True
+        if self._ahead:
+            self._ahead.calls.append(call)
+            self.phase = Phase.AWAITING_RESULT
             return True
         if self._hook is not None:
             step = self._hook.choose_step(call.name, step)
@@ -309,7 +278,14 @@ class OwnedRun:
             elif outcome.backoff_ms is not None and self.current_pass:
                 self.current_pass.backs_off(attempt.name, outcome.elapsed_ms + outcome.backoff_ms)
         self._prepare_cancel()
-        self.commit_soon()
+        current = self.current_pass
+        is_quiet = self._only_stepped and not (self._paused or self._lingering or self.attempts)
+        if outcome and current and is_quiet and may_go_ahead(current, attempt.step, outcome):
+            self._result = outcome
+            self._services.turns.wake(self)
+            self._services.turns.take_soon()
+        else:
+            self.commit_soon()
         self._update_slot()
 
     def stop_attempts(self, which: Callable[[Attempt], bool]) -> None:
@@ -408,13 +384,8 @@ class OwnedRun:
         self._services.write_behind.add(self._committer)
 
     def _on_log(self) -> None:
-        """A step has logged, perhaps from its thread."""
         with suppress(RuntimeError):  # the thread has outlived the loop
             self._services.loop.call_soon_threadsafe(self._commit_later)
-
-    @property
-    def seen(self) -> int | None:
-        return self.current_pass.seen if self.current_pass else None
 
     def take_log_lines(self) -> commands.Log | None:
         if not self.current_pass or not (logs := self.current_pass.logs):

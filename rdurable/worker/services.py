@@ -8,6 +8,7 @@ from typing import Any
 
 from ..payloads.layer import Payloads
 from ..store.worker import WorkerStore
+from .ahead import RedisClock
 from .committer import WriteBehind
 from .gate import Gate
 from .lease import Lease
@@ -39,4 +40,5 @@ class Services:
     spawn: Callable[[Coroutine[Any, Any, None]], None]  # runs it for as long as the session lasts
     keeps_warm: bool
     draining: bool = False
+    clock: RedisClock = field(default_factory=RedisClock)
     unwinding: set[asyncio.Task[None]] = field(default_factory=set)  # stopped attempts that have yet to end

@@ -1,6 +1,7 @@
 """Decides whose turn it is to run code, among the runs that a worker owns."""
 
 import asyncio
+import contextvars
 import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Sized
@@ -36,6 +37,7 @@ class Turns:
         self._dropped: list[Runnable] = []
         self._holding_slots: set[Runnable] = set()
         self._next: asyncio.Handle | None = None
+        self._context = contextvars.copy_context()  # not that of a step which asks for a turn
 
     def wake(self, run: Runnable) -> None:
         self._woken.append(run)
@@ -73,7 +75,7 @@ class Turns:
 
     def take_soon(self) -> None:
         if not self._next:
-            self._next = self._loop.call_soon(self._take)
+            self._next = self._loop.call_soon(self._take, context=self._context)
 
     def _take(self) -> None:
         self._next = None

@@ -6,16 +6,28 @@ from contextlib import suppress
 from pydantic import BaseModel
 
 import rdurable
+from rdurable.runtime.unstored import log
 
 from . import ledger, narrators, parcels
 
 END = "end"
 PER_STEP = 25
 PER_GENERATION = 2 * PER_STEP
+LAPS = 30
 LEASE = 1.0  # seconds
 GATE = rdurable.Limit("gate", concurrency=20)
 PACE = rdurable.Limit("pace", rate="20/50ms")
 PER_STREAM = rdurable.Limit("stream", concurrency=1)
+
+
+def _to_ledger(record):
+    if line := getattr(record, "line", None):
+        ledger.write(*line)
+    return not line
+
+
+# Code may be given a result that Redis then refuses. What it logs takes effect only if Redis does not.
+log.addFilter(_to_ledger)
 
 
 def _body(asked, line, fails):
@@ -38,7 +50,7 @@ async def _async_body(asked, line, fails, seconds):
 async def step(ctx, line=None, *, seconds=0, fails=0, threaded=False, **options):
     args = ledger.now(), line, fails
     call = (_body, *args) if threaded else (_async_body, *args, seconds)
-    ledger.write("saw", *await ctx.step(*call, **options), ledger.now())
+    log.warning("", extra={"line": ["saw", *await ctx.step(*call, **options), ledger.now()]})
 
 
 async def _next_item(ctx, stream, style):
@@ -99,6 +111,16 @@ async def plodder(ctx, seconds):
     await step(ctx, seconds=seconds, name="plod")
 
 
+@rdurable.workflow
+async def sprinter(ctx):
+    """It is nearly always ahead of Redis with a step's result, and only a cancellation ends it."""
+    for lap in range(LAPS):
+        await step(ctx)
+        if lap % 2:
+            log.warning("", extra={"line": ["told", f"{ctx.run_id}:{lap}", ctx.now().timestamp()]})
+    await ctx.wait_for_signal(ctx.run_id)
+
+
 @rdurable.workflow(retention="5s")
 async def relay(ctx, job):
     """A child that writes to a stream, between steps of each sort."""
@@ -136,4 +158,14 @@ class Shelf(BaseModel):
         self.streams.pop(stream, None)
 
 
-WORKFLOWS = [reader, plodder, relay, parent, Shelf, parcels.courier, parcels.echo, narrators.narrator]
+WORKFLOWS = [
+    reader,
+    plodder,
+    sprinter,
+    relay,
+    parent,
+    Shelf,
+    parcels.courier,
+    parcels.echo,
+    narrators.narrator,
+]

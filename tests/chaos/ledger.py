@@ -9,6 +9,7 @@ appends lines of JSON to its own file:
     ["ran", step, execution]                   a step's body began
     ["replied", stream, item, reply]           a caller got this reply, as [item, position], to that request
     ["saw", step, execution, time]             workflow code was given the result of that execution
+    ["told", place, time]                      what `ctx.now()` gave at that place in a run
     ["packed", name, size, digest]             a value was made, to be sent
     ["unpacked", name, size, digest]           that value arrived, or was replayed
     ["turns", stream, queued, began, flood]    by Redis's clock, when one key's run queued and began, and when
@@ -59,6 +60,7 @@ def check(lines, finished=True):
         *_check_streams(kinds["sent"], kinds["took"], closed, counts),
         *_check_replies(kinds["replied"], kinds["took"], closed),
         *_check_steps(kinds["ran"], kinds["saw"], counts),
+        *_check_times(kinds["told"]),
         *_check_values(kinds["packed"], kinds["unpacked"], closed, counts),
         *_check_turns(kinds["turns"], counts),
         *(("ended badly", f"run {run}: {error}") for run, error in kinds["ended"]),
@@ -103,6 +105,13 @@ def _check_replies(replied, took, closed):
     for stream, item, (named, position) in replied:
         if named != item or (stream in closed and taken.get((stream, position)) != [item]):
             yield "wrong reply", f"{stream}: the caller of {item} was told of {named} at place {position}"
+
+
+def _check_times(told):
+    first = {}
+    for place, moment in told:
+        if first.setdefault(place, moment) != moment:
+            yield "replayed differently", f"{place}: the time was both {first[place]} and {moment}"
 
 
 def _check_values(packed, unpacked, closed, counts):

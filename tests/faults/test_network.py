@@ -60,7 +60,9 @@ async def test_a_lost_reply_publishes_once_and_operates_once(serve, proxy):
 
 @both_ways
 @pytest.mark.parametrize("lost", [b'"snapshot"', b'"name":"before"', b"hello", b'"drop"'])
-async def test_a_lost_push_is_made_up_for(serve, connect, proxy, effects, lost):
+async def test_a_lost_push_is_made_up_for(serve, connect, proxy, effects, lost, monkeypatch):
+    if b"before" in lost:  # a result that the code goes ahead with is never pushed
+        monkeypatch.setattr("rdurable.worker.owned.may_go_ahead", lambda *_: False)
     await serve(*effects.workflows, url=proxy.url, lease="2s")
     dropped, engine = proxy.drop_push(lost), connect()
     run = await engine.start("relay", run_id="r")

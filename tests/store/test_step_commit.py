@@ -38,7 +38,7 @@ async def test_both_ways_to_commit_a_step_store_the_same(serve, redis_url, monke
         return in_place, [timeless(part) for part in (exported["run"], *exported["journal"])]
 
     quick_commits, quick = await history("a")
-    monkeypatch.setattr(link, "script", Break("if runs.is_loaded(id) or", "if true or").apply)
+    monkeypatch.setattr(link, "script", Break("if runs.is_loaded(id) then", "if true then").apply)
     general_commits, general = await history("b")
-    assert (quick_commits, general_commits) == (3, 0)
+    assert (quick_commits, general_commits) == (2, 0)
     assert quick == general

@@ -1,0 +1,15 @@
+"""What an owned run is doing."""
+
+from enum import Enum, auto
+
+
+class Phase(Enum):
+    """Attempts may be in flight in any phase but the first and the last."""
+
+    LOADING = auto()  # its input or its journal is being fetched
+    WOKEN = auto()  # its code has something to act on, and waits for a turn
+    BLOCKED = auto()  # its code has run as far as it goes
+    AWAITING_RESULT = auto()  # its code, or its next step, waits until Redis has a step's result
+    PARKING = auto()  # it is blocked, and is to leave this worker's memory
+    SPENT = auto()  # this pass cannot go on, so the run ends or is handed back for another
+    DROPPED = auto()  # Redis has ended the claim
