@@ -84,8 +84,8 @@ class SharedRoom(Room):
         partition = self._partitions.get(store)
         if partition and backlog != partition.backlog:
             partition.backlog, partition.offered_at = backlog, None
-            self.watch()
             self._divide_within(_URGENT)
+        self.watch()
 
     def on_work(self, store: WorkerStore) -> None:
         if partition := self._partitions.get(store):

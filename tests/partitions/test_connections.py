@@ -174,3 +174,25 @@ async def test_a_failover_under_load(kill):
                 await exercise(engine)
             await failing
             await exercise(engine)
+
+
+@full_size
+async def test_runs_that_wait_for_a_frozen_node_give_up_their_slots(cluster, serve):
+    began, finish = [], asyncio.Event()
+
+    @rdurable.workflow
+    async def hold(ctx):
+        began.append(ctx.run_id)
+        await ctx.step(finish.wait)
+
+    settings = {"url": cluster.url, "partitions": PARTITIONS, "request_timeout": "2s"}
+    engine = await serve(hold, relay, worker={"concurrency": 2}, **settings)
+    frozen = next(node for node in cluster.nodes if node is not cluster.owner(key_of(engine, 0)))
+    there = placed_on(cluster, engine, frozen)
+    await exercise(engine)
+    runs = [await engine.start(hold, run_id=f"hold-{number}{tag_in(there[0])}") for number in range(4)]
+    await eventually(lambda: len(began) == 2)
+    with frozen.frozen():
+        finish.set()
+        await exercise(engine, sorted(set(range(PARTITIONS)) - set(there)))
+    await asyncio.gather(*(run.result() for run in runs))
