@@ -98,8 +98,12 @@ def _processor_seconds(node: Any) -> float:
     return float(used["used_cpu_sys"] + used["used_cpu_user"])
 
 
-async def _cost_per_run(options: argparse.Namespace, size: int, partitions: int) -> list[float]:
-    """Each node's microseconds for one of all the runs, wherever that ran."""
+def _scripts_run(nodes: list[Any]) -> int:
+    return sum(node.info("commandstats").get("cmdstat_evalsha", {"calls": 0})["calls"] for node in nodes)
+
+
+async def _cost_per_run(options: argparse.Namespace, size: int, partitions: int) -> tuple[list[float], float]:
+    """Each node's microseconds for one of all the runs, wherever that ran, and a run's share of batches."""
     with _cluster(options, size) as (url, nodes):
         async with _rig(Client, Setup(url), partitions) as rig:
 
@@ -107,20 +111,22 @@ async def _cost_per_run(options: argparse.Namespace, size: int, partitions: int)
                 expect(await rig.run("steps", 3), 3, "the result")
 
             await repeat(run, options.in_flight, options.in_flight)
-            before = [_processor_seconds(node) for node in nodes]
+            before, batches = [_processor_seconds(node) for node in nodes], _scripts_run(nodes)
             await repeat(run, options.runs, options.in_flight)
             used = [_processor_seconds(node) - began for node, began in zip(nodes, before, strict=True)]
-    return [seconds / options.runs * 1e6 for seconds in used]
+            batches = _scripts_run(nodes) - batches
+    return [seconds / options.runs * 1e6 for seconds in used], batches / options.runs
 
 
 async def ceiling(options: argparse.Namespace, _: Sizes) -> None:
-    (alone,) = await _cost_per_run(options, 1, 1)
-    spread = await _cost_per_run(options, NODES, PARTITIONS)
+    (alone,), batches_alone = await _cost_per_run(options, 1, 1)
+    spread, batches_spread = await _cost_per_run(options, NODES, PARTITIONS)
     gain = alone / max(spread)
     print(
         f"With {options.in_flight} runs in flight, one node spends {alone:.0f} µs a run, and {NODES} spend "
         f"{', '.join(f'{each:.0f}' for each in spread)} µs. As a model, the ceiling goes from "
-        f"{1e6 / alone:,.0f} to {1e6 / max(spread):,.0f} runs a second: {gain:.2f} times.",
+        f"{1e6 / alone:,.0f} to {1e6 / max(spread):,.0f} runs a second: {gain:.2f} times. "
+        f"A run takes {batches_alone:.2f} batches on one node, and {batches_spread:.2f} on {NODES}.",
         _verdict(gain >= 3, "at least 3"),
     )
 

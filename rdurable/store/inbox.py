@@ -51,6 +51,10 @@ class Inbox:
         self.trouble = Trouble("losing its inbox")
         self._task: asyncio.Task[None] | None = None
 
+    @property
+    def is_failing(self) -> bool:
+        return self._problem is not None
+
     async def listening(self) -> None:
         """Return once subscribed, or raise after `request_timeout`."""
         if self._subscription and not self._closed:

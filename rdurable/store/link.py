@@ -99,7 +99,7 @@ class Link:
             except FAULTS as problem:
                 raise_if_final(problem, self._settings)
                 if str(problem).startswith("RDVOUCH"):
-                    await ask_first_partition(self._settings, self._writes, deadline)
+                    await ask_first_partition(self._settings, self._writes, deadline, self._wires)
                     frame = vouched(frame)
                     continue
                 timed_out = isinstance(problem, TimeoutError)
@@ -183,9 +183,11 @@ class Link:
             await wire.close()
 
 
-async def ask_first_partition(settings: Settings, writes: bool, deadline: float | None) -> None:
+async def ask_first_partition(
+    settings: Settings, writes: bool, deadline: float | None, wires: SharedWires | None = None
+) -> None:
     """Raise unless the namespace has the partitions that `settings` say. A write fixes a new one's."""
-    link = Link(settings, admits=False, writes=writes)
+    link = Link(settings, admits=False, writes=writes, wires=wires)
     try:
         await link.send([], deadline)
     finally:

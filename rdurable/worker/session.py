@@ -95,7 +95,7 @@ class Session:
 
     @property
     def is_cut_off(self) -> bool:
-        return self._store.is_cut_off
+        return self._store.is_cut_off or self._store.inbox.is_failing
 
     async def begin(self) -> None:
         settings = self._setup.settings

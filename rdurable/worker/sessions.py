@@ -16,7 +16,7 @@ _GRACE = 1.0  # seconds for which a partition that does not answer holds up a st
 
 
 class Sessions:
-    """A worker has started once one partition has let it join, and the others have had a moment to."""
+    """A worker has started once one partition has let it join, and the others have too or are down."""
 
     def __init__(self, floor: Floor, current: dict[int, Session], drain_timeout: float) -> None:
         self._floor = floor
@@ -47,13 +47,14 @@ class Sessions:
 
     async def _start(self, started: asyncio.Future[None]) -> None:
         tries, untried = self._first_tries, set(self._first_tries)
-        # It waits for as long as partitions keep answering.
+        # It waits for a partition that is only slow, but not for one whose connection has failed.
         while untried:
             has_joined = any(each.done() and not each.result() for each in tries)
             answered, untried = await asyncio.wait(
                 untried, timeout=_GRACE if has_joined else None, return_when=asyncio.FIRST_COMPLETED
             )
-            if not answered:
+            behind = (self._current[number] for number, each in enumerate(tries) if each in untried)
+            if not answered and all(session.is_cut_off for session in behind):
                 break
         problems = [problem for each in tries if each.done() and (problem := each.result())]
         if len(problems) == len(tries):
