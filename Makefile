@@ -4,6 +4,7 @@ VENV ?= .venv
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 PYTHONS ?= 3.11 3.12 3.13 3.14
+PARTITIONS ?= 4
 SERVERS ?= redis7.2.4 redis8 valkey
 
 BIN := $(VENV)/bin
@@ -11,15 +12,19 @@ UV := .tools/uv/bin/uv
 MINIMUM_TESTS := tests/web tests/telemetry tests/testing tests/contrib tests/model \
 	tests/cli/test_processes.py::test_dev_reloads_keeps_its_data_and_leaves_nothing_running \
 	tests/worker/test_worker.py::test_a_worker_runs_on_other_loops_and_off_the_main_thread
+# The part of test-partitions that `make test` has time for.
+PARTITIONS_SLICE := tests/runtime/test_signals.py tests/compose/test_children.py tests/compose/test_entities.py \
+	tests/compose/test_triggers.py tests/compose/test_limits.py
 export PATH := $(PATH):$(CURDIR)/.tools/redis/bin:$(CURDIR)/.tools/postgres/bin
 
-.PHONY: demo test lint pytest chaos bench test-servers test-pythons test-minimums servers pythons redis-server luacheck chromium postgres
+.PHONY: demo test lint pytest test-partitions chaos bench test-servers test-pythons test-minimums servers pythons redis-server luacheck chromium postgres
 .NOTPARALLEL:
 
 demo: $(VENV)/.core redis-server
 	$(BIN)/rdurable demo
 
 test: lint pytest
+	$(if $(ARGS),,$(MAKE) test-partitions ARGS="$(PARTITIONS_SLICE) -k 'not parked'")
 
 lint: $(VENV)/.test luacheck
 	$(BIN)/ruff check .
@@ -31,6 +36,10 @@ lint: $(VENV)/.test luacheck
 
 pytest: $(VENV)/.test redis-server chromium postgres
 	$(BIN)/pytest -n 3 $(ARGS)
+
+# Every engine of the tests inherits the number, also on the servers and in the processes that they start.
+test-partitions:
+	RDURABLE_PARTITIONS=$(PARTITIONS) $(MAKE) pytest
 
 chaos: $(VENV)/.test redis-server
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -10,7 +10,7 @@ import pytest
 
 import rdurable
 from tests.runtime.trials import echo
-from tests.support import eventually, reaches
+from tests.support import PARTITIONS, eventually, reaches
 
 
 @rdurable.workflow
@@ -90,15 +90,15 @@ async def test_ready_runs_go_by_priority_and_then_in_order_across_workflows(serv
     order, free = [], asyncio.Event()
 
     async def body(ctx):
-        await ctx.step(order.append, ctx.run_id)
+        await ctx.step(order.append, ctx.run_id.removeprefix("{line}"))
         await ctx.step(free.wait)
 
     flows = [rdurable.workflow(name=name)(body) for name in "ab"]
     engine = await serve(*flows, worker={"concurrency": 1})
-    await reaches(await engine.start("a", run_id="busy"), "running", "step wait")
+    await reaches(await engine.start("a", run_id="{line}busy"), "running", "step wait")
     priorities = {"low": -100, "first": 0, "high": 1, "second": 0, "top": 100, "third": 0, "high too": 1}
     runs = [
-        await engine.start(flows[n % 2], run_id=id, priority=priority)
+        await engine.start(flows[n % 2], run_id="{line}" + id, priority=priority)
         for n, (id, priority) in enumerate(priorities.items())
     ]
     assert (await runs[0].info()).summary == "pending: waiting for a free worker"
@@ -169,7 +169,9 @@ async def test_work_is_spread_over_the_workers(serve):
     for _ in range(3):
         engine = await serve(flow, worker={"concurrency": 5})
     runs = await asyncio.gather(*(engine.start(flow) for _ in range(11)))
-    assert sorted(worker.running for worker in (await engine.stats()).workers) == [3, 4, 4]
+    loads = sorted(worker.running for worker in (await engine.stats()).workers)
+    # Partitions choose without hearing of each other.
+    assert loads == [3, 4, 4] if PARTITIONS == 1 else loads[0] > 0
     await engine.run(flow)
     await asyncio.gather(*(run.result() for run in runs))
 

@@ -228,7 +228,7 @@ async def test_a_run_that_arrives_ahead_of_the_reply_to_join_is_handed_back(conn
     worker = engine.worker(drain_timeout=0)
     running = asyncio.create_task(worker.run())
     run = await engine.start(two_steps, path)
-    await eventually(lambda: worker.session and worker.session.runs)
+    await eventually(lambda: list(worker.owned_runs()))
     running.cancel()
     await engine.stats()  # a round trip, in which the cancellation arrives
     go_on.set()
