@@ -137,9 +137,9 @@ async def drop_events(engine: Engine, event: str, older_than: Duration | None = 
     return await drop_buffered(engine, "events", event, await ago(engine, older_than))
 
 
-async def ago(engine: Engine, age: Duration | None) -> int:
-    """That long before now, in epoch milliseconds."""
-    return await internals(engine).store().admin.now() - to_ms(age or 0, "older_than")
+async def ago(engine: Engine, age: Duration | None, what: str = "older_than") -> int:
+    """That long before now, in epoch milliseconds. `what` names the option in an error."""
+    return max(0, await internals(engine).store().admin.now() - to_ms(age or 0, what))
 
 
 async def drop_buffered(engine: Engine, kind: BufferKind, name: str, before_ms: int) -> int:

@@ -43,7 +43,8 @@ async def tail(client: Client, run_id: str, name: str | None) -> Tail | None:
             texts.pop((entry.generation, entry.reset), None)
         chunks = await streams.chunks_to_show(entry)
         if isinstance(chunks, str):
-            chunks, unreadable = [], chunks
+            unreadable = chunks
+            continue
         for step, chunk in chunks:
             texts.setdefault((entry.generation, step), []).append(_as_text(chunk))
     whole = {source: "".join(parts) for source, parts in texts.items()}

@@ -31,7 +31,7 @@ _FATES = {
 }
 
 
-def _done(request: Request, back: str, message: str, run_id: str | None = None) -> Response:
+def done(request: Request, back: str, message: str, run_id: str | None = None) -> Response:
     """static/app.js shows the message, followed by a link to the run."""
     if "rdurable-script" in request.headers:
         return Json({"message": message, "run_id": run_id})
@@ -68,7 +68,7 @@ async def act(
         case "cancel":
             await engine.cancel(id, note.strip(), force)
             message = message if force else "Cancelling run"
-    return _done(request, link(request, back) if back else link(request, "run", id=id), message, id)
+    return done(request, link(request, back) if back else link(request, "run", id=id), message, id)
 
 
 def _typed_json(text: str) -> Any:
@@ -95,9 +95,9 @@ async def steer_schedule(
 ) -> Response:
     back = link(request, "")
     if action == "trigger":
-        return _done(request, back, "Started run", await schedules.trigger_schedule(engine, workflow))
+        return done(request, back, "Started run", await schedules.trigger_schedule(engine, workflow))
     await getattr(schedules, f"{action}_schedule")(engine, workflow)
-    return _done(request, back, f"{action.capitalize()}d the schedule of {workflow}.")
+    return done(request, back, f"{action.capitalize()}d the schedule of {workflow}.")
 
 
 @router.post("/buffers/drop")
@@ -105,4 +105,4 @@ async def drop(engine: TheEngine, request: Request, kind: BufferKind, name: str,
     """`before` is when the page was drawn, so that nothing is dropped that it did not count."""
     dropped = await admin.drop_buffered(engine, kind, name, before)
     what = kind.removesuffix("s") if dropped == 1 else kind
-    return _done(request, link(request, "buffers"), f"Dropped {dropped:,} {what} of {name}.")
+    return done(request, link(request, "buffers"), f"Dropped {dropped:,} {what} of {name}.")

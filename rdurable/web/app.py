@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect
 from ..client.core import internals
 from ..client.engine import Engine
 from ..model import errors, minted
-from . import actions, api, pages, public, run_page, streams
+from . import actions, api, failures, overview, pages, public, run_page, streams
 from .access import Access, Guard, hide_in_log, is_open
 from .render import Json, problem
 from .repeats import refuse_repeats
@@ -70,8 +70,8 @@ def build(engine: Engine, access: Access) -> FastAPI:
     )
     app.state.engine, app.state.access = engine, access
     app.state.open_streams = streams.OpenStreams()
-    for router in (api.router, streams.router, public.router, pages.router, run_page.router, actions.router):
-        app.include_router(router)
+    for module in (api, streams, public, overview, pages, failures, run_page, actions):
+        app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     app.add_middleware(
         Guard, access=access, max_body=internals(engine).settings.max_payload_bytes + _ENVELOPE

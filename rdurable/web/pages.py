@@ -1,51 +1,30 @@
-"""The dashboard's pages about the whole namespace, and signing in."""
+"""The dashboard's lists of runs, approvals and buffers, and signing in."""
 
 import asyncio
 import re
 import time
-from datetime import timedelta
-from typing import Annotated, Literal, get_args
+from typing import Annotated, get_args
 
 from fastapi import APIRouter, Form, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from ..client import admin, schedules
+from ..client import admin
 from ..client.arguments import run_filter
 from ..client.core import internals
 from ..client.engine import Engine
 from ..client.listing import list_runs
 from ..model import minted
-from ..model.durations import to_datetime, to_ms
+from ..model.durations import to_datetime
 from ..store.admin import BufferKind
-from . import charts
 from .access import SESSION_SECONDS
 from .render import TheEngine, link, page
 
 router = APIRouter(include_in_schema=False)
 
 Text = Annotated[str, Form()]
-Period = Literal["1h", "24h", "7d"]
-_BUCKETS = {"1h": 60, "24h": 48, "7d": 56}
 _LISTED = 200
 _PULSE_SECONDS = 1
 _REMEMBERED_PAGES = 100
-
-
-@router.get("/")
-async def overview(engine: TheEngine, request: Request, period: Period = "1h") -> Response:
-    width = to_ms(period, "period") // _BUCKETS[period]
-    now, stats, workflows, crons, started = await asyncio.gather(
-        admin.now(engine),
-        engine.stats(),
-        admin.workflows(engine),
-        schedules.schedules(engine),
-        admin.started(engine, width, _BUCKETS[period]),
-    )
-    top, columns = charts.columns(started)
-    chart = {"period": period, "periods": _BUCKETS, "width": width, "top": top, "columns": columns}
-    known = {workflow.name: workflow for workflow in sorted(workflows, key=lambda workflow: workflow.version)}
-    names = sorted({*known, *stats.by_workflow})
-    return page(request, "overview", now=now, stats=stats, names=names, known=known, crons=crons, **chart)
 
 
 @router.get("/runs")
@@ -57,6 +36,9 @@ async def runs(
     tag: Annotated[list[str] | None, Query()] = None,
     parent: str = "",
     within: str = "",
+    ended: str = "",
+    cause_type: str = "",
+    failed_step: str = "",
     cursor: str = "",
     newer: str = "",
     archived: bool = False,
@@ -64,13 +46,22 @@ async def runs(
     now, stats = await asyncio.gather(admin.now(engine), engine.stats())
     tags = list(dict.fromkeys(filter(None, [await _tag(engine, each, archived) for each in tag or ()])))
     given = {"status": status, "workflow": workflow, "tag": tags, "parent": parent, "cursor": cursor}
-    since = now - timedelta(milliseconds=to_ms(within, "within")) if within else None
-    wanted = run_filter(status or None, workflow or None, None, tags or None, parent or None, since)
+    wanted = run_filter(
+        status or None,
+        workflow or None,
+        tag=tags or None,
+        parent=parent or None,
+        since=await admin.ago(engine, within, "within") if within else None,
+        ended_since=await admin.ago(engine, ended, "ended") if ended else None,
+        cause_type=cause_type.strip() or None,
+        failed_step=failed_step.strip() or None,
+    )
     found = await list_runs(
         internals(engine), wanted, cursor=cursor or None, payloads=False, archived=archived
     )
-    query = {**given, "within": within, "archived": "true" if archived else ""}
-    has_archive = bool(internals(engine).settings.archive)
+    times = {"within": within, "ended": ended}
+    failure = {"cause_type": cause_type.strip(), "failed_step": failed_step.strip()}
+    query = {**given, **times, **failure, "archived": "true" if archived else ""}
     return page(
         request,
         "runs",
@@ -78,7 +69,6 @@ async def runs(
         stats=stats,
         found=found,
         query=query,
-        has_archive=has_archive,
         **_neighbours(newer, cursor, found.cursor),
     )
 

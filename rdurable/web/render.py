@@ -65,10 +65,12 @@ def link(request: Request, path: str, /, **query: Any) -> str:
 
 
 def page(request: Request, template: str, code: int = 200, /, **values: Any) -> Response:
+    settings = internals(request.app.state.engine).settings
     html = _TEMPLATES.get_template(f"{template}.html").render(
         link=lambda path, /, **query: link(request, path, **query),
         here=route_path(request)[1:],
-        namespace=internals(request.app.state.engine).settings.namespace,
+        namespace=settings.namespace,
+        has_archive=bool(settings.archive),
         has_secret=request.app.state.access.has_secret,
         left_out=left_out(missing) if (missing := missing_so_far()) else None,
         **values,
@@ -93,6 +95,10 @@ def problem(
         response = Json(Problem(error=kind, message=message), status)
     response.headers.update(headers or {})
     return response
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def span(length: timedelta | float) -> str:
@@ -122,6 +128,7 @@ _TEMPLATES.filters.update(
     span=span,
     relative=relative,
     commas="{:,}".format,
+    counted=counted,
     stamp=lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
     without_engine=tracebacks.without_engine,
     last_frame=tracebacks.last_frame,

@@ -2,20 +2,23 @@
 
 import asyncio
 import re
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Literal, NamedTuple
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from ..client import admin, tracebacks, views
+from ..client import admin, stream_tail, tracebacks, views
 from ..client.core import internals
 from ..client.engine import Engine
 from ..client.listing import children
 from ..model import errors
+from ..model.bounds import MAX_NAME
 from ..model.durations import to_datetime
 from ..model.records import ENDED, ErrorInfo, RunInfo, Wait
 from ..protocol.records import Entry
+from ..protocol.replies import StoredRun
 from ..protocol.waits import TIMED
 from . import charts
 from .render import TheEngine, link, page
@@ -42,6 +45,7 @@ async def run(
     generation: Annotated[int | None, Query(ge=1, le=10**9)] = None,
     show: Literal["", "open", "failed"] = "",
     q: str = "",
+    stream: Annotated[str, Query(max_length=MAX_NAME)] = "",
     number: Annotated[int, Query(alias="page", ge=1)] = 1,
 ) -> Response:
     runs = internals(engine).store().runs
@@ -52,10 +56,11 @@ async def run(
             raise
         return RedirectResponse(link(request, "run", id=id.strip()), 303)  # pasted with a space
     info, record = views.run_info(found), found["record"]
-    stored, logs, tree, now = await asyncio.gather(
+    stored, logs, tree, tail, now = await asyncio.gather(
         runs.journal(id, generation or info.generation),
         engine.handle(id).logs(),
         _tree(engine, info),
+        _tail(engine, found, stream),
         admin.now(engine),
     )
     text, statuses = q.strip().casefold(), re.compile(_SHOWN[show])
@@ -83,13 +88,21 @@ async def run(
         children={entry["name"]: entry["about"] for entry in shown if entry["kind"] in ("child", "start")},
         timeline=charts.Timeline(entries, info.created_at, until),
         paging={"number": number, "pages": pages, "matching": len(matching), "total": len(stored)},
-        query={"id": id, "generation": generation, "show": show, "q": q},
+        query={"id": id, "generation": generation, "show": show, "q": q, "stream": stream},
+        stream=tail,
         tree=tree,
         started_children=record.get("children", 0),
         logs=logs,
         dropped_logs=record.get("trimmed", 0),
         retried_at=to_datetime(record["retried"]) if "retried" in record else None,
     )
+
+
+async def _tail(engine: Engine, found: StoredRun, name: str) -> stream_tail.Tail | None:
+    if "streams" in found["record"] and not found.get("archived"):
+        with suppress(errors.RunNotFoundError):  # it has just moved to the archive, which keeps no stream
+            return await stream_tail.tail(internals(engine), found["record"]["id"], name or None)
+    return None
 
 
 def _answerable(wait: Wait, now: datetime) -> bool:

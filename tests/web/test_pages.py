@@ -46,6 +46,7 @@ async def test_an_empty_namespace_says_what_to_do(connect, client):
     for path, saying in [
         ("/", "No worker is alive"),
         ("/runs", "No runs yet"),
+        ("/failures", "There are no failed runs"),
         ("/approvals", "No run is waiting"),
         ("/buffers", "No signals are buffered"),
     ]:
@@ -92,7 +93,7 @@ async def test_overview_buffers_and_schedules(engine, http):
 
     for action, offered in [("pause", "Resume"), ("trigger", "Resume"), ("resume", "Pause")]:
         response = await http.post(f"/schedule/{action}?workflow=leap_day", follow_redirects=True)
-        assert buttons(response.text) == {"Run now", offered}
+        assert buttons(response.text) == {"Show", "Run now", offered}
     assert len((await engine.list_runs(workflow="leap_day")).runs) == 1
     refused(await http.post("/schedule/pause?workflow=echo"), 409, saying="has no schedule")
 
