@@ -24,8 +24,8 @@ end
 
 -- A partition with no history may be new, or may have lost everything.
 function ties.watch_history()
-  local info = redis.pcall('INFO', 'replication') -- an ACL may forbid it, which `doctor` reports
-  local history = type(info) == 'string' and info:match('master_replid:(%x+)')
+  local is_allowed, info = pcall(call, 'INFO', 'replication') -- an ACL may forbid it, which `doctor` reports
+  local history = is_allowed and info:match('master_replid:(%x+)')
   local known = call('HGET', keys.meta, 'history')
   if not history or history == known then return end
   call('HSET', keys.meta, 'history', history)
