@@ -16,5 +16,5 @@ for line in io.lines("lua/prelude.lua") do
 end
 
 files["lua/lib"], files["lua/ops"], files["lua/main.lua"] = shared, shared, shared
-files["lua/prelude.lua"] = { ignore = { "211", "231/call" } }
+files["lua/prelude.lua"] = { read_globals = { "shared" }, ignore = { "211", "231/call" } }
 files["lua/keys.lua"] = { read_globals = { "KEYS", "digits" }, ignore = { "211/TIMER", "241/keys" } }

@@ -2,9 +2,9 @@
 -- must list all of them.
 local NAMESPACE = KEYS[1]:sub(1, -#'meta' - 1)
 
--- One that ends in a colon takes the part that its comment names: `keys.run .. id`. These are texts and
--- not functions because this file runs on every call, and texts are cheaper to define.
-local NAMES = {
+-- One that ends in a colon takes the part that its comment names: `keys.run .. id`. The linker writes each
+-- where it is used, after NAMESPACE.
+local keys = {
   namespace = '', -- only for the audit and `blobs gc`, which scan all keys
 
   -- Namespace
@@ -97,14 +97,6 @@ local NAMES = {
   stack = 'stack:', -- <stack>
   holds = 'holds:', -- <id>
 }
-
--- The same with the namespace's prefix, which is added on first use since a batch needs only a few.
-local keys = setmetatable({}, {
-  __index = function(known, name)
-    known[name] = NAMESPACE .. NAMES[name]
-    return known[name]
-  end,
-})
 
 function keys.journal(run, generation)
   return NAMESPACE .. 'journal:' .. digits[generation or run.generation] .. ':' .. run.id

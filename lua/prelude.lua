@@ -1,7 +1,7 @@
 -- The script is this file and keys.lua, then lib/ and ops/, then main.lua. Defining all their functions would
 -- take longer than most batches do, so a file of lib/ or ops/ runs only when something that it defines is first
--- used: rdurable/store/script.py finds the lines that start `function table.name(` or `table.name =`, and
--- writes `lazy.__index`. It also defines FILES, the line at which each file starts.
+-- used: rdurable/store/linker.py finds the lines that start `function table.name(` or `table.name =`, and gives
+-- each a place in the array `shared`. None may be nil. It also defines FILES, the line at which each file starts.
 --
 -- KEYS  the namespace's meta key, and a key that never exists: with the two, a Cluster refuses the
 --       script while the slot migrates, instead of letting it see half of the keys
@@ -85,9 +85,9 @@ local function locate(problem)
   return errors.locate(problem)
 end
 
--- Calls a table's `flush`, which writes what it held back, unless the batch never used that file.
-local function flush(module)
-  local write = rawget(module, 'flush')
+-- `flush(runs)` calls `runs.flush`, which writes what was held back, unless the batch never used that file.
+local function flush(place)
+  local write = rawget(shared, place)
   return write and write()
 end
 

@@ -4,7 +4,8 @@ import re
 import sys
 from collections.abc import Iterator
 
-from rdurable.store.script import definitions, shared_tables, sources
+from rdurable.store.linker import BY_NAME, definitions, shared_tables
+from rdurable.store.script import sources
 
 OPS_TABLES = {"ops", "commands", "begin", "receive", "audit"}
 KEYLESS_COMMANDS = {"INFO", "PUBSUB"}
@@ -54,7 +55,13 @@ def check_uses(path: str, code: str, tables: set[str], homes: dict[str, str]) ->
     for table in re.findall(rf"(?<![\w.])({any_table})(?::\w|\[[^\n]*\] =(?!=))", code):
         yield f"{path}: the linker sees only definitions of the form {table}.name"
     if path != "lua/prelude.lua":
-        for table in re.findall(rf"\blocal (?:function |(?:\w+, )*)({any_table}|keys|TIMER)\b", code):
+        for table in re.findall(rf"(?<![\w.])(?<!flush\()({any_table})\b(?!\.\w| = )", code):
+            if table not in BY_NAME:
+                yield f"{path}: the linker leaves no table {table}, so write {table}.name"
+    for table, name in re.findall(rf"(?<![\w.])({any_table})\.(\w+) = nil\b", code):
+        yield f"{path}: {table}.{name} may not be nil, or its file would run again"
+    if path != "lua/prelude.lua":
+        for table in re.findall(rf"\blocal (?:function |(?:\w+, )*)({any_table}|keys|TIMER|shared)\b", code):
             if path != "lua/keys.lua":
                 yield f"{path}: a local hides the shared table {table}"
     if path.startswith("lua/lib/"):
@@ -67,7 +74,7 @@ def check_keys(path: str, text: str, declared: str) -> Iterator[str]:
     code = code_only(text)
     stored = dict(re.findall(r"^  (\w+) = '([a-z:]+)'", declared, re.MULTILINE))
     functions = re.findall(r"^function keys\.(\w+)", declared, re.MULTILINE)
-    if re.search(r"\b(KEYS|NAMESPACE|NAMES)\b|\bkeys\[", code):
+    if re.search(r"\b(KEYS|NAMESPACE)\b|\bkeys\[", code):
         yield f"{path}: only lua/keys.lua may build a key"
     for name, extended in re.findall(r"\bkeys\.(\w+)(\s*\.\.|:)?", code):
         if name in functions or (name == "namespace" and path in ("lua/ops/audit.lua", "lua/ops/blobs.lua")):

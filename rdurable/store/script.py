@@ -1,4 +1,4 @@
-"""Joins the files of lua/ into the one script, and frames a batch for it."""
+"""The one script, and how a batch is framed for it."""
 
 import re
 import secrets
@@ -16,6 +16,7 @@ from ..model.codec import padding
 from ..model.options import present
 from ..model.settings import Settings
 from ..payloads import envelopes
+from .linker import Linked, link
 
 # How a batch shows that it holds a value which a release of format 1 would misread.
 _NOTE_MARK, _ENVELOPE_MARK = (to_json(mark)[1:-1] for mark in (padding.FORMAT_2, envelopes.START))
@@ -32,8 +33,12 @@ def script(admits: bool, only_reads: bool = False) -> Script:
 
     The one that `only_reads` runs even while Redis refuses writes, but also on a replica.
     """
+    return script_of(_linked(), admits, only_reads)
+
+
+def script_of(linked: Linked, admits: bool, only_reads: bool) -> Script:
     flags = "" if admits else " flags=no-writes" if only_reads else " flags=allow-oom"
-    source = f"#!lua{flags}\n{_joined().text}".encode()
+    source = f"#!lua{flags}\n{linked.text}".encode()
     return Script(source, sha1(source, usedforsecurity=False).hexdigest())
 
 
@@ -45,65 +50,20 @@ def sources() -> dict[str, str]:
     return {path.relative_to(root).as_posix(): path.read_text("utf-8") for path in paths}
 
 
-def shared_tables(prelude: str) -> set[str]:
-    """The tables that the files of lib/ and ops/ fill."""
-    return set(re.findall(r"^local (\w+) = setmetatable\(\{\}, lazy\)", prelude, re.MULTILINE))
-
-
-def definitions(text: str) -> list[tuple[str, str]]:
-    """The table and the name of all that a file defines. tests/lua_lint.py fails if this misses any."""
-    return re.findall(r"^(?:function )?(\w+)\.(\w+)(?:\(| =)", text, re.MULTILINE)
-
-
 def name_files(message: str) -> str:
     """Replace the positions in an error from Redis, like `user_script:1144`, with files and lines."""
 
     def position(match: re.Match[str]) -> str:
-        line, starts = int(match[1]), _joined().starts
+        line, starts = int(match[1]), _linked().starts
         first = max((start for start in starts if start <= line), default=None)
         return match[0] if first is None else f"{starts[first]}:{line - first + 1}"
 
     return re.sub(r"@?user_script:(\d+)", position, message)
 
 
-class _Joined(NamedTuple):
-    text: str
-    starts: dict[int, str]  # the file that starts at each of these lines of the script
-
-
 @cache
-def _joined() -> _Joined:
-    """All of the script but its first line. lua/prelude.lua says why most files run on first use."""
-    files = sources()
-    tables = shared_tables(files["lua/prelude.lua"])
-    lines: list[str] = []
-    starts: dict[int, str] = {}
-
-    def add(path: str) -> None:
-        starts[len(lines) + 3] = path  # after the lines of the flags and of FILES
-        lines.extend(files.pop(path).split("\n"))
-
-    add("lua/prelude.lua")
-    add("lua/keys.lua")
-    lines.append("function lazy.__index(owner, name) if false then")
-    for path in [path for path in files if path != "lua/main.lua"]:
-        wanted = _asks_for(definitions(files[path]), tables)
-        lines.append(f"elseif ({wanted}) and not lazy['{path}'] then lazy['{path}'] = true do")
-        add(path)
-        lines.append("end")
-    lines.append("end return rawget(owner, name) end")
-    add("lua/main.lua")
-    listing = " ".join(f"{line}={path}" for line, path in starts.items())
-    return _Joined("\n".join([f"local FILES = '{listing}'", *lines]), starts)
-
-
-def _asks_for(defined: list[tuple[str, str]], tables: set[str]) -> str:
-    """A Lua condition that holds when `lazy.__index` is asked for one of these names."""
-    tests: dict[str, list[str]] = {}
-    for table, name in defined:
-        if table in tables:
-            tests.setdefault(table, []).append(f"name == '{name}'")
-    return " or ".join(f"owner == {table} and ({' or '.join(each)})" for table, each in tests.items())
+def _linked() -> Linked:
+    return link(sources())
 
 
 def prefix(namespace: str) -> str:

@@ -1,11 +1,10 @@
 """Deliberate bugs in the script's source, which show that the chaos suite and the model test can fail."""
 
 from functools import cache
-from hashlib import sha1
 from typing import NamedTuple
 
-from rdurable.store import link
-from rdurable.store.script import Script, script
+from rdurable.store import link, linker
+from rdurable.store.script import script, script_of, sources
 
 
 class Break(NamedTuple):
@@ -16,11 +15,11 @@ class Break(NamedTuple):
     between_partitions: bool = False
 
     def apply(self, admits=False, only_reads=False):
-        source = script(admits, only_reads).source.decode()
-        if (copies := source.count(self.old)) != 1:
+        files = sources()
+        if (copies := sum(text.count(self.old) for text in files.values())) != 1:
             raise LookupError(f"lua/ has {copies} copies of {self.old!r}, not one. Update this break.")
-        source = source.replace(self.old, self.new).encode()
-        return Script(source, sha1(source, usedforsecurity=False).hexdigest())
+        broken = {path: text.replace(self.old, self.new) for path, text in files.items()}
+        return script_of(linker.link(broken), admits, only_reads)
 
     def install(self):
         """Have this process send the broken script."""
