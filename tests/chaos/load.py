@@ -177,7 +177,9 @@ class Sender:
         (twist,) = choices.choices([None, "rival", "pause", "cancel"], [7, 1, 1, 1])
         # Beside a rival, a signal that is given back may rightly come after a later one.
         job = {"stream": stream, "style": "timeout" if twist == "rival" else style}
-        readers = [await self.start(reader, job, f"{stream}/first")]
+        # What a cancelled reader gives back is ahead of its successor's wait only if they share a partition.
+        tag = f"{{{stream}/readers}}" if twist == "cancel" else ""
+        readers = [await self.start(reader, job, f"{stream}/first{tag}")]
 
         async def interfere(run_id, delay):
             await asyncio.sleep(delay)
@@ -193,7 +195,7 @@ class Sender:
                 await self.finish(readers.pop(), rdurable.RunCancelledError)
             # A successor carries on the first reader's line, so the order is checked across the two.
             place = {"position": 1_000_000} if twist == "cancel" else {"reader": 1}
-            readers.append(await self.start(reader, {**job, **place}, f"{stream}/second"))
+            readers.append(await self.start(reader, {**job, **place}, f"{stream}/second{tag}"))
 
         def signal(item, id=None):
             return engine.signal(stream, item, id)

@@ -101,6 +101,11 @@ def keep_warm():
     return "60s"
 
 
+@pytest.fixture(autouse=True)
+def prompt_ticks(monkeypatch):
+    monkeypatch.setattr("rdurable.store.worker._THOROUGH_EVERY", 0.05)
+
+
 @pytest.fixture
 async def engine(serve, server):
     doors.update({name: asyncio.Event() for name in ("fetch", "first", "second")})

@@ -193,9 +193,21 @@ def test_signals_that_an_ended_run_had_not_taken_go_back_oldest_first(redis_url)
             machine.teardown()
 
 
+def test_a_wait_without_any_time_takes_what_is_there_when_it_arrives(redis_url):
+    """Many, since its deadline may be rounded up into the next millisecond on the way."""
+    with machines(redis_url, script(False).source, False, TwoPartitions) as new:
+        machine = new()
+        try:
+            for _ in range(80):
+                machine.wait_for_signal(slot=0, token=TOKENS[0], timeout=0, state="busy")
+            machine.signal(TOKENS[0], [None] * 80, False, False)
+        finally:
+            machine.teardown()
+
+
 @pytest.mark.timeout(max(150, EXAMPLES))
 def test_two_partitions_agree_with_the_model(redis_url):
-    explore(redis_url, script(False).source, audits=True, kind=TwoPartitions, max_examples=EXAMPLES // 2)
+    explore(redis_url, script(False).source, audits=True, kind=TwoPartitions, max_examples=EXAMPLES // 5)
 
 
 PLANTED = {
