@@ -79,7 +79,8 @@ function remote.begin(run, entry, args, old)
     entry.detached = args.run.detached
   end
   entry.asking = clock.stamp()
-  outbox.post(home, 'begin', remote.outline(run), entry, args, old ~= nil and not old.lost, lasts ~= nil)
+  local repeated, has_time = old ~= nil and not old.lost, entry.wake and entry.wake > clock.exact
+  outbox.post(home, 'begin', remote.outline(run), entry, args, repeated, lasts ~= nil, has_time)
   remote.note_sent(run, entry, home, lasts)
   if entry.status and not only_sends then
     waits.open(run, entry)

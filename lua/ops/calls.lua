@@ -27,15 +27,15 @@ function commands.call(run, entry, args)
   begin_entry(run, entry, args, old)
 end
 
--- The same for a run in another partition. An entry that is over at once needs no `lasting` shadow, and
--- `repeated` says that it was begun before.
-function receive.begin(source, outline, entry, args, repeated, lasting)
+-- The same for a run in another partition. An entry that is over at once needs no `lasting` shadow.
+-- `repeated` says that it was begun before, and `had_time` that its deadline was still ahead when it was sent.
+function receive.begin(source, outline, entry, args, repeated, lasting, had_time)
   local shadow = lasting and remote.shadow(source, outline) or not lasting and remote.new_shadow(source, outline)
   if not shadow then return AGAIN end
   if lasting then remote.clear(shadow, entry.name) end
   entry.group, entry.fail_fast = nil, nil
   -- Its deadline passed on the way here, so it must not take what was sent after that.
-  entry.late = entry.wake and entry.wake >= entry.started + 1 and entry.wake <= clock.exact or nil
+  entry.late = had_time and entry.wake <= clock.exact or nil
   local ok, problem = pcall(begin_entry, shadow, entry, args, repeated or nil)
   if not ok then
     waits.settle(shadow, entry, 'FAILED', encode({ type = 'RDurableError', message = errors.text(problem) }))
