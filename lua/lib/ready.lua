@@ -35,9 +35,14 @@ function ready.remove(run)
   run.queue, run.queued_at, run.gave_way, is_fresh[run] = nil, nil, nil, nil
 end
 
+-- A worker that serves several partitions lets one of them at a time send it suspects.
+local function takes_suspects(worker)
+  return not worker.withheld or call('HGET', keys.worker .. worker.id, 'suspects') == '1'
+end
+
 function ready.has_room(worker, need)
   if workers.room(worker) <= 0 or worker.stalled then return false end
-  if need == 's' then return worker.trial == '' end
+  if need == 's' then return worker.trial == '' and takes_suspects(worker) end
   return need == 'n' or not worker.pool or worker[SPARE[need]] > 0
 end
 
@@ -140,6 +145,7 @@ function ready.flush()
   end
   for id in pairs(stirred) do
     local worker = workers.get(id)
+    if worker and worker.queued then backlog.offer(worker) end
     for _, need in ipairs(ready.NEEDS) do
       -- One that divides its slots among partitions is to hear of a backlog even when it has no room.
       if worker and not ready.is_vacant(worker, need) and (worker.withheld or ready.has_room(worker, need)) then

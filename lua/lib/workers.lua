@@ -4,7 +4,8 @@
 --              trial (its one suspect), unread (bytes sent that it has yet to acknowledge),
 --              trouble (what it keeps failing at), pool and vacant (see backlog.lua), threads and processes
 --              (how many it has to spare), crowd (about how many of its steps wait), stalled (its loop is blocked),
---              withheld (slots that it keeps for other partitions), queued (see backlog_news.lua)
+--              withheld (slots that it keeps for other partitions), queued (see backlog_news.lua),
+--              suspects (1 if this partition may send it one)
 -- inbox:<id>   a sharded channel. A batch sends each listener at most one message, `[number, [...]]`.
 --              Nothing rests on its arrival: a worker that sees a gap asks for what it missed.
 -- sealed:<id>  the same, once the namespace has format 2. A listener of format 1 is not subscribed to it:

@@ -21,7 +21,9 @@ class Spare(NamedTuple):
     """What a worker says of its room, beyond the slots that Redis counts."""
 
     crowd: int  # about how many of its steps are waiting to begin
-    places: dict[str, int]  # for how many more runs it has "threads" and "processes"; slots "withheld"
+    # For how many more runs it has "threads" and "processes". Among partitions, also the slots "withheld"
+    # from this one, and whether this one may send "suspects".
+    places: dict[str, int]
 
 
 def encode(

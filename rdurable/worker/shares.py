@@ -30,6 +30,7 @@ _UNUSED_FOR = 0.5  # a partition that takes up none of its room may be down, and
 class _Partition:
     store: WorkerStore
     backlog: dict[str, int] = field(default_factory=dict)  # the first priority that waits, by need
+    has_trial: bool = False  # one of its suspects is on trial here
     busy: int = 0  # its runs that hold a slot or wait for one
     share: int = 0
     places: dict[str, int] = field(default_factory=dict)  # its part of the spare threads and processes
@@ -73,6 +74,7 @@ class SharedRoom(Room):
         self._next: asyncio.TimerHandle | None = None
         self._is_urgent = True  # whether a slot that frees up may stand empty until the next division
         self._crowd = 0
+        self._sends_suspects: _Partition | None = None  # only one may, or a crash could blame an innocent run
 
     def add(self, store: WorkerStore) -> None:
         self._partitions[store] = _Partition(store)
@@ -82,8 +84,9 @@ class SharedRoom(Room):
 
     def on_backlog(self, store: WorkerStore, backlog: dict[str, int]) -> None:
         partition = self._partitions.get(store)
-        if partition and backlog != partition.backlog:
-            partition.backlog, partition.offered_at = backlog, None
+        has_trial = backlog.pop("trial", None) is not None
+        if partition and (backlog, has_trial) != (partition.backlog, partition.has_trial):
+            partition.backlog, partition.has_trial, partition.offered_at = backlog, has_trial, None
             self._divide_within(_URGENT)
         self.watch()
 
@@ -140,6 +143,7 @@ class SharedRoom(Room):
         waiting = sorted((each for each in partitions if each.backlog), key=lambda each: each.served_at)
         if sum(each.busy for each in partitions) >= self._slots + (not waiting):
             self._full_at = now
+        self._choose_who_sends_suspects(partitions, waiting)
         self._divide_places(partitions, waiting)
         self._divide_slots(partitions, waiting, now)
         self._crowd = self._count_crowd()
@@ -161,6 +165,11 @@ class SharedRoom(Room):
         for each in partitions:
             each.busy = busy[each.store.partition]
 
+    def _choose_who_sends_suspects(self, partitions: list[_Partition], waiting: list[_Partition]) -> None:
+        chosen = self._sends_suspects
+        if chosen not in partitions or not (chosen and (chosen.has_trial or "s" in chosen.backlog)):
+            self._sends_suspects = next((each for each in waiting if "s" in each.backlog), None)
+
     def _divide_places(self, partitions: list[_Partition], waiting: list[_Partition]) -> None:
         for watched in self._pools:
             need, what = watched.gate.need, watched.gate.what
@@ -174,7 +183,7 @@ class SharedRoom(Room):
 
     def _claim(self, partition: _Partition) -> Claim | None:
         """The slots that its backlog could use, if any."""
-        room: dict[str, int] = {"n": self._slots, "s": 1}
+        room: dict[str, int] = {"n": self._slots, "s": partition is self._sends_suspects}
         room.update((each.gate.need, partition.places[each.gate.what]) for each in self._pools)
         if not (needs := [need for need in partition.backlog if room[need]]):
             return None
@@ -203,7 +212,8 @@ class SharedRoom(Room):
                 each.share = max(self._idle_share, each.share if now - each.queued_at < _KEEPS_SHARE else 0)
 
     def _news(self, partition: _Partition) -> Spare:
-        return Spare(self._crowd, {**partition.places, "withheld": self._slots - partition.share})
+        withheld, suspects = self._slots - partition.share, int(partition is self._sends_suspects)
+        return Spare(self._crowd, {**partition.places, "withheld": withheld, "suspects": suspects})
 
     def _take_news_of(self, partition: _Partition) -> Spare | None:
         if (news := self._news(partition)) == partition.told:
