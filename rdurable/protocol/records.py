@@ -138,6 +138,7 @@ class Record(_Started, total=False):
     # Other partitions
     shadows: dict[str, int]  # those where it has a shadow, each with how long that must last
     unconfirmed: int  # how many of its entries are on their way to their homes
+    ties: dict[str, bool]  # the partitions that it is reconciled with after a failover
     parent_stamp: str  # its parent's `stamp`, if that lives elsewhere
     real: int  # this is a shadow, of the run in that partition
 
@@ -232,6 +233,7 @@ class Entry(TypedDict, total=False):
     asking: str
     remote: Literal["sent", "open"]
     late: bool  # in a shadow's journal: its deadline passed on the way
+    lost: bool  # it was voided because a failover left its home without it
     detached: bool  # the child that it starts outlives the run
 
     # A child
