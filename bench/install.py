@@ -12,6 +12,8 @@ TOOLS = ROOT / ".tools" / "bench"
 RESTATE_SERVER = "@restatedev/restate-server@1.8.1"
 RESTATE_SDK = "restate-sdk[serve]==1.5.5"
 DBOS = "dbos==3.9.0"
+CELERY = "celery[redis]==5.7.0"
+ARQ = "arq==0.28.0"
 PEER_PACKAGES = [RESTATE_SDK, DBOS, "aiohttp", "uvloop", "psutil"]
 
 
@@ -30,14 +32,23 @@ def _once(name: str, *commands: list[str]) -> None:
     stamp.write_text(repr(commands))
 
 
-def peer_python() -> Path:
-    python = TOOLS / "venv" / "bin" / "python"
+def _environment(name: str, packages: list[str]) -> Path:
+    python = TOOLS / name / "bin" / "python"
     _once(
-        "venv",
-        [sys.executable, "-m", "venv", str(TOOLS / "venv")],
-        [str(python), "-m", "pip", "install", "--quiet", *PEER_PACKAGES],
+        name,
+        [sys.executable, "-m", "venv", str(TOOLS / name)],
+        [str(python), "-m", "pip", "install", "--quiet", *packages],
     )
     return python
+
+
+def peer_python() -> Path:
+    return _environment("venv", PEER_PACKAGES)
+
+
+def queue_python(name: str) -> Path:
+    """Celery and arq each have their own environment, since they need different versions of redis-py."""
+    return _environment(name, [{"celery": CELERY, "arq": ARQ}[name], "hiredis", "uvloop", "psutil"])
 
 
 def restate_server() -> Path:
