@@ -42,6 +42,14 @@ BODIES = {
             await client.post("/")  # finding: io
         await ctx.step("argument", print, time.time())  # finding: clock
     """,
+    "an awaited emit": """
+        await rdurable.emit("token")  # finding: awaited-emit
+        rdurable.emit("token")
+    """,
+    "the context inside a step": """
+        ctx.on_rollback(ctx.child, "refund")  # finding: nested
+        ctx.on_rollback("refund", items)
+    """,
     "a forgotten await": """
         ctx.step(print, 1)  # finding: unawaited
         ctx.sleep("1h")  # finding: unawaited
