@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pydantic_core import from_json
 
+from ..model.minted import hide
 from .core import Client
 
 _TAIL_BYTES = 64 * 1024
@@ -47,7 +48,8 @@ async def tail(client: Client, run_id: str, name: str | None) -> Tail | None:
             continue
         for step, chunk in chunks:
             texts.setdefault((entry.generation, step), []).append(_as_text(chunk))
-    whole = {source: "".join(parts) for source, parts in texts.items()}
+    # Before it is cut, or the rest of a secret would not be recognised.
+    whole = {source: hide("".join(parts)) for source, parts in texts.items()}
     has_earlier = bool(entries) and not entries[0].previous.startswith("0-")
     return Tail(
         sorted({*names, name}),

@@ -6,6 +6,9 @@ from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
 from ..client import admin, schedules
+from ..client.arguments import check_id, check_step
+from ..client.core import internals
+from ..client.engine import Engine
 from ..model import codec, errors
 from ..store.admin import BufferKind
 from .render import Json, TheEngine, link
@@ -46,15 +49,15 @@ async def act(
     id: str,
     name: str | None = None,
     generation: int | None = None,
+    stamp: str | None = None,
+    ending: str | None = None,
     back: Literal["approvals"] | None = None,
     data: Text = "",
     by: Text = "",
     note: Text = "",
     force: Annotated[bool, Form()] = False,
 ) -> Response:
-    # A wait is named by its id. A step has only its name, which a later generation may use too.
-    if generation is not None and generation != (await admin.outline(engine, id)).generation:
-        raise errors.RunStateError(f'run "{id}" has continued as new since this page was drawn. Reload it.')
+    await _check_unchanged(engine, id, stamp, generation)
     message = _DONE[action]
     match action:
         case "answer":
@@ -64,11 +67,24 @@ async def act(
         case "pause" | "resume":
             await getattr(engine, action)(id)
         case "retry":
-            await engine.retry(id, name)
+            await internals(engine).store().control.retry(check_id(id), check_step(name), None, ending=ending)
         case "cancel":
             await engine.cancel(id, note.strip(), force)
             message = message if force else "Cancelling run"
     return done(request, link(request, back) if back else link(request, "run", id=id), message, id)
+
+
+async def _check_unchanged(engine: Engine, id: str, stamp: str | None, generation: int | None) -> None:
+    """A later run may have this one's id, and a later generation a step of the same name."""
+    if stamp is None and generation is None:
+        return
+    record = (await internals(engine).store().runs.outline(check_id(id)))["record"]
+    if stamp not in (None, record["stamp"]):
+        raise errors.RunStateError(
+            f'the run "{id}" on this page has gone, and another run has its id. Reload it.'
+        )
+    if generation not in (None, record["generation"]):
+        raise errors.RunStateError(f'run "{id}" has continued as new since this page was drawn. Reload it.')
 
 
 def _typed_json(text: str) -> Any:

@@ -113,10 +113,11 @@ class Timeline:
         }
         first, last = parts[0], parts[-1]
         has_begun = not last.is_waiting
+        is_current = attempt is entry.attempt_history[-1] and attempt.ended_at == entry.ended_at
         outcome: str = entry.status
-        if has_begun and (
-            attempt is not entry.attempt_history[-1] or entry.status in ("RETRYING", "SLEEPING")
-        ):
+        if not has_begun and not entry.ended_at:
+            outcome = "QUEUED"
+        elif has_begun and (not is_current or entry.status in ("RETRYING", "SLEEPING")):
             outcome = "FAILED" if attempt.ended_at else "CUT_SHORT"
         return AttemptBars(
             attempt.number,
@@ -124,7 +125,7 @@ class Timeline:
             waiting=self._visible(first.start, first.end) if waited or not has_begun else None,
             running=self._visible(last.start, last.end) if has_begun else None,
             ran=last.end - last.start if has_begun and outcome != "CUT_SHORT" else None,
-            outcome=outcome if has_begun or entry.ended_at else "QUEUED",
+            outcome=outcome,
         )
 
 

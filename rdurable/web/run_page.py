@@ -17,7 +17,7 @@ from ..model import errors
 from ..model.bounds import MAX_NAME
 from ..model.durations import to_datetime
 from ..model.records import ENDED, ErrorInfo, RunInfo, Wait
-from ..protocol.records import Entry
+from ..protocol.records import Entry, ending_of
 from ..protocol.replies import StoredRun
 from ..protocol.waits import TIMED
 from . import charts
@@ -74,11 +74,14 @@ async def run(
     entries, ended = views.journal_entries(shown), info.status in ENDED
     until, current = info.updated_at if ended else now, generation in (None, info.generation)
     waits = [wait for wait in info.waits if _answerable(wait, now)]
+    timeline = charts.Timeline(entries, info.created_at, until)
     return page(
         request,
         "run",
         now=now,
         run=info,
+        stamp=record["stamp"],
+        ending=ending_of(record),
         ended=ended,
         until=until,
         current=current,
@@ -86,7 +89,8 @@ async def run(
         waits=sorted(waits, key=lambda wait: text not in wait.name.casefold()),
         entries=entries,
         children={entry["name"]: entry["about"] for entry in shown if entry["kind"] in ("child", "start")},
-        timeline=charts.Timeline(entries, info.created_at, until),
+        timeline=timeline,
+        attempts_of={entry.name: timeline.attempts(entry) for entry in entries},
         paging={"number": number, "pages": pages, "matching": len(matching), "total": len(stored)},
         query={"id": id, "generation": generation, "show": show, "q": q, "stream": stream},
         stream=tail,

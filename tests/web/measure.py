@@ -17,6 +17,8 @@ from rdurable.web.server import serve
 RUNS, ENTRIES = 100_000, 10_000
 PATHS = [
     "/",
+    "/failures",
+    f"/failure?workflow=short&cause_type=ValueError&until={10**13}",
     "/runs",
     "/runs?status=failed",
     "/runs?tag=rare",

@@ -210,10 +210,11 @@ addEventListener("DOMContentLoaded", () => {
   addEventListener("pointermove", track);
   addEventListener("pointerdown", track);
   addEventListener("visibilitychange", refreshIfWatched);
-  addEventListener("popstate", refresh);
+  // After Back, the filters still hold those of the page that was left.
+  const resetFilters = () => main.querySelectorAll("form:not([method])").forEach((form) => form.reset());
+  addEventListener("popstate", () => refresh().then(resetFilters));
   addEventListener("pageshow", ({ persisted }) => {
-    // After Back, a browser refills the filters with those of the page that was left.
-    for (const form of main.querySelectorAll("form:not([method])")) form.reset();
+    resetFilters();
     if (persisted) refresh();
   });
   byId("live").onclick = ({ target }) => {

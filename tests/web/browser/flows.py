@@ -54,6 +54,7 @@ async def wordy(ctx, text=None):
         raise rdurable.NonRetryableError(text, details=text)
 
     ctx.log.warning("%s", text)
+    rdurable.emit(text, stream=text)
     await ctx.step(text, lambda: {text: text})
     await ctx.start_child("unserved", run_id=f"{text}2")
     await asyncio.gather(
@@ -64,7 +65,15 @@ async def wordy(ctx, text=None):
     )
 
 
-ALL = [packing, slow_to_stop, reconcile_quarterly_invoices, wordy]
+@rdurable.workflow
+async def stumbling(ctx):
+    """Fails, and once it is retried emits what it is sent."""
+    await ctx.step("print", flows.fail_once)
+    while True:
+        rdurable.emit(await ctx.wait_for_signal(ctx.run_id))
+
+
+ALL = [stumbling, packing, slow_to_stop, reconcile_quarterly_invoices, wordy]
 
 
 def button(page, name):

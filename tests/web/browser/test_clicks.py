@@ -158,3 +158,32 @@ async def test_run_now_links_to_its_run_and_a_drop_takes_only_what_it_named(engi
     await button(page, "Drop").click()
     await expect(page.locator("#done")).to_have_text("Dropped 1 signal of stale:1.")
     await expect(page.locator(".wait")).to_contain_text('"unseen"')
+
+
+async def test_a_bulk_retry_does_what_its_dialog_said_and_a_stream_moves_nothing(engine, page, site):
+    async def failed():
+        run = await engine.start("stumbling")
+        await reaches(run, "failed")
+        return run
+
+    first, _ = await failed(), await failed()
+    await page.goto(f"{site}/failures?workflow=stumbling")
+    await page.get_by_role("link", name="Preview retry").click()
+    await button(page, "Retry 2 runs…").click()
+    late = await failed()
+    await refresh(page)
+    await button(page, "Retry 2 runs").click()
+    await expect(page.locator("#done")).to_have_text("Retrying 2 runs of stumbling.")
+    await expect(page.get_by_text("None of these runs is left")).to_be_visible()
+    assert [run.id for run in await engine.list_runs("failed", "stumbling")] == [late.id]
+
+    await engine.signal(first.id, "Once")
+    await page.goto(f"{site}/run?id={first.id}")
+    text = page.locator("#stream .prose")
+    await expect(text).to_have_text("Once")
+    before = await page.locator("#stream").bounding_box()
+    await engine.signal(first.id, "\nupon" * 50 + "\na time")
+    await expect(text).to_contain_text("a time")
+    after, drawn = await page.locator("#stream").bounding_box(), await text.bounding_box()
+    assert after["height"] == before["height"]
+    assert drawn["y"] + drawn["height"] <= after["y"] + after["height"]  # its end is in view

@@ -48,6 +48,12 @@ async def test_back_shows_the_filters_that_are_applied(engine, page, site):
     await page.go_back()
     await expect(page.get_by_label("Tag")).to_have_value("")
     await expect(page.get_by_label("Created within")).to_have_value("")
+    await page.goto(site)  # whose charts are filtered in place
+    await page.get_by_label("Workflow").select_option("echo")
+    await button(page, "Show").click()
+    await page.wait_for_url("**workflow=echo")
+    await page.go_back()
+    await expect(page.get_by_label("Workflow")).to_have_value("")
 
 
 # Whatever is cut off, lies beyond the screen, or is a word that was broken over two lines.
@@ -64,11 +70,17 @@ UNREADABLE = """words => {
 }"""
 
 
+async def preview_of(engine, run):
+    (group,) = await engine.failures((await run.info()).workflow)
+    query = {"workflow": group.workflow, "cause_type": group.cause_type, "step": group.step}
+    return f"/failure?{urlencode({**query, 'until': 10**13})}"
+
+
 async def test_a_phone_shows_whole_names_and_the_reason(engine, page, site):
     run = await engine.start(reconcile_quarterly_invoices, run_id="invoice-" + "0123456789" * 12)
     await reaches(run, "failed")
     await page.set_viewport_size({"width": 390, "height": 800})
-    for path in ("/", f"/run?id={run.id}", "/runs?status=failed"):
+    for path in ("/", f"/run?id={run.id}", "/failures", await preview_of(engine, run), "/runs?status=failed"):
         await page.goto(site + path)
         assert await page.evaluate(UNREADABLE, ["reconcile_quarterly_invoices"]) == [], path
     await expect(page.get_by_role("link", name=run.id)).to_be_in_viewport(ratio=1)
@@ -140,6 +152,8 @@ async def test_users_text_stays_text(engine, page, site):
         f"/runs?{urlencode({'tag': TEXT, 'workflow': TEXT})}",
         f"/run?{urlencode({'id': TEXT, 'q': TEXT})}",
         f"/run?{urlencode({'id': f'{TEXT} missing'})}",
+        f"/failures?{urlencode({'workflow': TEXT})}",
+        f"/failure?{urlencode({'workflow': TEXT, 'cause_type': TEXT, 'step': TEXT, 'until': 0})}",
         "/approvals",
         f"/buffers?{urlencode({'q': TEXT})}",
         link,
