@@ -50,10 +50,8 @@ BREAKS = {
     "repeat": Break("if message[1] > applied then", "if true then", "doubled", ("kill_carrier",), True),
     # A source forgets messages that its target has yet to apply.
     "forget": Break("while text and text:sub(3, 18) <= applied do", "while text do", "stuck", (), True),
-    # A home gives back a signal that the run has taken.
-    "take": Break(
-        "receive.take(_, id, name, asking, stamp)", "receive.take(_, id, name)", "doubled", (), True
-    ),
+    # A home ignores that a run has taken a signal, and gives it back when the generation ends.
+    "take": Break("local shadow, entry = find(id, name, asking)", "local shadow, entry", "doubled", (), True),
     # A home is not told that a wait was abandoned, and keeps its signal until the generation ends.
     "withdraw": Break("if shadow then remote.clear(shadow, name, with_child) end", "", "reordered", (), True),
 }

@@ -5,14 +5,11 @@ carried in part, carried again long afterwards, and acknowledged late or not at 
 """
 
 import json
-import os
 from collections import deque
 from functools import partial
 
 import pytest
-from hypothesis import Phase
 from hypothesis import strategies as st
-from hypothesis.errors import FlakyFailure
 from hypothesis.stateful import initialize, invariant, precondition, rule
 
 from rdurable.protocol.homes import home_of
@@ -110,9 +107,12 @@ class TwoPartitions(Machine):
 
     @rule()
     def carry_everything(self):
-        while self.outbox(RUNS) or self.outbox(HOME):
+        for _ in range(30):
+            if not (self.outbox(RUNS) or self.outbox(HOME)):
+                return
             for source in (RUNS, HOME):
                 self.carry(source, 100, True)
+        raise AssertionError(f"the messages never end: {self.outbox(RUNS)}, {self.outbox(HOME)}")
 
     @initialize(lag=st.sampled_from([1, 2, 5, None]))
     def choose_lag(self, lag):
@@ -220,11 +220,46 @@ PLANTED = {
 }
 
 
-@pytest.mark.skipif(not os.environ.get("FULL_SIZE"), reason="set FULL_SIZE=1")
-@pytest.mark.timeout(300)
+def story(machine):
+    """One sequence of rules that meets every planted bug. The invariants are checked at each yield."""
+
+    def wait(token, timeout=None):
+        machine.wait_for_signal(slot=0, token=token, timeout=timeout, state="busy")
+
+    machine.signal(TOKENS[0], [None] * 4, False, False)
+    yield wait(TOKENS[0])
+    yield machine.take(pick=0)
+    yield machine.deliver(*machine.carried[0])
+    wait(TOKENS[0])
+    wait(TOKENS[0])
+    yield machine.carry(RUNS, 1, True)
+    yield machine.give_back(pick=0, state="busy")
+    wait(TOKENS[1], 0.5)
+    yield machine.signal(TOKENS[1], [None], False, late=True)
+    yield machine.wait_for_event(slot=1, match={}, timeout=None, state="busy")
+    yield machine.reconcile(RUNS)
+    yield machine.end(slot=0, how="continue")
+
+
+def play(url, source):
+    with machines(url, source, False, TwoPartitions) as new:
+        machine = new()
+        try:
+            for _ in story(machine):
+                machine.buffers_hold_what_the_model_holds()
+                machine.carry_everything()
+                machine.waits_have_the_outcomes_of_the_model()
+                machine.buffers_hold_what_the_model_holds()
+        finally:
+            Machine.teardown(machine)
+
+
+def test_the_story_passes_without_a_bug(redis_url):
+    play(redis_url, script(False).source)
+
+
 @pytest.mark.parametrize("bug", PLANTED)
 def test_the_model_catches(redis_url, bug):
     source = PLANTED[bug].apply().source
-    with pytest.raises((AssertionError, FlakyFailure)) as caught:
-        explore(redis_url, source, kind=TwoPartitions, max_examples=500, phases=[Phase.generate])
-    assert caught.type is AssertionError or caught.group_contains(AssertionError)
+    with pytest.raises(AssertionError):
+        play(redis_url, source)
