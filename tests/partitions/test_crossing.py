@@ -156,3 +156,10 @@ async def test_a_limit_is_one_number_for_the_runs_of_every_partition(serve):
     await gate.reached(3)
     gate.open()
     assert len(set(await asyncio.gather(*(run.result("20s") for run in runs)))) == 2 * N - 1
+
+
+async def test_one_write_by_a_client_with_an_archive_switches_it_on_everywhere(connect, mail, tmp_path):
+    await connect(archive=f"sqlite:///{tmp_path}/archive.db").signal(TOKEN)
+    assert all(mail.call("HEXISTS", partition, "meta", "archive") for partition in range(N))
+    await mail.arrived()
+    assert [mail.call("HLEN", partition, "received") for partition in range(N)] == [1, 1, 0, 1]
