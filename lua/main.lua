@@ -46,7 +46,11 @@ stamped.upgraded = meta[1] == '2'
 if meta[4] then blobs.watch_writes(meta[4], sender ~= '') end
 if config.upgrade and not stamped.upgraded then format.upgrade() end
 stamped.archive = meta[5]
-if config.archive and not stamped.archive then archive.switch_on() end
+if config.archive and not stamped.archive then
+  archive.switch_on()
+  -- A worker joins them all, and nobody would carry the messages of an empty batch.
+  if config.partitions and not config.worker and ARGV[4] ~= '[]' then archive.tell_other_partitions() end
+end
 
 -- Each result is kept without its brackets, as Lua takes milliseconds over every copy of a large text.
 local results, unkept = {}, {}

@@ -88,6 +88,11 @@ def name_in(partition, stem, partitions=PARTITIONS):
     return next(name for name in names if home_of(name, partitions) == partition % partitions)
 
 
+async def start_in_order(starts):
+    """Starts that share a batch keep their order, but those for different partitions do not."""
+    return await asyncio.gather(*starts) if PARTITIONS == 1 else [await start for start in starts]
+
+
 def together():
     """A new run id in the same partition as the others, where priorities and turns are exact."""
     return f"{{together}}{secrets.token_hex(6)}"

@@ -15,6 +15,14 @@ function archive.switch_on()
   call('HSET', keys.meta, 'archive', stamped.archive, 'archive_scan', '0')
 end
 
+-- A client writes to few partitions, but its runs have children in any. Its first call waits for these.
+function archive.tell_other_partitions()
+  work.position = 1
+  for target = 0, config.partitions - 1 do
+    if target ~= config.partition then outbox.post(target, 'archive_on') end
+  end
+end
+
 function archive.aside(stamp, part)
   return keys.aside .. stamp .. ':' .. part
 end

@@ -43,6 +43,10 @@ function receive.start(_, spec, input)
   end
 end
 
+function receive.archive_on()
+  if not stamped.archive then archive.switch_on() end
+end
+
 function receive.signal(_, token, payload, id, ttl)
   signals.deliver(token, payload, id, ttl)
 end

@@ -47,7 +47,8 @@ class Carrier:
     """It gives up on a partition that is down. Workers' ticks find what is left behind."""
 
     def __init__(self, settings: Settings, wires: SharedWires | None = None) -> None:
-        self._settings = settings
+        # With an archive, each partition that it told of that would tell all the others again.
+        self._settings = settings.model_copy(update={"archive": None})
         self.wires = wires
         self._to_acknowledge: set[tuple[int, int]] = set()
         self._timer: asyncio.TimerHandle | None = None

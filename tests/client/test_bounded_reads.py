@@ -9,7 +9,7 @@ from rdurable.client import admin
 from rdurable.client.listing import list_runs
 from rdurable.store.wire import Wire
 from rdurable.telemetry.metrics import exposition
-from tests.support import home, internals, reaches
+from tests.support import home, internals, reaches, start_in_order
 
 MIB = 2**20
 
@@ -70,7 +70,7 @@ async def test_a_run_must_have_every_tag(connect):
 
 async def test_runs_of_very_many_workflows_are_paged_in_order(connect):
     engine = connect()
-    await asyncio.gather(*(engine.start(f"flow{n * 7 % 260}", run_id=f"r{n}") for n in range(400)))
+    await start_in_order(engine.start(f"flow{n * 7 % 260}", run_id=f"r{n}") for n in range(400))
     pages = [await listed(engine, 100)]
     while pages[-1].cursor:
         pages.append(await listed(engine, 100, pages[-1].cursor))

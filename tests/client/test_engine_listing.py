@@ -4,7 +4,7 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 
 import rdurable
-from tests.support import reaches
+from tests.support import reaches, start_in_order
 
 
 @rdurable.workflow
@@ -64,7 +64,7 @@ async def test_filters_combine_and_the_newest_comes_first(serve):
 
 async def test_pages_hold_each_run_once_while_runs_come_and_change(connect):
     engine = connect()
-    await asyncio.gather(*(engine.start(f"flow{n % 3}", run_id=f"r{n}", tags=["all"]) for n in range(130)))
+    await start_in_order(engine.start(f"flow{n % 3}", run_id=f"r{n}", tags=["all"]) for n in range(130))
     assert await ids(engine) == [f"r{n}" for n in range(129, 79, -1)]
     assert await ids(engine, tag="all", workflow="flow1", limit=40) == [f"r{n}" for n in range(127, 9, -3)]
 

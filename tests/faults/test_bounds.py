@@ -11,7 +11,7 @@ import pytest
 
 import rdurable
 from tests.faults.every_state import Counter, echo
-from tests.support import eventually, statuses
+from tests.support import reaches, statuses
 
 MIB = 2**20
 
@@ -106,12 +106,12 @@ async def test_an_event_is_matched_on_64_sets_of_keys_at_a_time(serve):
     engine = await serve(flow)
     runs = [await engine.start(flow, str(key)) for key in [*range(64), 0]]
     for run in runs:
-        await eventually(run.journal)
+        await reaches(run, "suspended")
     with pytest.raises(rdurable.RunFailedError, match=r"LimitExceededError.* 64 different sets"):
         await engine.run(flow, "one more")
     assert await engine.publish_event("e", {"0": 1}) == 2
     run = await engine.start(flow, "one more")
-    await eventually(run.journal)
+    await reaches(run, "suspended")
     assert await engine.publish_event("e", {"one more": 1}) == 1
 
 

@@ -70,11 +70,11 @@ async def test_an_event_whose_copies_would_not_fit_is_refused_whole(serve, serve
 async def test_room_that_one_event_will_need_is_not_given_to_another(connect, server):
     engine = connect(listener)
     async with engine.worker():
-        await crowd(engine, *["a", "b"] * 80)
+        await crowd(engine, *["a", "{a}b"] * 80)
     leave_room(server, 16)
     assert await engine.publish_event("a", "x" * 100_000) == 80  # no worker goes on with it
     with pytest.raises(rdurable.StoreFullError):
-        await engine.publish_event("b", "x" * 100_000)
+        await engine.publish_event("{a}b", "x" * 100_000)
 
 
 async def test_triggers_count_as_copies(connect, server):

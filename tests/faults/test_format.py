@@ -33,6 +33,7 @@ async def test_a_saved_store_opens_and_every_run_in_it_finishes(connect, serve, 
     assert {run.id for run in unended} & {run.id for run in runs} == {"entity:Counter:a"}
 
 
+@pytest.mark.one_partition("the saved stores have one")
 async def test_the_first_write_stamps_a_format_that_has_a_saved_store(connect, server, namespace):
     engine = connect()
     await engine.stats()
