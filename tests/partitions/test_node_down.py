@@ -68,6 +68,7 @@ async def test_a_node_is_checked_and_then_missed(connect, cli, monkeypatch, name
         assert "needs every partition" in str(refusal[0])
         assert failures.headers["missing-partitions"] == f"{down[0]}, {down[1]}"
         assert overview.status_code == 200 and sentence in overview.text
+        assert overview.text.count("Not answering") == len(down)
         assert f"{down[0]} down" in printed.rows and sentence in printed.err
 
         paused, examined = await asyncio.gather(

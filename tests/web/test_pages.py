@@ -59,6 +59,7 @@ async def test_every_link_stays_under_the_prefix(engine, app, client):
     http = client(outer, headers=HTML, follow_redirects=True)
     await suspended(engine, flows.waiter, ["t"], run_id="a/../b#c")
     approval = await link_of(await engine.start(flows.gated))
+    await reaches(await engine.start(flows.flaky), "failed")
     form = await http.get("/ops/flows")
     home = await http.post(form.url, data={"token": TOKEN})
     assert [cookie.path for cookie in http.cookies.jar] == ["/ops/flows"]
@@ -73,6 +74,7 @@ async def test_every_link_stays_under_the_prefix(engine, app, client):
             assert response.status_code == 200, url
             todo += [url.join(unescape(to)) for to in re.findall(r'(?:href|src)="([^"]*)"', response.text)]
     assert seen > {("/ops/flows/run", "a/../b#c"), ("/ops/flows/api/runs/a/../b#c", None)}
+    assert ("/ops/flows/failure", None) in seen
     acted = await http.post("/ops/flows/run/pause", params={"id": "a/../b#c"})
     assert acted.url.path == "/ops/flows/run" and "Resume" in buttons(acted.text)
 
