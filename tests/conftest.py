@@ -2,6 +2,7 @@ import logging
 import secrets
 import tempfile
 from contextlib import AsyncExitStack
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from rdurable.client.doctor import audit
 from rdurable.store.connect import connect as connect_to
 from rdurable.store.script import prefix
 from rdurable.testing.local_redis import _free_port, _server_binary
-from tests.support import PARTITIONS, internals
+from tests.support import PARTITIONS, internals, prefixes
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
@@ -99,17 +100,18 @@ async def audited(request, redis_url, namespace):
 
 def _empty(url, namespace):
     """An audit scans the whole server, so keys that were left would slow every later one."""
-    connection, cursor = connect_to(url, prefix(namespace), 30), None
     every_partition = prefix(namespace).removesuffix("}:") + "[}/]*"
-    try:
-        while cursor != "0":
-            connection.send_command("SCAN", cursor or 0, "MATCH", every_partition, "COUNT", 1000)
-            cursor, keys = connection.read_response()
-            if keys:
-                connection.send_command("UNLINK", *keys)
-                connection.read_response()
-    finally:
-        connection.disconnect()
+    for start in prefixes(namespace):  # on a Cluster, each may be on another node
+        connection, cursor = connect_to(url, start, 30), None
+        try:
+            while cursor != "0":
+                connection.send_command("SCAN", cursor or 0, "MATCH", every_partition, "COUNT", 1000)
+                cursor, keys = connection.read_response()
+                for _, of_one_slot in groupby(sorted(keys), lambda key: key.partition("}")[0]):
+                    connection.send_command("UNLINK", *of_one_slot)
+                    connection.read_response()
+        finally:
+            connection.disconnect()
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ import rdurable
 from rdurable.store.script import prefix
 from tests.faults.every_state import WORKFLOWS, populate
 from tests.servers import Server
+from tests.support import keys_of
 
 STORES = Path(__file__).parent / "stores"
 # Plain commands, because one server may not read what another has written with DUMP.
@@ -32,10 +33,10 @@ READ = {
 
 
 def contents(server, namespace):
-    """Each key without its prefix, and the command that makes it."""
+    """Each key, without the first partition's prefix, and the command that makes it."""
     start = prefix(namespace)
     with server.client() as client:
-        keys = sorted(client.keys(start + "*"))
+        keys = sorted(set(keys_of(client, namespace)))
         return {key.removeprefix(start): READ[client.type(key)](client, key) for key in keys}
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import rdurable
 from tests.faults.flows import both_ways, sized
-from tests.support import eventually, prefix_at, reaches
+from tests.support import PARTITIONS, eventually, name_in, prefix_at, reaches
 
 MB = 1_000_000
 
@@ -144,6 +144,8 @@ async def test_a_large_result_reaches_its_waiter_however_short_the_retention(ser
 
 async def test_a_call_does_not_time_out_while_the_queue_ahead_of_it_moves(connect, proxy):
     engine = connect(url=proxy.url, request_timeout="600ms")
+    for partition in range(1, PARTITIONS):  # the first batch for each of these is sent twice
+        await engine.signal(name_in(partition, "first"))
     proxy.throttle(2 * MB)
     runs = await asyncio.gather(*(engine.start("measure", "x" * 40_000) for _ in range(50)))
     assert all(run.created for run in runs)

@@ -99,10 +99,14 @@ async def test_what_a_store_holds_is_as_declared(serve, server, namespace):
     attempts.append("released")
     records, entries = [], []
     for key, (_, *stored) in keys.items():
-        if key.startswith("run:"):
+        name = re.sub(r"^rd:{.*?}:", "", key)
+        if name.startswith("run:"):
             records.append(json.loads(stored[0]))
-        elif key.startswith("journal:"):
+        elif name.startswith("journal:"):
             entries += map(json.loads, stored[1::2])
+    for shadow in [record for record in records if "real" in record]:
+        assert shadow.keys() <= get_type_hints(Record).keys()
+        records.remove(shadow)
     for record in records:
         check(record, Record)
     for entry in entries:

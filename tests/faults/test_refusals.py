@@ -10,7 +10,7 @@ import rdurable
 from rdurable.store import wire
 from tests.proxy import Proxy
 from tests.servers import QUICK_REPLICATION, Cluster, Server, until
-from tests.support import eventually, home, prefix_at, reaches
+from tests.support import eventually, internals, prefix_at, reaches
 
 
 def demand_a_replica(server):
@@ -97,7 +97,7 @@ async def test_a_takeover_follows_the_lease_after_the_clock_has_run_fast(serve, 
 
 
 async def troubles(engine):
-    return " ".join(sentence for _, sentence in await home(engine).read.call("troubles"))
+    return " ".join(sentence for _, sentence in await internals(engine).store().admin.troubles())
 
 
 async def test_a_worker_that_keeps_losing_its_inbox_says_so(serve, server, effects, caplog):

@@ -68,7 +68,7 @@ async def test_every_signal_that_a_filling_redis_accepted_is_kept(connect, serve
 
 async def test_a_resent_request_that_filled_redis_is_not_reported_as_refused(connect, server, proxy):
     async with connect(url=proxy.url) as engine:
-        await engine.signal("other")
+        await engine.signal("{s}other")
         dropped = proxy.drop_reply(b'"signal"')
         sending = asyncio.create_task(engine.signal("s", 1))
         while not dropped.wait(0.01):  # blocking, so that the resend cannot overtake the next command
