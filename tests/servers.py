@@ -17,7 +17,7 @@ from rdurable.testing.local_redis import LocalRedis, _free_port
 PASSWORD = "s3cr/t:@ #?%"  # Every character that a URL treats specially.
 ACL_RULES = (
     "~rd:* &rd:* +@read +@write -@dangerous +evalsha +script|load +time +info +ping +wait "
-    "+spublish +ssubscribe +pubsub|shardnumsub +client|tracking"
+    "+spublish +ssubscribe +pubsub|shardnumsub +client|tracking +sunsubscribe"
 )
 QUICK_REPLICATION = ("--repl-diskless-sync-delay", "0", "--hz", "50")
 

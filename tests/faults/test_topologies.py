@@ -97,7 +97,7 @@ async def test_a_single_server_runs_everything_and_is_found_after_a_restart(
 
 def test_the_manual_gives_the_acl_rules_that_are_tested():
     manual = (Path(__file__).parents[2] / "docs/production.md").read_text("utf-8")
-    assert ACL_RULES in " ".join(manual.split())
+    assert f">password {ACL_RULES} ```" in " ".join(manual.split())
 
 
 @on(Sentinel)
