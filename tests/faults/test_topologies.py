@@ -22,7 +22,7 @@ from tests.servers import (
     UnixServer,
     until,
 )
-from tests.support import eventually, internals
+from tests.support import eventually, internals, name_in
 
 pytestmark = pytest.mark.timeout(180)
 
@@ -202,24 +202,25 @@ async def test_namespaces_spread_over_a_cluster_and_any_text_works_in_them(conne
 
 @on(Server)
 async def test_a_write_is_acknowledged_only_once_a_replica_has_it(connect, server):
+    token = name_in(0, "s")  # a first write to another partition would stop at fixing their number
     engine, hasty = (connect(wait_for_replicas=1, request_timeout=limit) for limit in ("30s", "600ms"))
     with pytest.raises(rdurable.StoreUnavailableError, match=r"0 of 1 replicas.*wait_for_replicas"):
-        await hasty.signal("s", 1, id="one")
+        await hasty.signal(token, 1, id="one")
     assert (await hasty.stats()).buffered_tokens == 1  # reads go on, and the primary has applied it
 
     server.call("CONFIG", "SET", "repl-diskless-sync-delay", 0)
     with Server(*QUICK_REPLICATION, "--replicaof", "127.0.0.1", str(server.port)) as replica:
         await asyncio.to_thread(until, replica.is_synced_replica)
-        assert (await engine.signal("s", 1, id="one")).status == "duplicate"
+        assert (await engine.signal(token, 1, id="one")).status == "duplicate"
         with replica.frozen(), Proxy(server.url) as proxy:
             # A resend on a new connection changes nothing, and must still wait.
             resent = connect(url=proxy.url, wait_for_replicas=1, request_timeout="900ms")
             dropped = proxy.drop_reply()
             with pytest.raises(rdurable.StoreUnavailableError):
-                await resent.signal("s", 2)
+                await resent.signal(token, 2)
             await resent.close()
             assert dropped.is_set()
-        await engine.signal("s", 3)
+        await engine.signal(token, 3)
         server.kill()
         (key,) = replica.call("KEYS", "*:signals:*")
         assert replica.call("LLEN", key) == 3

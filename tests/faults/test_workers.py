@@ -11,7 +11,7 @@ import pytest
 
 import rdurable
 from tests.processes import note, notes, worker_process
-from tests.support import eventually, homes, set_clock
+from tests.support import eventually, homes, name_in, set_clock
 
 
 async def block_the_loop(path):
@@ -77,7 +77,7 @@ async def test_a_worker_that_outlived_its_lease_writes_nothing(
 ):
     engine, path = connect(), str(tmp_path / "notes")
     old = await resources.enter_async_context(worker_process(engine, __name__, url=proxy.url, lease="1s"))
-    run = await engine.start(contested, path)
+    run = await engine.start(contested, path, run_id=name_in(0, "r"))  # stats give the worker's id there
     await eventually(run.journal)
     old_id = (await run.info()).worker
 
