@@ -2,11 +2,13 @@
 
 from collections import Counter
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..model.durations import to_datetime
 from ..model.records import AttemptInfo, JournalEntry
-from ..protocol.records import Entry
+
+if TYPE_CHECKING:  # the command line imports this file as it starts
+    from ..protocol.records import Entry
 
 
 class Stretch(NamedTuple):
@@ -18,7 +20,7 @@ class Stretch(NamedTuple):
     attempt: AttemptInfo | None = None
 
 
-def attempt_history(entry: Entry) -> tuple[AttemptInfo, ...]:
+def attempt_history(entry: "Entry") -> tuple[AttemptInfo, ...]:
     if entry["kind"] != "step":
         return ()
     earlier = [
@@ -34,7 +36,7 @@ def attempt_history(entry: Entry) -> tuple[AttemptInfo, ...]:
     return (*earlier, latest) if latest else tuple(earlier)
 
 
-def _latest(entry: Entry) -> AttemptInfo | None:
+def _latest(entry: "Entry") -> AttemptInfo | None:
     number, waited = entry.get("attempts", 0), entry.get("waited", {})
     ended = to_datetime(entry["ended"]) if "ended" in entry else None
     # The first release records only when the step began or queued, and not when a later attempt did.

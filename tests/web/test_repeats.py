@@ -6,22 +6,30 @@ import redis
 from fastapi.params import Form
 
 import rdurable
-from rdurable.web import api, create_app, pages, public
+from rdurable.web import actions, api, create_app, failures, overview, pages, public, run_page
 
 from . import flows
 from .flows import refused
 from .test_pages import keys, read
 
-LISTS = {("/api/runs", "status"), ("/api/runs", "tag"), ("/runs", "tag")}
+LISTS = {
+    ("/api/runs", "status"),
+    ("/api/runs", "tag"),
+    ("/api/export", "status"),
+    ("/api/export", "tag"),
+    ("/runs", "tag"),
+}
 
 
 async def test_every_option_of_every_route_refuses_a_second_value(http, app):
     schemas, tried = app.openapi()["components"]["schemas"], 0
-    for route in (*api.router.routes, *public.router.routes, *pages.router.routes):
+    modules = api, public, overview, pages, failures, run_page, actions
+    for route in (route for module in modules for route in module.router.routes):
         (method,), declared = route.methods, route.dependant
         twice = [
             (field.alias, {"params": [(field.alias, "1"), (field.alias, "2")]})
-            for field in declared.query_params
+            for part in (declared, *declared.dependencies)
+            for field in part.query_params
             if (route.path, field.alias) not in LISTS
         ]
         twice += [(f.alias, {"headers": [(f.alias, "1"), (f.alias, "2")]}) for f in declared.header_params]
