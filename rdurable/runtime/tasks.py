@@ -61,6 +61,9 @@ class Task(Workflow[Mapping[str, Any] | None, Out], Generic[Params, Out]):
         self._needs_positions = any(
             each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL) for each in self._named.values()
         )
+        # Most calls give every argument of a plain function, and so need none of inspect's slow binding.
+        is_plain = all(each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters.values())
+        self._plain_names = tuple(parameters) if is_plain else None
 
         async def body(ctx: Any, arguments: dict[str, Any] = {}) -> Any:  # noqa: B006
             args, keywords = self._spread(arguments)
@@ -83,6 +86,8 @@ class Task(Workflow[Mapping[str, Any] | None, Out], Generic[Params, Out]):
 
     def bind(self, /, *args: Params.args, **keywords: Params.kwargs) -> BoundCall[Out]:  # type: ignore[override]
         """Give the call with these arguments, to be started. Raises if they do not fit the function."""
+        if self._plain_names is not None and len(args) == len(self._plain_names) and not keywords:
+            return BoundCall(self, dict(zip(self._plain_names, args, strict=True)))
         try:
             arguments = self._call_signature.bind(*args, **keywords).arguments
         except TypeError as error:
@@ -103,6 +108,8 @@ class Task(Workflow[Mapping[str, Any] | None, Out], Generic[Params, Out]):
 
     def _spread(self, arguments: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Turn arguments by name into those of a call."""
+        if self._plain_names is not None and len(arguments) == len(self._plain_names):
+            return tuple([arguments[name] for name in self._plain_names]), {}
         rest = {name: value for name, value in arguments.items() if name not in self._named}
         call = inspect.BoundArguments(self._call_signature, arguments)
         if self._rest:
