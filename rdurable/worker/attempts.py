@@ -61,6 +61,8 @@ class AttemptOwner(Entrant, Protocol):
 
     def attempt_ended(self, attempt: "Attempt", outcome: RecordAttempt | None) -> None: ...
 
+    def on_fault(self, error: Exception) -> None: ...
+
 
 class Attempt:
     """One attempt. It ends by reporting to its run, unless it was stopped."""
@@ -210,9 +212,11 @@ class Attempt:
                 outcome = self._success(result)
             finally:
                 services.step_slots.release(self)
-        except BaseException:
+        except BaseException as exc:
             if not self.stopped and not self._task.cancelling():
-                raise
+                if not isinstance(exc, Exception):
+                    raise
+                self.run.on_fault(exc)
         finally:
             self.silence()
             self.run.attempt_ended(self, outcome)
@@ -371,7 +375,7 @@ class Attempt:
         try:
             if step.retry_if and not step.retry_if(exc):
                 return None
-        except Exception:
+        except BaseException:  # it is a plain call, so even an exit is its own doing
             log.exception("retry_if of step %r raised, so the step is not retried", self.name)
             return None
         most = _LONGEST_BACKOFF if step.max_backoff is None else step.max_backoff

@@ -82,7 +82,7 @@ class OwnedRun(Receiver):
             else:
                 self._advance(current)
         except Exception as error:
-            self.on_error(error)
+            self.on_fault(error)
         self._update_slot()
 
     def _go_ahead(self, current: Pass, result: RecordAttempt) -> None:
@@ -321,15 +321,24 @@ class OwnedRun(Receiver):
         self.commit_soon()
 
     def on_unreadable(self, error: PayloadUnavailableError) -> None:
-        """Pause the run, whose code cannot go on without a value, even to clean up after a cancellation."""
-        if self.phase is Phase.SPENT or self.phase is Phase.DROPPED:
-            return
+        if self.phase is not Phase.SPENT and self.phase is not Phase.DROPPED:
+            self._pause(error, "a value that cannot be read")
+
+    def on_fault(self, error: Exception) -> None:
+        """The worker's own code has raised. A replay would do the same, and might repeat a step each time."""
+        if self._ahead or self.phase is Phase.SPENT or self.phase is Phase.DROPPED:
+            self.on_error(error)  # a command might be discarded, or follow the run's last
+        elif self._services.report(error):
+            self._pause(error, "an error in its worker")
+
+    def _pause(self, error: Exception, cause: str) -> None:
+        """Its code cannot go on, even to clean up after a cancellation."""
         self.phase = Phase.SPENT
         pause = commands.PauseForCodeError(to_json(describe(error)).decode(), knew_of_cancel=True)
         self._committer.add(pause)
         self._services.warm.discard(self)
         self.stop_attempts(lambda attempt: not attempt.began)
-        self._log(logging.ERROR, "is paused by a value that cannot be read", pause.error)
+        self._log(logging.ERROR, f"is paused by {cause}", pause.error)
         self.commit_soon()
 
     @property
