@@ -35,7 +35,11 @@ State = TypeVar("State")
 
 
 class Engine:
-    """A client of one namespace. It connects when first used; other keyword arguments are settings."""
+    """A client of one namespace, which starts and steers runs and makes workers.
+
+    It connects to the Redis at `url` when first used. Its workers serve `workflows`, and each enters
+    `lifespan` once. The other keyword arguments are settings.
+    """
 
     def __init__(
         self,
@@ -112,7 +116,10 @@ class Engine:
     async def start(
         self, workflow: Any, input: Any = NO_INPUT, **options: Unpack[RunOptions]
     ) -> RunHandle[Any]:
-        """Start a run. If `run_id` is taken, `if_exists` decides, and the handle's `created` tells."""
+        """Start a run, and give its handle.
+
+        If `run_id` is taken, then by default nothing starts and `handle.created` is false. See `if_exists`.
+        """
         start, type = arguments.start(self._internals, workflow, input, **options)
         return RunHandle(self, start.key, type, await self._internals.store().sending.start(start))
 
@@ -141,7 +148,10 @@ class Engine:
     async def signal(
         self, token: str, payload: Any = None, id: str | None = None, ttl: Duration | None = None
     ) -> Delivery:
-        """Send to the token's longest waiter, or else buffer. A repeated `id` sends nothing."""
+        """Send to the run that has waited longest for the token, or keep the signal until one waits.
+
+        A signal whose `id` was sent before is dropped.
+        """
         signal = arguments.signal(self._internals, token, payload, id, ttl)
         return await self._internals.store().sending.signal(signal)
 

@@ -27,7 +27,7 @@ Args = TypeVarTuple("Args")
 
 
 class RunHandle(Generic[Out]):
-    """One run. `created` is true only for the handle of the call that started it."""
+    """Refers to one run, to await or read it. `created` is true if the call that gave this started it."""
 
     def __init__(self, engine: HasClient, id: str, type: Any = None, created: bool = False) -> None:
         self.id = id
@@ -51,6 +51,7 @@ class RunHandle(Generic[Out]):
         return result
 
     async def info(self) -> RunInfo:
+        """Read the run's status, what it is waiting for, and its input and outcome."""
         return views.run_info(await self._client.store().runs.info(self.id))
 
     async def journal(self, generation: int | None = None) -> list[JournalEntry]:

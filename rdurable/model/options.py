@@ -110,6 +110,8 @@ class Batch:
 
 
 class StartOptions(TypedDict, total=False):
+    """Options of a start. An engine also takes `run_id` and `if_exists`, and a child `run_id`."""
+
     start_at: Moment | None
     delay: Duration | None
     tags: Iterable[str] | None

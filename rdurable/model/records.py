@@ -10,6 +10,8 @@ T = TypeVar("T", covariant=True)
 
 
 class RunStatus(StrEnum):
+    """Where a run stands. It has ended once it is completed, failed or cancelled."""
+
     PENDING = "pending"
     RUNNING = "running"
     SUSPENDED = "suspended"
@@ -23,6 +25,8 @@ ENDED = frozenset({RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.CANCELLED})
 
 
 class EntryStatus(StrEnum):
+    """Where one step or wait of a journal stands. A wait for a signal is `WAITING_EVENT` too."""
+
     RUNNING = "RUNNING"
     COMPLETED = "COMPLETED"
     RETRYING = "RETRYING"
@@ -36,6 +40,8 @@ class EntryStatus(StrEnum):
 
 
 class WaitReason(StrEnum):
+    """Why a run is not going on. `EVENT` is any message from outside, such as a signal."""
+
     TIMER = "timer"
     EVENT = "event"
     CHILDREN = "children"
@@ -131,9 +137,9 @@ class FailureGroup:
 
 @dataclass(frozen=True, slots=True)
 class AttemptInfo:
-    """One attempt at a step. `waited_ms` is its waiting before `started_at`, by what it waited for.
+    """One attempt at a step. `waited_ms` says how long it waited before `started_at`, and for what.
 
-    Until it begins, `started_at` is None, and the last two fields tell of the wait that goes on.
+    Until it begins, `started_at` is None, and `waiting_for` and `waiting_since` describe its present wait.
     """
 
     number: int
@@ -146,6 +152,8 @@ class AttemptInfo:
 
 @dataclass(frozen=True, slots=True)
 class JournalEntry:
+    """One step, sleep or wait of a run, with its result or error once it has ended."""
+
     name: str
     kind: str
     status: EntryStatus
@@ -160,6 +168,8 @@ class JournalEntry:
 
 @dataclass(frozen=True, slots=True)
 class LogLine:
+    """One line that a run wrote to `ctx.log`."""
+
     at: datetime
     level: str
     message: str
@@ -167,7 +177,7 @@ class LogLine:
 
 @dataclass(frozen=True, slots=True)
 class Chunk(Generic[T]):
-    """One value of a stream. With `reset`, the step's earlier chunks in this generation are void."""
+    """One value of a stream. If `reset` is true, discard that step's earlier chunks of this generation."""
 
     cursor: str
     step: str | None  # None for the workflow's body
@@ -186,6 +196,8 @@ class Delivery:
 
 @dataclass(frozen=True, slots=True)
 class Approval:
+    """A person's decision, as `ctx.wait_for_approval` returns it."""
+
     approved: bool
     by: str | None
     note: str | None
@@ -206,6 +218,8 @@ class StepInfo:
 
 @dataclass(frozen=True, slots=True)
 class WorkerInfo:
+    """A live worker. `running` counts its executing runs, and `warm` the suspended ones in its memory."""
+
     id: str
     workflows: list[str]
     concurrency: int
@@ -215,7 +229,11 @@ class WorkerInfo:
 
 @dataclass(frozen=True, slots=True)
 class PartitionStats:
-    """`unsent` counts its messages that have yet to reach other partitions. The age is that of the oldest."""
+    """One partition in numbers.
+
+    `unsent` counts its messages that have yet to reach other partitions, and `unsent_age_ms` is the age of
+    the oldest.
+    """
 
     partition: int
     runs: int

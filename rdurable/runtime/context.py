@@ -41,7 +41,11 @@ Later: TypeAlias = Coroutine[Any, Any, R]
 
 
 class Context:
-    """A method that touches the journal takes its name when called, and gives a coroutine."""
+    """A workflow's first argument, `ctx`, through which it runs steps, waits and starts other runs.
+
+    Each step or wait is an entry in the run's journal. The entry gets its name when the method is called, and
+    not when the coroutine that it returns is awaited.
+    """
 
     def __init__(self, run: Pass) -> None:
         self._run = run
@@ -51,12 +55,12 @@ class Context:
 
     @property
     def is_replaying(self) -> bool:
-        """True while the code is going over ground that an earlier pass covered."""
+        """True while the code is repeating calls that the journal has already recorded."""
         return self._run.replaying
 
     @property
     def metadata(self) -> dict[str, str]:
-        """A copy of what the run was started with, or inherited."""
+        """A copy of the metadata that the run was started with, or inherited from its parent."""
         return dict(self._run.record.get("metadata", {}))
 
     @property
@@ -375,9 +379,10 @@ class Context:
     def on_rollback(self, fn: Callable[[*Args], object], /, *args: *Args, step: str | None = None, **options: Unpack[StepOptions]) -> None: ...  # noqa: E501
     # fmt: on
     def on_rollback(self, fn: Any, /, *args: Any, step: str | None = None, **options: Any) -> None:  # type: ignore[misc]
-        """Note an undo: a function, which is run as a step, or a bound call or a workflow, run as a child.
+        """Note how to undo a step, should the run fail or be cancelled. It is not awaited.
 
-        `step` names the step that it undoes, if that is not what it directly follows.
+        A function is run as a step, and a workflow or a bound call as a child. `step` names the step that
+        this undoes, if that is not the one just before it.
         """
         if isinstance(fn, BoundCall | Workflow | str):
             rollback.note_child(self._run, fn, args, step, options)
@@ -414,7 +419,7 @@ class Context:
         return {}
 
     def now(self) -> datetime:
-        """The time of the latest outcome that the code has been given."""
+        """When the latest step or wait that the code has seen ended. It is the same on replay."""
         self._run.check_caller()
         return to_datetime(self._run.now)
 

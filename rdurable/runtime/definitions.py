@@ -33,6 +33,8 @@ Result = TypeVar("Result", covariant=True)
 
 
 class WorkflowOptions(TypedDict, total=False):
+    """Options of `@rdurable.workflow` and `@rdurable.task`."""
+
     name: str | None
     version: int
     queue: str

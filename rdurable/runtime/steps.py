@@ -32,6 +32,8 @@ def current_step() -> StepInfo:
 
 
 class StepOptions(TypedDict, total=False):
+    """Options of `ctx.step`, of an undo and of a task."""
+
     name: str | None
     retries: int
     backoff: Duration

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 
 class WaitOptions(TypedDict, total=False):
+    """Options that every wait takes."""
+
     timeout: Timeout | None
     default: Any
     type: Any

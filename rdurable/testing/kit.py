@@ -91,6 +91,7 @@ class Kit(Engine):
         signal_with_start = _registering(Engine.signal_with_start)
 
     def entity(self, cls: type[State] | str, key: str) -> EntityHandle[State]:
+        """Refer to an entity. One that is given by its class is served from now on."""
         if not isinstance(cls, str):
             self._meet(workflow_of(cls))
         return super().entity(cls, key)

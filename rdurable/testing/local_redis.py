@@ -45,6 +45,7 @@ class LocalRedis:
 
     @property
     def url(self) -> str:
+        """The running server's address, to give to an `Engine`."""
         if not self._port:
             raise RDurableError("This LocalRedis is not running. Use it as `with LocalRedis() as server:`.")
         return f"redis://127.0.0.1:{self._port}"
