@@ -17,13 +17,13 @@ PARTITIONS_SLICE := tests/runtime/test_signals.py tests/compose/test_children.py
 	tests/compose/test_triggers.py tests/compose/test_limits.py
 export PATH := $(PATH):$(CURDIR)/.tools/redis/bin:$(CURDIR)/.tools/postgres/bin
 
-.PHONY: demo test lint pytest test-partitions chaos bench test-servers test-pythons test-minimums servers pythons redis-server luacheck chromium postgres
+.PHONY: demo test lint docs docs-serve pytest test-partitions chaos bench test-servers test-pythons test-minimums servers pythons redis-server luacheck chromium postgres
 .NOTPARALLEL:
 
 demo: $(VENV)/.core redis-server
 	$(BIN)/rdurable demo
 
-test: lint pytest
+test: lint docs pytest
 	$(if $(ARGS),,$(MAKE) test-partitions ARGS="$(PARTITIONS_SLICE) -k 'not parked'")
 
 lint: $(VENV)/.test luacheck
@@ -33,6 +33,15 @@ lint: $(VENV)/.test luacheck
 	if command -v luacheck >/dev/null; then luacheck --quiet lua; fi
 	$(BIN)/python -m tests.lua_lint
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.docs
+	rm -rf .site/pages
+	mkdir -p .site/pages
+	cp -R README.md CONTRIBUTING.md docs examples .site/pages
+	$(BIN)/zensical build --strict --clean
+
+docs-serve: docs
+	$(BIN)/python -m http.server --bind 127.0.0.1 --directory .site/html 8001
 
 pytest: $(VENV)/.test redis-server chromium postgres
 	$(BIN)/pytest -n 3 $(ARGS)
@@ -75,7 +84,11 @@ $(VENV)/.core: pyproject.toml | $(BIN)/python
 	@touch $@
 
 $(VENV)/.test: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[test,test-mcp]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[docs,test,test-mcp]'
+	@touch $@ $(VENV)/.core $(VENV)/.docs
+
+$(VENV)/.docs: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[docs]'
 	@touch $@ $(VENV)/.core
 
 redis-server luacheck chromium postgres:
