@@ -44,6 +44,10 @@ BREAKS = {
     "give-back": Break("if value then waits.give_back(value) end", "", "lost"),
     # A signal that is given back joins the end of the buffer.
     "order": Break("returning and insert(key, item) or ", "", "reordered"),
+    # A result that the code went ahead with gets its number even if a pause or a cancellation has taken that.
+    "ahead": Break(" and number == run.seq + 1 then", " then", "ended badly"),
+    # Such a result is stored with another time than the code was told.
+    "ahead-time": Break("local ended = told or clock.now", "local ended = clock.now", "replayed differently"),
     # A run joins the end of its queue, whatever its key.
     "fairness": Break("score = tonumber(round) or score", "", "unfair"),
     # A message that is carried twice is applied twice.

@@ -14,7 +14,7 @@ import rdurable
 from rdurable.store.batcher import Batcher
 
 from . import clerks, ledger, narrators, parcels, tenants
-from .flows import END, LEASE, WORKFLOWS, Shelf, parent, plodder, reader
+from .flows import END, LEASE, WORKFLOWS, Shelf, parent, plodder, reader, sprinter
 
 SETTINGS = {
     "lease": f"{LEASE}s",
@@ -72,6 +72,7 @@ async def send(url, name, streams, largest, progress, ending):
         sender = Sender(engine, largest, progress, ending)
         await asyncio.gather(
             *(sender.keep_going(name, lane) for lane in range(streams)),
+            sender.sprint(name),
             *(sender.plod(f"{name}.{lane}") for lane in range(PLODDERS)),
         )
 
@@ -128,6 +129,23 @@ class Sender:
         for number in self.numbers():
             with opened(stream := f"slow-{lane}.{number}"):
                 await self.finish(await self.start(plodder, choices.uniform(1, 1.5) * LEASE, stream))
+
+    async def sprint(self, lane):
+        """Have pauses and a cancellation race with the results of quick steps."""
+        engine, choices = self.engine, random.Random(lane)
+        for number in self.numbers():
+            with opened(stream := f"sprint-{lane}.{number}"):
+                run = await self.start(sprinter, None, stream)
+                for steer in [engine.pause, engine.resume] * choices.randint(0, 2) + [engine.cancel]:
+                    await asyncio.sleep(choices.uniform(0, 0.05))
+                    with suppress(rdurable.RunStateError, rdurable.RunClosedError):  # an earlier try did it
+                        await surely(lambda steer=steer, run=run: steer(run.id))
+                while (status := (await surely(run.info)).status) in ("pending", "running"):
+                    await asyncio.sleep(0.05)
+                if status == "suspended":
+                    ledger.write("ended", run.id, "it went on to wait, although it was cancelled")
+                    await surely(lambda run=run: engine.cancel(run.id, force=True))
+                await self.finish(run, rdurable.RunCancelledError)
 
     async def write(self, stream, writer, count, choices, send, ids=True):
         """Send items one after another: with an id until acknowledged, or without one and only once."""

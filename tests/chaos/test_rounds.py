@@ -53,12 +53,25 @@ def test_a_round_on_a_cluster_with_every_fault_has_no_violation():
         ("fencing", "--signals 100 --faults 60"),
         ("resend", "--signals 3000 --faults 100"),
         ("fairness", "--signals 500 --faults 0 --streams 8"),
+        pytest.param("ahead", "--signals 5000 --faults 0", marks=full_size),
+        pytest.param("ahead-time", "--signals 5000 --faults 0", marks=full_size),
         pytest.param("repeat", "--signals 1500 --faults 30", marks=full_size),
         pytest.param("forget", "--signals 1500 --faults 0 --patience 5", marks=full_size),
         pytest.param("take", "--signals 1500 --faults 0", marks=full_size),
         pytest.param("withdraw", "--signals 5000 --faults 0", marks=full_size),
     ],
-    ids=["handshake", "fencing", "resend", "fairness", "repeat", "forget", "take", "withdraw"],
+    ids=[
+        "handshake",
+        "fencing",
+        "resend",
+        "fairness",
+        "ahead",
+        "ahead-time",
+        "repeat",
+        "forget",
+        "take",
+        "withdraw",
+    ],
 )
 def test_a_round_catches_a_break(name, arguments):
     report = play(f"--break {name} --streams 4 --largest 1000 {arguments}")

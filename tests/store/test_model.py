@@ -421,8 +421,10 @@ def test_the_script_agrees_with_the_model(redis_url):
 
 PLANTED = {
     **{
-        name: bug for name, bug in BREAKS.items() if name != "fairness" and not bug.between_partitions
-    },  # the model has no backlog
+        name: bug
+        for name, bug in BREAKS.items()
+        if name not in ("fairness", "ahead", "ahead-time") and not bug.between_partitions
+    },  # the model has no backlog and no steps
     "an overdue wait takes a signal": Break(
         "elseif entry.wake and entry.wake <= at then", "elseif false then"
     ),
