@@ -17,6 +17,7 @@ from ..client.engine import Engine
 from ..model.errors import RDurableError
 from ..model.settings import redact
 from ..runtime.updates import PREFIX
+from ..worker.collector import imports_frozen
 from ..worker.worker import Worker
 from . import apps, logs
 from .base import blame, reporting, run_program
@@ -94,7 +95,8 @@ def work(app: str, options: WorkerOptions) -> None:
             for engine, worker in workers:
                 group.create_task(_serve(engine, worker))
 
-    until_stopped(serve_all())
+    with imports_frozen():
+        until_stopped(serve_all())
     log.info("Worker %d stopped.", os.getpid())
 
 

@@ -17,6 +17,7 @@ from ..runtime.importable import refuse_while_loading_main
 from ..store import health
 from ..store.link import with_stored_partitions
 from . import exits, forks
+from .collector import imports_frozen
 from .floor import Floor
 from .hooks import Hooks
 from .owned import OwnedRun
@@ -117,8 +118,9 @@ class Worker:
         if takes_signal:
             loop.add_signal_handler(signal.SIGTERM, self.stop)
         try:
-            async with self:
-                await self.stopped()
+            with imports_frozen():
+                async with self:
+                    await self.stopped()
         finally:
             if takes_signal:
                 loop.remove_signal_handler(signal.SIGTERM)
