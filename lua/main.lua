@@ -10,7 +10,7 @@ local REPEATABLE = { collect = true, info = true, result = true, value = true, r
 local sender, number = ARGV[1], tonumber(ARGV[2])
 local record = keys.sender .. sender
 
-local meta = call('HMGET', keys.meta, 'format', 'offset', 'stamp', 'collecting', 'archive', 'partitions', 'unsent')
+local meta = call('HMGET', keys.meta, 'format', 'offset', 'stamp', 'collecting', 'archive', 'partitions', 'unsent', 'encrypted')
 if meta[1] and tonumber(meta[1]) > FORMAT then return redis.error_reply('RDFORMAT ' .. meta[1] .. ' ' .. FORMAT) end
 
 -- The first write fixes the number of partitions. Only the first partition can vouch for it to an empty one.
@@ -51,6 +51,7 @@ if config.archive and not stamped.archive then
   -- A worker joins them all, and nobody would carry the messages of an empty batch.
   if config.partitions and not config.worker and ARGV[4] ~= '[]' then archive.tell_other_partitions() end
 end
+local lacks_keys = meta[8] and not config.encrypts
 
 -- Each result is kept without its brackets, as Lua takes milliseconds over every copy of a large text.
 local results, unkept = {}, {}
@@ -59,6 +60,7 @@ for i, op in ipairs(decode(ARGV[4])) do
   if work.left < 4 then work.left = 4 end
   work.position = i
   local ok, value, json = xpcall(function()
+    if lacks_keys then encryption.refuse_clear(op) end
     return ops[op[1]](unpack(op, 2))
   end, locate)
   if ok and value == true then

@@ -52,6 +52,7 @@ local attempts = setmetatable({}, lazy) -- when a step's attempts ran, and what 
 local backlog = setmetatable({}, lazy) -- runs that wait for a worker
 local children = setmetatable({}, lazy) -- child runs
 local clock = setmetatable({}, lazy) -- the time, and stamps
+local encryption = setmetatable({}, lazy) -- a namespace that takes no values in clear
 local envelopes = setmetatable({}, lazy) -- values that are encrypted or in the blob store
 local errors = setmetatable({}, lazy) -- where an error was raised
 local events = setmetatable({}, lazy) -- named events

@@ -27,6 +27,7 @@ end
 -- It returns whether there is.
 function ops.join(id, info, definitions)
   local key = keys.worker .. id
+  if config.encrypts then encryption.follow_worker() end
   local has_backlog = info.share and call('EXISTS', keys.backlog) == 1
   if call('EXISTS', key) == 0 then
     call('HSET', key, 'places', info.concurrency, 'sent', '0', 'trial', '', 'unread', '0')

@@ -14,6 +14,7 @@ from pydantic import (
     SecretStr,
     TypeAdapter,
     ValidationError,
+    ValidationInfo,
     field_validator,
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -86,6 +87,7 @@ class SettingOptions(TypedDict, total=False):
     blob_store: str | None
     blob_threshold: int | str
     encryption_keys: str | None
+    require_encryption: bool | str
     archive: str | None
     archive_retention: Duration
 
@@ -120,6 +122,7 @@ class Settings(BaseSettings):
     blob_store: str | None = None
     blob_threshold: _Size = _written("128KiB")
     encryption_keys: SecretStr | None = None
+    require_encryption: bool = False
     archive: str | None = None
     archive_retention: _Expiry = _written("forever")
     # Engine's `credentials`. It is no field, since no environment variable can hold one; model_copy keeps it.
@@ -189,6 +192,13 @@ class Settings(BaseSettings):
         if keys is not None:
             parse_keys(keys.get_secret_value())
         return keys
+
+    @field_validator("require_encryption")
+    @classmethod
+    def _check_require_encryption(cls, required: bool, info: ValidationInfo) -> bool:
+        if required and not info.data.get("encryption_keys"):
+            raise ValueError("it needs encryption_keys, which this process does not have")
+        return required
 
     @field_validator("failed_retention", mode="plain")
     @classmethod

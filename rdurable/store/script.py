@@ -113,6 +113,7 @@ class Sender:
         # Envelopes are looked for only by a sender that can make them.
         seals = bool(settings.blob_store or settings.encryption_keys)
         self._marks = [] if not writes else [_NOTE_MARK, _ENVELOPE_MARK] if seals else [_NOTE_MARK]
+        encrypts = "required" if settings.require_encryption else True
         self._config = to_json(
             present(
                 **place,
@@ -122,6 +123,7 @@ class Sender:
                 # A worker of format 1 would remove a failed run too soon.
                 upgrade=(writes and settings.failed_retention is not None) or None,
                 archive=(writes and bool(settings.archive)) or None,
+                encrypts=encrypts if settings.encryption_keys else None,
                 dedupe=settings.dedupe_window,
                 event_ttl=settings.event_buffer_ttl,
                 max_payload=settings.max_payload_bytes,
