@@ -17,13 +17,13 @@ PARTITIONS_SLICE := tests/runtime/test_signals.py tests/compose/test_children.py
 	tests/compose/test_triggers.py tests/compose/test_limits.py
 export PATH := $(PATH):$(CURDIR)/.tools/redis/bin:$(CURDIR)/.tools/postgres/bin
 
-.PHONY: demo test lint docs docs-serve pytest test-partitions chaos bench test-servers test-pythons test-minimums servers pythons redis-server luacheck chromium postgres
+.PHONY: demo setup test lint docs docs-serve pytest test-partitions chaos bench test-servers test-pythons test-minimums servers pythons redis-server luacheck chromium postgres
 .NOTPARALLEL:
 
 demo: $(VENV)/.core redis-server
 	$(BIN)/rdurable demo
 
-test: lint docs pytest
+test: setup lint docs pytest
 	$(if $(ARGS),,$(MAKE) test-partitions ARGS="$(PARTITIONS_SLICE) -k 'not parked'")
 
 lint: $(VENV)/.test luacheck
@@ -76,6 +76,11 @@ test-minimums: $(UV) redis-server
 
 # Set-up
 
+# All that the tests need, with Python's packages and the system's installed side by side.
+setup:
+	@$(MAKE) --no-print-directory --silent $(VENV)/.test & packages=$$!; \
+		.ci/install redis-server luacheck chromium postgres; programs=$$?; wait $$packages && exit $$programs
+
 $(BIN)/python:
 	$(or $(PYTHON),$(error rdurable needs Python 3.11 or later on PATH)) -m venv $(VENV)
 
@@ -83,8 +88,10 @@ $(VENV)/.core: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
+# uv installs these 150 packages a minute sooner than pip.
 $(VENV)/.test: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[docs,test,test-mcp]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[docs,test,test-mcp]'
 	@touch $@ $(VENV)/.core $(VENV)/.docs
 
 $(VENV)/.docs: pyproject.toml | $(BIN)/python
