@@ -11,7 +11,7 @@ from .flows import DEFUSED, HOSTILE, echo, failing, waiter
 
 @rdurable.workflow
 async def tree(ctx, path):
-    if len(path) == 3:
+    if len(path.removeprefix("{r}")) == 2:
         return await ctx.wait_for_signal("never")
     await asyncio.gather(*[ctx.child(tree, path + side, run_id=path + side) for side in "ab"])
 
@@ -51,15 +51,15 @@ async def test_runs_filters_and_pages(cli, serve):
 
 async def test_show_draws_the_tree_of_children(cli, serve):
     engine = await serve(tree)
-    await engine.start(tree, "r", run_id="r")
+    await engine.start(tree, "{r}", run_id="{r}")  # siblings have an order only in one partition
 
     async def grown():
         return (await engine.stats()).by_status["suspended"] == 7
 
     await eventually(grown)
-    shown = await cli("show", "r")
+    shown = await cli("show", "{r}")
     assert "Status suspended: waiting for 2 children" in shown.rows
-    assert [line.partition("  tree")[0] for line in shown.out.splitlines()[-7:]] == [
+    assert [line.partition("  tree")[0].replace("{r}", "r") for line in shown.out.splitlines()[-7:]] == [
         "r",
         "├── ra",
         "│   ├── raa",
@@ -68,7 +68,7 @@ async def test_show_draws_the_tree_of_children(cli, serve):
         "    ├── rba",
         "    └── rbb",
     ]
-    assert [row.split()[0] for row in (await cli("runs", "--parent", "ra")).rows[1:]] == ["rab", "raa"]
+    assert [row.split()[0] for row in (await cli("runs", "--parent", "{r}a")).rows[1:]] == ["{r}ab", "{r}aa"]
 
 
 async def test_show_draws_a_timeline_and_the_failure(cli, serve):

@@ -11,7 +11,7 @@ from .flows import echo
 def test_every_option_keeps_all_its_values_or_refuses_a_second():
     refusals = 0
     for name, command in root().commands.items():
-        arguments = ["x" for each in command.params if each.required]
+        arguments = ["gc" if name == "blobs" else "x" for each in command.params if each.required]
         for option in (each for each in command.params if isinstance(each, TyperOption)):
             flag, last = option.opts[0], option.opts[-1]
             if option.is_flag:

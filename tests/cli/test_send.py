@@ -1,3 +1,4 @@
+import re
 import shlex
 from datetime import UTC, datetime
 
@@ -76,7 +77,7 @@ async def test_the_command_that_show_suggests_ends_each_kind_of_wait(cli, serve)
         await reaches(run, "suspended", kind)
         shown = await cli("show", run.id)
         assert "rdurable-hook-" not in shown.out.replace("rdurable-hook-hidden", "")
-        await cli(*shlex.split(shown.out.splitlines()[-1].replace("[JSON]", value))[1:])
+        await cli(*shlex.split(re.sub(r"\[?JSON\]?", value, shown.out.splitlines()[-1]))[1:])
     assert await run.result() == [1, {"id": 7}, 3, 4, True]
 
 

@@ -2,7 +2,7 @@ import asyncio
 import signal
 
 import rdurable
-from tests.support import reaches
+from tests.support import PARTITIONS, reaches, start_in_order
 
 from .flows import waiter
 
@@ -40,7 +40,8 @@ async def test_runs_by_id(cli, serve):
 async def test_a_filter_reaches_every_page_and_nothing_else(cli, connect):
     engine = connect()
     ids = [f"r{n}" for n in range(520)]
-    await asyncio.gather(*[engine.start("bulk", run_id=id) for id in ids], engine.start("other"))
+    await start_in_order(engine.start("bulk", run_id=id) for id in ids)
+    await engine.start("other")
 
     async def counts():
         return {status: count for status, count in (await engine.stats()).by_status.items() if count}
@@ -50,11 +51,10 @@ async def test_a_filter_reaches_every_page_and_nothing_else(cli, connect):
     assert await counts() == {"pending": 521}
     assert (await cli("cancel", "--workflow", "bulk")).out == "Cancelled 520 runs.\n"
     assert await counts() == {"pending": 1, "cancelled": 520}
-    assert (await cli("delete", "--since", "1h", "--json")).json == {
-        "dry_run": False,
-        "runs": ids,
-        "errors": {},
-    }
+    deleted = (await cli("delete", "--since", "1h", "--json")).json
+    if PARTITIONS > 1:  # they are given in the order in which Redis answered
+        deleted["runs"].sort(key=ids.index)
+    assert deleted == {"dry_run": False, "runs": ids, "errors": {}}
     assert await counts() == {"pending": 1}
 
 

@@ -10,7 +10,7 @@ import rdurable
 from rdurable.store import health
 from rdurable.worker.session import Session
 from tests.processes import note, notes, worker_process
-from tests.support import eventually, reaches, statuses
+from tests.support import PARTITIONS, eventually, reaches, statuses
 
 
 async def work(path, name, gate=None):
@@ -217,16 +217,18 @@ async def test_a_worker_that_has_joined_drains_if_cancelled_before_it_is_ready(
 
 
 async def test_a_run_that_arrives_ahead_of_the_reply_to_join_is_handed_back(connect, path, monkeypatch):
-    join, go_on = Session.join, asyncio.Event()
+    join, go_on, joined = Session.join, asyncio.Event(), []
 
     async def held_up(session):
         await join(session)
+        joined.append(session)
         await go_on.wait()
 
     monkeypatch.setattr(Session, "join", held_up)
     engine = connect(two_steps)
     worker = engine.worker(drain_timeout=0)
     running = asyncio.create_task(worker.run())
+    await eventually(lambda: len(joined) == PARTITIONS)
     run = await engine.start(two_steps, path)
     await eventually(lambda: list(worker.owned_runs()))
     running.cancel()
