@@ -431,7 +431,7 @@ PLANTED = {
     "a worker that is behind parks": Break("state == 'busy' or handled ~= run.seq", "state == 'busy'"),
     "a parked run is not woken": Break("if run.owner or not quietly then", "if run.owner then"),
     "a dead worker's runs are parked": Break("if busy then crashed(run, on_trial) end", ""),
-    "a commit applies twice": Break("if count <= run.commits then return true end", ""),
+    "a commit applies twice": Break("if count <= run.commits then", "if false then"),
 }
 
 
