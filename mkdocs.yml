@@ -87,7 +87,11 @@ plugins:
           paths: [.]
           options:
             # Private names, and those that are public only to the rest of the engine
-            filters: ["!^_", "!^(arguments|bind_item|encode|encoded|output_type|owned_runs|read_input|session)$"]
+            filters:
+              - "!^_"
+              - "!^(owned_runs|session|sessions|setup)$"
+              - "!^(arguments|bind_item|definition|encode|encoded|fn|function|read_input)$"
+              - "!^(input_name|input_type|none_replaces_default|output_type|pauses_on_error|step_options)$"
             merge_init_into_class: true
             separate_signature: true
             show_if_no_docstring: true
