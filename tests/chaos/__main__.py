@@ -170,6 +170,7 @@ async def run_round(options, directory):
         f"requests: {counts['requests']:,} answered\n"
         f"values: {counts['values']:,} of {counts['smallest']:,} to {counts['largest']:,} bytes, "
         f"{counts['bytes'] / 1e6:,.0f} MB in all\n"
+        f"limits: {counts['held']:,} slots were held\n"
         f"turns: {counts['overtaken']:,} runs of a flood were overtaken by another key's\n"
         f"allowed: {counts['unsure']:,} sends unacknowledged, "
         f"{counts['repeated']:,} unrecorded steps repeated, {counts['late']:,} begun late by a former owner\n"

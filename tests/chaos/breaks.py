@@ -50,6 +50,12 @@ BREAKS = {
     "ahead-time": Break("local ended = told or clock.now", "local ended = clock.now", "replayed differently"),
     # A run joins the end of its queue, whatever its key.
     "fairness": Break("score = tonumber(round) or score", "", "unfair"),
+    # A step with several limits takes a slot under only the first.
+    "stack": Break(
+        "limit.used = call('HINCRBY', keys.limit .. key, 'used', 1)",
+        "limit.used = call('HINCRBY', keys.limit .. key, 'used', key == limits.keys_of(need)[1] and 1 or 0)",
+        "over limit",
+    ),
     # A message that is carried twice is applied twice.
     "repeat": Break("if message[1] > applied then", "if true then", "doubled", ("kill_carrier",), True),
     # A source forgets messages that its target has yet to apply.

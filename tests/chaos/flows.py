@@ -6,6 +6,7 @@ from contextlib import suppress
 from pydantic import BaseModel
 
 import rdurable
+from rdurable.runtime.limits import step_limits, stored_key
 from rdurable.runtime.unstored import log
 
 from . import ledger, narrators, parcels
@@ -30,7 +31,12 @@ def _to_ledger(record):
 log.addFilter(_to_ledger)
 
 
-def _body(asked, line, fails):
+def _note_held(bounds, step, execution):
+    for limit, concurrency in bounds:
+        ledger.write("held", limit, concurrency, step, execution, ledger.now())
+
+
+def _body(asked, line, fails, bounds):
     info = rdurable.current_step()
     execution = [asked, ledger.now()]
     if info.attempt <= fails:
@@ -38,17 +44,21 @@ def _body(asked, line, fails):
     ledger.write("ran", info.idempotency_key, execution)
     if line:
         ledger.write(*line)
+    _note_held(bounds, info.idempotency_key, execution)
     return [info.idempotency_key, execution]
 
 
-async def _async_body(asked, line, fails, seconds):
-    result = _body(asked, line, fails)
+async def _async_body(asked, line, fails, bounds, seconds):
+    result = _body(asked, line, fails, bounds)
     await asyncio.sleep(seconds)
+    _note_held(bounds, *result)
     return result
 
 
 async def step(ctx, line=None, *, seconds=0, fails=0, threaded=False, **options):
-    args = ledger.now(), line, fails
+    limits = step_limits(options.get("limit"), "")
+    bounds = [(stored_key(limit), limit.concurrency) for limit in limits if limit.concurrency]
+    args = ledger.now(), line, fails, bounds
     call = (_body, *args) if threaded else (_async_body, *args, seconds)
     log.warning("", extra={"line": ["saw", *await ctx.step(*call, **options), ledger.now()]})
 

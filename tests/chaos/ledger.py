@@ -7,6 +7,8 @@ appends lines of JSON to its own file:
     ["sent", stream, writer, count, unsure]    items 0 to count - 1 were acknowledged, but for the unsure
     ["took", stream, reader, position, items]  a reader's items from that position on, as [writer, number]
     ["ran", step, execution]                   a step's body began
+    ["held", limit, concurrency, step, execution, time]
+                                               that execution, under that limit, was still running then
     ["replied", stream, item, reply]           a caller got this reply, as [item, position], to that request
     ["saw", step, execution, time]             workflow code was given the result of that execution
     ["told", place, time]                      what `ctx.now()` gave at that place in a run
@@ -60,6 +62,7 @@ def check(lines, finished=True):
         *_check_streams(kinds["sent"], kinds["took"], closed, counts),
         *_check_replies(kinds["replied"], kinds["took"], closed),
         *_check_steps(kinds["ran"], kinds["saw"], counts),
+        *_check_limits(kinds["held"], kinds["saw"], counts),
         *_check_times(kinds["told"]),
         *_check_values(kinds["packed"], kinds["unpacked"], closed, counts),
         *_check_turns(kinds["turns"], counts),
@@ -105,6 +108,25 @@ def _check_replies(replied, took, closed):
     for stream, item, (named, position) in replied:
         if named != item or (stream in closed and taken.get((stream, position)) != [item]):
             yield "wrong reply", f"{stream}: the caller of {item} was told of {named} at place {position}"
+
+
+def _check_limits(held, saw, counts):
+    """A former owner may run on without its slots. One whose result was recorded had them throughout."""
+    recorded = {(step, *execution) for step, execution, _ in saw}
+    spans = defaultdict(dict)
+    for limit, concurrency, step, (asked, began), until in held:
+        if (step, asked, began) in recorded:
+            spans[limit, concurrency][step, began] = until
+    for (limit, concurrency), ends in spans.items():
+        counts["held"] += len(ends)
+        running = []
+        for (step, began), until in sorted(ends.items(), key=lambda span: span[0][1]):
+            running = [end for end in running if end > began] + [until]
+            if len(running) > concurrency:
+                yield (
+                    "over limit",
+                    f"{step} made {len(running)} steps under {limit}, which allows {concurrency}",
+                )
 
 
 def _check_times(told):

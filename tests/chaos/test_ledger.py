@@ -28,7 +28,15 @@ def value(*digests):
     ]
 
 
+def limited(name, began, until, recorded=True):
+    lines = [["ran", name, [0, began]], ["held", "api", 1, name, [0, began], until]]
+    return lines + [["saw", name, [0, began], until]] * recorded
+
+
 CASES = {
+    "steps that take turns at a limit": (limited("a", 1, 3) + limited("b", 3, 5), []),
+    "steps that overlap under it": (limited("a", 1, 4) + limited("b", 3, 5), ["over limit"]),
+    "a former owner that runs on": (limited("a", 1, 4, recorded=False) + limited("b", 3, 5), []),
     "a value that arrives and is replayed": (value("abc", "abc"), []),
     "a value that a replay changes": (value("abc", "abd"), ["corrupted"]),
     "a value that never arrives": (value(), ["lost"]),

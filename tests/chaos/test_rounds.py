@@ -35,6 +35,7 @@ def test_a_round_with_every_fault_has_no_violation():
     assert signals >= 4000 and all(others)
     assert re.search(r"^values: [1-9]\S* of 1 to 4,194,304 bytes", report, re.MULTILINE), report
     assert re.search(r"^requests: [1-9]", report, re.MULTILINE), report
+    assert re.search(r"^limits: [1-9]", report, re.MULTILINE), report
     assert re.search(r"^turns: [1-9]", report, re.MULTILINE), report
     assert "violations: none" in report
 
@@ -55,6 +56,7 @@ def test_a_round_on_a_cluster_with_every_fault_has_no_violation():
         ("fairness", "--signals 500 --faults 0 --streams 8"),
         pytest.param("ahead", "--signals 5000 --faults 0", marks=full_size),
         pytest.param("ahead-time", "--signals 5000 --faults 0", marks=full_size),
+        pytest.param("stack", "--signals 2000 --faults 0 --streams 12", marks=full_size),
         pytest.param("repeat", "--signals 1500 --faults 30", marks=full_size),
         pytest.param("forget", "--signals 1500 --faults 0 --patience 5", marks=full_size),
         pytest.param("take", "--signals 1500 --faults 0", marks=full_size),
@@ -67,6 +69,7 @@ def test_a_round_on_a_cluster_with_every_fault_has_no_violation():
         "fairness",
         "ahead",
         "ahead-time",
+        "stack",
         "repeat",
         "forget",
         "take",
