@@ -26,7 +26,7 @@ local function child_of(entry, args)
   return args.run and args.run.id or entry.about
 end
 
--- For each kind: what its home goes by, and how long the shadow lasts.
+-- For each kind: what its home goes by, and how long the shadow lasts. `false` keeps it with its run.
 local KINDS = {
   signal = { token_of, remote.GENERATION },
   webhook = { token_of, remote.GENERATION },
@@ -37,6 +37,18 @@ local KINDS = {
   entity = { entity_of, remote.UNTIL_REMOVED },
   send = { token_of },
   publish = { subject_of },
+  sleep = false,
+  approval = false,
+  update = false,
+  request = false,
+  operation = false,
+  value = false,
+  tags = false,
+  secret = false,
+  patch = false,
+  accept = false,
+  reply = false,
+  response = false,
 }
 
 -- All that a shadow knows of its run.

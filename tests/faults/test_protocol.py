@@ -41,6 +41,21 @@ def test_each_kind_of_entry_has_a_beginning():
     assert found(r"^(?:function )?begin\.(\w+)") == WAITS.keys() - {"step"} | INSTANT
 
 
+def keys_in(path, table):
+    text = next(file for file in FILES if file.match(path)).read_text("utf-8")
+    (body,) = found(rf"^local {table} = \{{\n([\s\S]*?)^\}}", text)
+    return found(r"^  (\w+) =", body)
+
+
+def test_each_kind_of_entry_says_in_which_partition_it_waits():
+    assert keys_in("lib/remote.lua", "KINDS") == WAITS.keys() - {"step"} | INSTANT
+
+
+def test_each_operation_that_takes_a_value_is_refused_in_clear_where_encryption_is_required():
+    take_values = found(r"^function ops\.(\w+)\([^)]*\b(?:input|payload|request)\b")
+    assert {"start", "answer"} <= take_values <= keys_in("lib/encryption.lua", "STORES_VALUES")
+
+
 def test_the_kinds_of_message_are_those_that_lua_sends():
     sent = r"""\btell\([\w.]+, (?:'\["|encode\(\{ '|change\(')(\w+)"""
     assert found(sent) == messages.KINDS.keys()
