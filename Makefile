@@ -17,14 +17,18 @@ PARTITIONS_SLICE := tests/runtime/test_signals.py tests/compose/test_children.py
 	tests/compose/test_triggers.py tests/compose/test_limits.py
 export PATH := $(PATH):$(CURDIR)/.tools/redis/bin:$(CURDIR)/.tools/postgres/bin
 
-.PHONY: demo setup test lint docs docs-serve pytest test-partitions chaos bench test-servers test-pythons test-minimums servers pythons redis-server luacheck chromium postgres
+.PHONY: demo setup test lint-and-docs lint docs docs-serve pytest test-partitions chaos bench test-servers test-pythons test-minimums servers pythons redis-server luacheck chromium postgres
 .NOTPARALLEL:
 
 demo: $(VENV)/.core redis-server
 	$(BIN)/rdurable demo
 
-test: setup lint docs pytest
+test: setup lint-and-docs pytest
 	$(if $(ARGS),,$(MAKE) test-partitions ARGS="$(PARTITIONS_SLICE) -k 'not parked'")
+
+# Each keeps one core busy, so side by side the manual adds little to CI's time.
+lint-and-docs: $(VENV)/.test $(VENV)/.docs
+	$(MAKE) docs & docs=$$!; $(MAKE) lint; linted=$$?; wait $$docs && exit $$linted
 
 lint: $(VENV)/.test luacheck
 	$(BIN)/ruff check .
