@@ -92,7 +92,7 @@ async def audited(request, redis_url, namespace):
     broken = []
     for each in namespaces:
         if not request.node.get_closest_marker("corrupts"):
-            async with rdurable.Engine(redis_url, namespace=each) as engine:
+            async with rdurable.Engine(redis_url, namespace=each, partitions=None) as engine:
                 broken += [finding.message for finding in await audit(engine)]
         _empty(redis_url, each)
     assert not broken, "the audit found broken invariants"
