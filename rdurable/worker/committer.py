@@ -145,6 +145,8 @@ class Committer:
         if (on_confirmed := self.on_confirmed) and type(value) is int:
             self.on_confirmed = None
             on_confirmed(value)
+        elif value is False:  # the claim has ended, and this would keep the run in memory
+            self.on_confirmed = None
         if error and self._run:
             self._run.on_error(error)
         elif value and self._waiters:

@@ -291,17 +291,23 @@ async def test_a_result_does_not_wait_for_the_blobs_of_what_follows(serve, tmp_p
     assert await run.result() == "x" * 5000
 
 
-async def test_the_result_of_an_at_most_once_step_is_stored_before_the_code_has_it(
-    serve, redis_url, namespace
+@pytest.mark.parametrize("risk", [None, "at_most_once", "crashes"])
+async def test_a_result_that_must_not_be_lost_is_stored_before_the_code_has_it(
+    serve, connect, redis_url, namespace, risk
 ):
     @rdurable.workflow
     async def flow(ctx):
-        await ctx.step(nothing, at_most_once=True)
-        with redis.Redis.from_url(redis_url) as client:
-            (key,) = client.keys(f"*{namespace}*journal:*")
-            return b"COMPLETED" in client.hget(key, "nothing#1")
+        await ctx.step(nothing, at_most_once=risk == "at_most_once")
+        entries = [client.hget(key, "nothing#1") for key in client.keys(f"*{namespace}*:journal:*")]
+        return any(b"COMPLETED" in entry for entry in entries)
 
-    assert await (await serve(flow)).run(flow)
+    with redis.Redis.from_url(redis_url) as client:
+        run = await connect().start(flow, run_id="r")
+        if risk == "crashes":
+            (key,) = client.keys(f"*{namespace}*:run:r")
+            client.set(key, b'{"crashes":1,' + client.get(key)[1:])
+        await serve(flow)
+        assert await run.result() == bool(risk)
 
 
 async def test_a_worker_that_drains_while_ahead_leaves_the_next_step_to_another(serve, connect, proxy):
