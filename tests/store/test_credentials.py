@@ -11,7 +11,7 @@ from rdurable.client.doctor import examine
 from rdurable.store.connect import connect, connect_async
 from rdurable.store.script import prefix
 from tests.servers import ACL_RULES, ClusterNode, SentinelProcess, Server, until
-from tests.support import eventually
+from tests.support import PARTITIONS, eventually
 
 # Sentinel and the tests log in as the default user, who can do nothing of rdurable's.
 USERS = ("--user", "default", "on", "nopass", "~*", "&*", "+@all", "-evalsha", "-ssubscribe", "-xread")
@@ -34,20 +34,32 @@ async def waiter(ctx):
     return await ctx.wait_for_signal("go")
 
 
+async def renews(server, tokens):
+    """Return once the worker's lease has been renewed under the present login."""
+    if PARTITIONS == 1:
+        return await eventually(lambda: "rdurable lease" in tokens.threads)
+
+    def leases():  # the thread that renews several leases has another thread fetch its login
+        return server.call("ZRANGE", prefix("default") + "leases", 0, -1, "WITHSCORES")
+
+    before = leases()
+    return await eventually(lambda: leases() not in (before, []))
+
+
 async def test_all_of_an_engines_connections_follow_a_password_that_expires():
     tokens = Tokens()
     with Server(*USERS) as server:
         engine = rdurable.Engine(server.url, [waiter], credentials=tokens, lease="2s")
         async with engine, engine.worker():
             result = asyncio.create_task((await engine.start(waiter)).result())
-            await eventually(lambda: "rdurable lease" in tokens.threads)
+            await renews(server, tokens)
             server.call("ACL", "SETUSER", "app", "resetpass", ">second")
             tokens.login, tokens.threads = ("app", "second"), set()
             server.call("CLIENT", "KILL", "USER", "app")
 
             await asyncio.to_thread(engine.sync.signal, "go", "by the blocking client")
             assert await result == "by the blocking client"
-            await eventually(lambda: "rdurable lease" in tokens.threads)
+            await renews(server, tokens)
             assert "broken" not in {finding.severity for finding in await examine(engine)}
             server.call("XADD", prefix("default") + "ingest", "*", "no such", "field")
             await eventually(lambda: server.call("EXISTS", prefix("default") + "ingest:rejected"))

@@ -35,7 +35,7 @@ from tests.chaos.reference import DEDUPE_WINDOW, EVENT_LIFE, NOTHING, OPEN, Mess
 # The clock moves by whole hours and every span ends on a half hour, so real time decides nothing.
 HOUR = 3_600_000
 SETTINGS = load_settings(
-    namespace="model", event_buffer_ttl=f"{EVENT_LIFE}h", dedupe_window=f"{DEDUPE_WINDOW}h"
+    namespace="model", partitions=1, event_buffer_ttl=f"{EVENT_LIFE}h", dedupe_window=f"{DEDUPE_WINDOW}h"
 )
 SEED = int(os.environ.get("MODEL_SEED", 1))
 EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", 50))
@@ -98,7 +98,7 @@ class Machine(RuleBasedStateMachine):
             self.client.flushdb()
 
     async def audit(self):
-        async with rdurable.Engine(self.url, namespace=SETTINGS.namespace) as engine:
+        async with rdurable.Engine(self.url, namespace=SETTINGS.namespace, partitions=None) as engine:
             return await audit(engine)
 
     def send(self, *op, sender=None):
