@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from ..model import codec
 from ..model.bounds import MAX_NAME, check_text
+from ..model.errors import RunNotFoundError
 from ..model.records import Chunk
 from ..protocol.records import Ended
 from ..protocol.streams import Cursor, StreamEntry
@@ -22,6 +23,7 @@ class Reader:
         name = check_text(name, "a stream's name", MAX_NAME)
         self._after = None if after is None else Cursor.parse(after)
         self._client = client  # or its connections could be freed during the read
+        self._run_id = run_id
         self._streams = client.store().streams
         self._follow = partial(self._streams.follow, run_id, name, self._after)
         self._follower = self._follow()
@@ -35,13 +37,28 @@ class Reader:
         """Give the next chunks, with their values as JSON. The first call does not wait for any."""
         with awaiting_run():
             try:
-                entries = await self._follower.take(timeout)
-            except UnlearnedPartitionsError as error:
-                self._follower.close()
-                self._streams.learn(error.stored)
-                self._follower = self._follow()
-                entries = await self._follower.take(timeout)
+                entries = await self._take(timeout)
+            except RunNotFoundError:
+                await self._refuse_if_archived()
+                raise
         return [chunk for entry in entries for chunk in await self._chunks(entry)]
+
+    async def _take(self, timeout: float | None) -> list[StreamEntry]:
+        try:
+            return await self._follower.take(timeout)
+        except UnlearnedPartitionsError as error:
+            self._follower.close()
+            self._streams.learn(error.stored)
+            self._follower = self._follow()
+            return await self._follower.take(timeout)
+
+    async def _refuse_if_archived(self) -> None:
+        runs = self._client.store().runs
+        if self._client.settings.archive and (await runs.outline(self._run_id)).get("archived"):
+            raise RunNotFoundError(
+                f'run "{self._run_id}" is only in the archive, which keeps no streams. '
+                "`retention` sets how long a run's streams can be read."
+            ) from None
 
     async def _chunks(self, entry: StreamEntry) -> list[Chunk[str]]:
         if not entry.text:

@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from ..model.errors import RunClosedError, RunNotFoundError, RunStateError, StoreUnavailableError
 from ..payloads import envelopes
 from ..protocol.records import Entry
-from ..protocol.replies import Outcome, StoredLogLine, StoredRun
+from ..protocol.replies import Answer, Outcome, StoredLogLine, StoredRun
 from .archive import Archive
+from .asking import Asking
 from .awaited import AwaitedRun
 from .control import Control
 from .homes import Homes
 from .requests import Start
 from .runs import Runs, in_order_of_retries, opened
 from .sending import Sending
+from .waits import Waits
 
 if TYPE_CHECKING:
     from ..archive.reads import Reader
@@ -134,6 +136,30 @@ class SendingWithArchive(Sending):
             return await super().run(start)
         return await self._runs.outcome(start.key, None)
 
+    async def update(self, run_id: str, validator: Start, timeout: float) -> Outcome | None:
+        return await _if_live(self._runs, run_id, super().update(run_id, validator, timeout))
+
+
+class AskingWithArchive(Asking):
+    def __init__(self, homes: Homes, archive: Archive) -> None:
+        super().__init__(homes)
+        self._runs = RunsOrArchived(homes, archive)
+
+    async def request(self, run_id: str, name: str, key: str, payload: str, timeout: float | None) -> Answer:
+        return await _if_live(self._runs, run_id, super().request(run_id, name, key, payload, timeout))
+
+
+class WaitsWithArchive(Waits):
+    def __init__(self, homes: Homes, archive: Archive) -> None:
+        super().__init__(homes)
+        self._runs = RunsOrArchived(homes, archive)
+
+    async def find_open(self, run_id: str, generation: int, wait: str) -> Entry:
+        return await _if_live(self._runs, run_id, super().find_open(run_id, generation, wait))
+
+    async def find_approval(self, run_id: str, wait: str) -> Entry:
+        return await _if_live(self._runs, run_id, super().find_approval(run_id, wait))
+
 
 class ControlWithArchive(Control):
     def __init__(self, homes: Homes, archive: Archive) -> None:
@@ -142,13 +168,13 @@ class ControlWithArchive(Control):
         self._runs = RunsOrArchived(homes, archive)
 
     async def cancel(self, run_id: str, reason: str, force: bool) -> None:
-        await self._if_live(run_id, super().cancel(run_id, reason, force))
+        await _if_live(self._runs, run_id, super().cancel(run_id, reason, force))
 
     async def pause(self, run_id: str) -> None:
-        await self._if_live(run_id, super().pause(run_id))
+        await _if_live(self._runs, run_id, super().pause(run_id))
 
     async def resume(self, run_id: str) -> None:
-        await self._if_live(run_id, super().resume(run_id))
+        await _if_live(self._runs, run_id, super().resume(run_id))
 
     async def retry(self, run_id: str, *args: Any, **options: Any) -> None:
         await self._if_retryable(run_id, super().retry(run_id, *args, **options))
@@ -182,10 +208,12 @@ class ControlWithArchive(Control):
             "`failed_retention` sets how long a run can be retried."
         )
 
-    async def _if_live(self, run_id: str, steering: Awaitable[None]) -> None:
-        try:
-            return await steering
-        except RunNotFoundError:
-            if not (found := await self._runs.outline(run_id)).get("archived"):
-                raise
-        raise RunClosedError(f'run "{run_id}" has already ended ({found["status"]}).')
+
+async def _if_live(runs: RunsOrArchived, run_id: str, asking: Awaitable[T]) -> T:
+    """For what only a live run can take. One that is in the archive has ended, and is not unknown."""
+    try:
+        return await asking
+    except RunNotFoundError:
+        if not (found := await runs.outline(run_id)).get("archived"):
+            raise
+    raise RunClosedError(f'run "{run_id}" has already ended ({found["status"]}).')

@@ -51,6 +51,8 @@ class Store:
             from . import archived
 
             self.sending = archived.SendingWithArchive(homes, self.archive)
+            self.asking = archived.AskingWithArchive(homes, self.archive)
+            self.waits = archived.WaitsWithArchive(homes, self.archive)
             self.runs = archived.RunsOrArchived(homes, self.archive)
             self.control = archived.ControlWithArchive(homes, self.archive)
         self.finalizer = weakref.finalize(owner, self._abandon, asyncio.get_running_loop(), os.getpid())

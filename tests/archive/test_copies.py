@@ -79,6 +79,13 @@ async def test_a_run_reads_the_same_once_redis_has_let_it_go(archiving, redis_ur
     for attempt in (engine.cancel, engine.pause, engine.resume, engine.answer):
         with pytest.raises(rdurable.RunClosedError, match="already ended"):
             await attempt("bad")
+    for attempt in (engine.update, engine.approve, engine.reject, engine.request):
+        with pytest.raises(rdurable.RunClosedError, match="ended"):
+            await attempt("bad", "name")
+    with pytest.raises(rdurable.RunClosedError, match="ended"):
+        await engine.answer("bad", wait="name")
+    with pytest.raises(rdurable.RunNotFoundError, match="only in the archive, which keeps no streams"):
+        await anext(aiter(bad.stream()))
     for attempt in (engine.retry, engine.cancel, engine.delete, lambda id: engine.handle(id).info()):
         with pytest.raises(rdurable.RunNotFoundError):
             await attempt("other")
