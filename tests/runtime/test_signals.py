@@ -131,6 +131,7 @@ async def test_waits_that_ended_leave_no_dead_waiter(serve, how):
         return "fourth" in await statuses(trial.run)
 
     await eventually(at_fourth)
+    await trial.waiting()
     assert [(await trial.engine.signal("go", n)).status for n in (1, 2)] == ["delivered", "buffered"]
     assert await trial.value() == 1
 
