@@ -18,6 +18,18 @@ from tests.support import internals
 
 
 @asynccontextmanager
+async def joined(process):
+    """Waits for a worker's process to say that it has joined, and kills it at the end."""
+    try:
+        assert await process.stdout.readline() == b"joined\n", "the worker did not start"
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+        await process.communicate()
+
+
+@asynccontextmanager
 async def worker_process(engine, module, worker=None, **settings):
     """Serve every workflow of a module in the engine's namespace. Gives the process once it has joined."""
     inherited = internals(engine).settings
@@ -32,13 +44,8 @@ async def worker_process(engine, module, worker=None, **settings):
         cwd=Path(__file__).parent.parent,
         stdout=asyncio.subprocess.PIPE,
     )
-    try:
-        assert await process.stdout.readline() == b"joined\n", "the worker did not start"
+    async with joined(process):
         yield process
-    finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-        await process.communicate()
 
 
 def note(path, line):

@@ -15,12 +15,13 @@ import subprocess
 import sys
 import tempfile
 import textwrap
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import cache
 from pathlib import Path
 
 import pytest
 
+from tests.processes import joined
 from tests.support import PARTITIONS, internals
 
 RELEASE = "d4461cc"
@@ -86,10 +87,5 @@ async def released_worker(engine, module, **settings):
             await asyncio.Event().wait()
     """
     process = await _start(engine, module, body, settings)
-    try:
-        assert await process.stdout.readline() == b"joined\n", "the worker did not start"
+    async with joined(process):
         yield process
-    finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-        await process.communicate()

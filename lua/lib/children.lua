@@ -128,15 +128,11 @@ function children.cancel_all(run)
 end
 
 function fire.cancel_orphans(job)
-  while work.left > 0 do
-    local id = call('SPOP', keys.orphans .. job)
-    if not id then return end
+  timers.drain(keys.orphans .. job, TIMER.cancel_orphans .. job, function(id)
     local child = runs.get(id)
     if child and child.parent and not child.ended then -- one with no parent has replaced it
       child.orphaned = true
       lifecycle.cancel(child, 'its parent ended')
     end
-    work.left = work.left - 1
-  end
-  timers.job(TIMER.cancel_orphans .. job)
+  end)
 end

@@ -23,16 +23,12 @@ end
 
 -- Takes the runs of a worker that is gone: those with work become ready, and the rest are parked.
 function fire.take_over(id)
-  while work.left > 0 do
-    local run_id = call('SPOP', keys.owned .. id)
-    if not run_id then return end
+  timers.drain(keys.owned .. id, TIMER.take_over .. id, function(run_id)
     local run = runs.get(run_id)
     if run and run.owner == id then
       local busy, on_trial = run.busy, run.trial
       owners.release(run)
       if busy then crashed(run, on_trial) end
     end
-    work.left = work.left - 1
-  end
-  timers.job(TIMER.take_over .. id)
+  end)
 end

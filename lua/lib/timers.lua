@@ -20,6 +20,17 @@ function timers.job(name)
   timers.set(name, clock.now)
 end
 
+-- Takes each member out of a set and handles it, as far as the allowance goes. The job `name` goes on from there.
+function timers.drain(key, name, handle)
+  while work.left > 0 do
+    local member = call('SPOP', key)
+    if not member then return end
+    handle(member)
+    work.left = work.left - 1
+  end
+  timers.job(name)
+end
+
 function timers.clear(name)
   call('ZREM', keys.timers, name)
 end

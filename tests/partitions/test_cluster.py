@@ -32,12 +32,6 @@ def keep_warm():
     return "60s"
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    with Cluster("--cluster-require-full-coverage", "no", "--appendfsync", "no", replicas=False) as cluster:
-        yield cluster
-
-
 def prefixes(engine):
     return [prefix_of(internals(engine).settings, partition) for partition in range(PARTITIONS)]
 

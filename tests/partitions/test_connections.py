@@ -23,12 +23,6 @@ def keep_warm():
     return "60s"
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    with Cluster("--cluster-require-full-coverage", "no", "--appendfsync", "no", replicas=False) as cluster:
-        yield cluster
-
-
 @rdurable.workflow
 async def relay(ctx, token: str):
     return await ctx.wait_for_signal(token)

@@ -7,8 +7,10 @@ import pytest
 import rdurable
 from rdurable.protocol.homes import home_of
 from tests.compose.kit import Gate, Service, children, echo, failure, gated, same, skip, suspended
-from tests.partitions.mail import Mail, N, at
+from tests.partitions.mail import N, at
 from tests.support import eventually, reaches
+
+pytestmark = pytest.mark.usefixtures("mail")
 
 QUICK = {"interval": "20ms"}
 RUN, TOKEN = at(1, "run"), at(2, "token")
@@ -17,12 +19,6 @@ RUN, TOKEN = at(1, "run"), at(2, "token")
 @pytest.fixture
 def keep_warm():
     return "60s"
-
-
-@pytest.fixture(autouse=True)
-def mail(monkeypatch, redis_url, namespace):
-    monkeypatch.setenv("RDURABLE_PARTITIONS", str(N))
-    return Mail(monkeypatch, redis_url, namespace)
 
 
 @rdurable.workflow

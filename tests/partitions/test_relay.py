@@ -4,8 +4,10 @@ import pytest
 
 import rdurable
 from tests.compose.kit import echo
-from tests.partitions.mail import Mail, N, at
+from tests.partitions.mail import at
 from tests.support import eventually, home
+
+pytestmark = pytest.mark.usefixtures("mail")
 
 QUICK = {"interval": "20ms"}
 
@@ -13,12 +15,6 @@ QUICK = {"interval": "20ms"}
 @pytest.fixture
 def keep_warm():
     return "60s"
-
-
-@pytest.fixture(autouse=True)
-def mail(monkeypatch, redis_url, namespace):
-    monkeypatch.setenv("RDURABLE_PARTITIONS", str(N))
-    return Mail(monkeypatch, redis_url, namespace)
 
 
 @pytest.fixture
