@@ -44,6 +44,9 @@ async def _newest_values(client: Client) -> list[Finding]:
     try:
         await anext(client.store().listing.scan({}, _SAMPLE, payloads=True, exact=True), None)
     except (PayloadUnavailableError, StoreUnavailableError) as error:
-        fix = "Give every process the same encryption_keys and blob_store. One with no key writes in clear."
+        fix = (
+            "Give every process the same encryption_keys and blob_store. "
+            "One with no key writes in clear, unless the workers have require_encryption."
+        )
         return [Finding("warning", "values", f"This process cannot read the newest runs: {error}", fix)]
     return []

@@ -54,8 +54,9 @@ async def _narrow(
     left: list[_Tie] = []
     while suspects and pauses:
         if reply := await home.read.call("audit_suspects", peer, awaited, suspects, own):
-            newest, suspects = max(newest, reply[0]), suspects[reply[2] :]
-            left += reply[1]
+            its_newest, still_suspect, looked_at = reply
+            newest, suspects = max(newest, its_newest), suspects[looked_at:]
+            left += still_suspect
         else:
             await asyncio.sleep(pauses.pop(0))
     return newest, left
