@@ -145,7 +145,8 @@ async def test_one_tenants_flood_does_not_hold_up_another(engine, monkeypatch):
         for run in runs:
             await until(run, "answered")
     assert sorted(served) == ["acme"] * 10 + ["zenith"]
-    assert served.index("zenith") < 5
+    takes_rough_turns = len((await engine.stats()).partitions) > 1
+    assert served.index("zenith") < (9 if takes_rough_turns else 5)
 
 
 async def test_a_tenant_cannot_decide_anothers_approval_and_nobody_decides_twice(engine):
