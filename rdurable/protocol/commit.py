@@ -47,7 +47,7 @@ def encode(
         claim,
         count,
         arrived,
-        proof or False,
+        tuple(proof) if proof else False,  # pydantic is slow to place a subclass
         False if seen is None else seen,
         standing,
     ]

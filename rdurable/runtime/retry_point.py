@@ -46,17 +46,27 @@ class Undos:
 
 
 class RetryPoint:
-    __slots__ = ("_loop", "_numbers", "_outcomes", "cancelled", "causes", "draws", "left_a_step", "undos")
+    __slots__ = (
+        "_draws", "_loop", "_numbers", "_outcomes", "_pins", "_record", "cancelled", "causes", "left_a_step",
+        "undos",
+    )  # fmt: skip
 
     def __init__(self, record: Record, loop: TrackingLoop, names: Names, outcomes: Outcomes) -> None:
         self._loop = loop
         self._numbers = names.numbers
         self._outcomes = outcomes
         self.causes = Causes()
-        self.draws = Draws(record, loop, outcomes, names.pins)
+        self._record, self._pins = record, names.pins
+        self._draws: Draws | None = None
         self.undos: Undos | None = None
         self.left_a_step = False  # one timed out or was abandoned, so its body may still be running
         self.cancelled: Failure | None = None  # once the cancellation is delivered
+
+    @property
+    def draws(self) -> Draws:
+        if self._draws is None:
+            self._draws = Draws(self._record, self._loop, self._outcomes, self._pins)
+        return self._draws
 
     def completed(self, name: str, *items: Seen) -> None:
         """The running task knows that this step, child, entity call or map has completed."""

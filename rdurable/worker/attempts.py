@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from types import FunctionType
 from typing import Any, Literal, Protocol
 
 from pydantic_core import to_json
@@ -198,9 +199,13 @@ class Attempt:
         try:
             if step.after_commit:
                 await self.run.quiet()
-            await self._take_places()
+            is_async = not step.executor and _is_async(step.fn)
+            if not (is_async and services.step_slots.try_acquire(self)):
+                await self._take_places(is_async)
             try:
-                result = await (self._call_in_process() if step.executor else self._call())
+                result = await (
+                    self._call_in_process() if step.executor else self._call(threaded=not is_async)
+                )
             except BaseException as exc:
                 # A step that cancels its own task has failed. A loop that shuts down cancels all tasks.
                 if self.stopped or (isinstance(exc, asyncio.CancelledError) and services.task.cancelling()):
@@ -223,12 +228,12 @@ class Attempt:
             if not self.stopped:
                 del self._task  # its context refers back to this attempt
 
-    async def _take_places(self) -> None:
+    async def _take_places(self, is_async: bool) -> None:
         """A thread or a process comes first, so that steps which wait for one take no slot meanwhile."""
         services = self._services
         if self.step.executor:
             pool = services.setup.processes.gate
-        elif inspect.iscoroutinefunction(self.step.fn):
+        elif is_async:
             return await self._pass(services.step_slots, "worker")
         else:
             pool = services.threads.gate
@@ -253,9 +258,8 @@ class Attempt:
         waited = self.waited or {}
         return {**waited, what: waited.get(what, 0) + int(seconds * 1000)}
 
-    async def _call(self) -> Any:
+    async def _call(self, threaded: bool) -> Any:
         step, threads = self.step, self._services.threads
-        threaded = not inspect.iscoroutinefunction(step.fn)
         try:
             await self.run.may_begin(self)
         except BaseException:
@@ -301,16 +305,16 @@ class Attempt:
         finally:
             processes.gate.release(self)
 
-    async def _timed(self, body: Callable[[], Awaitable[Any]]) -> Any:
-        step = self.step
-        if step.timeout is None:
-            return await body()
+    def _timed(self, body: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
+        return body() if self.step.timeout is None else self._within(self.step.timeout, body)
+
+    async def _within(self, timeout: int, body: Callable[[], Awaitable[Any]]) -> Any:
         try:
-            async with asyncio.timeout(step.timeout / 1000) as limit:
+            async with asyncio.timeout(timeout / 1000) as limit:
                 return await body()
         except TimeoutError as exc:
             if limit.expired():
-                raise TimeoutError(f"the attempt took longer than {format_duration(step.timeout)}") from exc
+                raise TimeoutError(f"the attempt took longer than {format_duration(timeout)}") from exc
             raise
 
     async def _from_thread(self) -> Any:
@@ -381,6 +385,11 @@ class Attempt:
         most = _LONGEST_BACKOFF if step.max_backoff is None else step.max_backoff
         delay = min(step.backoff << min(self.number - 1, 60), most)
         return min(round(delay * (1 + random.uniform(-step.jitter, step.jitter))), most)
+
+
+def _is_async(fn: Callable[..., Any]) -> bool:
+    is_async_def = type(fn) is FunctionType and fn.__code__.co_flags & inspect.CO_COROUTINE
+    return bool(is_async_def) or inspect.iscoroutinefunction(fn)
 
 
 def _discard(thread: asyncio.Future[tuple[Any, BaseException | None]]) -> None:

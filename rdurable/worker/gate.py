@@ -74,9 +74,14 @@ class Gate:
         self.nearby: set[Entrant] | None = None  # while a set, it collects runs that may soon ask again
         self._lines: dict[Rank, OrderedDict[Entrant, OrderedDict[Holder, Waiter]]] = {}
 
+    def try_acquire(self, holder: Holder) -> bool:
+        if has_room := len(self.holders) < self.count:
+            self._admit(holder)
+        return has_room
+
     async def acquire(self, holder: Holder) -> None:
-        if len(self.holders) < self.count:
-            return self._admit(holder)
+        if self.try_acquire(holder):
+            return
         run = holder.run
         rank = Rank(run.priority, run.queued_for == self.need)
         waiter = Waiter(asyncio.get_running_loop().create_future(), time.monotonic())

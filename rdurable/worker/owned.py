@@ -405,6 +405,8 @@ class OwnedRun(Receiver):
 
     def take_unreported_attempts(self) -> list[RecordAttempt]:
         self._services.write_behind.discard(self._committer)
+        if not self.attempts:
+            return []
         unreported = [attempt for attempt in self.attempts.values() if attempt.began and not attempt.reported]
         for attempt in unreported:
             attempt.reported = True
