@@ -13,7 +13,7 @@ MINIMUM_TESTS := tests/web tests/telemetry tests/testing tests/contrib tests/mod
 	tests/cli/test_processes.py::test_dev_reloads_keeps_its_data_and_leaves_nothing_running \
 	tests/worker/test_worker.py::test_a_worker_runs_on_other_loops_and_off_the_main_thread
 # The part of test-partitions that `make test` has time for.
-PARTITIONS_SLICE := tests/runtime/test_signals.py tests/compose/test_children.py tests/compose/test_entities.py \
+PARTITIONS_SLICE := tests/runtime/test_signals.py tests/compose/test_children.py \
 	tests/compose/test_triggers.py tests/compose/test_limits.py
 export PATH := $(PATH):$(CURDIR)/.tools/redis/bin:$(CURDIR)/.tools/postgres/bin
 

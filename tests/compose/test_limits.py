@@ -6,7 +6,7 @@ import rdurable
 from rdurable import Limit
 from tests.compose.kit import Gate, cancellation, echo, same, settled, skip, stored, suspended
 from tests.processes import worker_process
-from tests.support import eventually, reaches, statuses
+from tests.support import eventually, ingested, reaches, statuses
 
 ONE = Limit("one", concurrency=1)
 
@@ -79,7 +79,7 @@ async def test_each_key_and_each_name_has_its_own_places(serve):
     assert [await run.result() for run in runs] == ["a", "b", "no key", "similar", "second a"]
 
 
-async def test_a_rate_is_a_sliding_window_across_workers(serve):
+async def test_a_rate_is_a_sliding_window_across_workers(serve, redis_url, namespace):
     done = []
     flow = limited(done.append, Limit("api", rate="2/1h"))
     await serve(flow)
@@ -96,6 +96,7 @@ async def test_a_rate_is_a_sliding_window_across_workers(serve):
         for later in runs[number - 1 :]:
             assert (await later.info()).summary == "waiting for limit api"
     assert done == [0, 1, "own key", 2, 3, 4]
+    await ingested(redis_url, namespace)  # the limit's home has heard that the last step is over
     skip(engine, "2h")
     await eventually(lambda: not [key for key in stored(engine) if key.startswith(("limit:", "grants:"))])
 

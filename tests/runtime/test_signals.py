@@ -51,12 +51,12 @@ async def test_a_signal_reaches_the_run_that_waits(serve, connect, keep_warm):
 async def test_what_is_sent_before_any_worker_is_up_is_waiting_for_the_run(serve, connect):
     @rdurable.workflow
     async def flow(ctx):
-        return await ctx.wait_for_signal("go"), await ctx.wait_for_event("paid", {"order": 1})
+        return await ctx.wait_for_signal("go"), await ctx.wait_for_event("{go}paid", {"order": 1})
 
     sender = connect()
-    run = await sender.start("flow")
+    run = await sender.start("flow", run_id="{go}")  # a wait in another partition would take a pass
     assert await sender.signal("go", "early") == Delivery("buffered")
-    assert await sender.publish_event("paid", {"order": 1}) == 0
+    assert await sender.publish_event("{go}paid", {"order": 1}) == 0
     await serve(flow)
     assert await run.result() == ["early", {"order": 1}]
     assert (await run.info()).passes == 1
