@@ -69,6 +69,7 @@ class Batcher:
     ) -> None:
         self._on_bundle = on_bundle
         self._link = link
+        self._pace = link.pace
         self._timeout = timeout
         self._on_timer = on_timer
         self._queue: deque[Operation] = deque()
@@ -103,6 +104,8 @@ class Batcher:
                     self._idle = asyncio.get_running_loop().create_future()
                     await self._idle
                     self._moved_at = time.monotonic()
+                if self._pace and len(self._queue) < MAX_OPS:
+                    await self._pace.wait(self._queue)
                 batch, texts, size = [], [], 0
                 # An operation that queues itself again, with more to send, waits for the next batch.
                 for _ in range(min(len(self._queue), MAX_OPS)):

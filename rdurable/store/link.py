@@ -73,6 +73,7 @@ class Link:
         wires: SharedWires | None = None,
     ) -> None:
         self._partition, self._wires = partition, wires
+        self.pace = wires.pace if wires else None
         self._settings = settings
         self._admits = admits
         self._replicas = settings.wait_for_replicas if writes else 0
@@ -175,7 +176,8 @@ class Link:
 
     def _command(self, *args: Any) -> Awaitable[Any]:
         assert self._wire
-        return self._wire.command(self._silence, *args)
+        reply = self._wire.command(self._silence, *args)
+        return self.pace.count(reply) if self.pace else reply
 
     async def close(self) -> None:
         wire, self._wire = self._wire, None

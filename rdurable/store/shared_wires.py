@@ -11,6 +11,7 @@ from redis.exceptions import AskError, ClusterDownError, TryAgainError
 
 from ..model.settings import Settings
 from .connect import Address, find_primaries, is_cluster
+from .pace import Pace
 from .script import prefix_of
 from .subscriber import SlotMovedError, Subscriber
 from .wire import Wire
@@ -28,6 +29,7 @@ class SharedWires:
     def __init__(self, settings: Settings, patience: float) -> None:
         self._settings = settings
         self._patience = patience  # seconds
+        self.pace = Pace()
         self.is_cluster = is_cluster(settings.url)
         self._keys = [prefix_of(settings, partition) for partition in range(settings.partition_count)]
         self._addresses: list[Address | None] = [None] * len(self._keys)
