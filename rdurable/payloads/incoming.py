@@ -19,12 +19,12 @@ _AT_ONCE = 500
 
 def is_sealed(entry: Entry) -> bool:
     return (
-        is_in(entry.get("output"))
-        or is_in(entry.get("error"))
-        or is_in(entry.get("match"))
-        or isinstance(entry.get("label"), list)
-        or isinstance(entry.get("message"), list)
-        or isinstance(entry.get("expects"), list)  # a `refused` comes only with this
+        ("output" in entry and is_in(entry["output"]))
+        or ("error" in entry and is_in(entry["error"]))
+        or ("match" in entry and is_in(entry["match"]))
+        or ("label" in entry and isinstance(entry["label"], list))
+        or ("message" in entry and isinstance(entry["message"], list))
+        or ("expects" in entry and isinstance(entry["expects"], list))  # a `refused` comes only with this
     )
 
 

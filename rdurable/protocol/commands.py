@@ -228,6 +228,6 @@ NAMES: dict[type[Command], str] = {
 def encode(command: Command) -> bytes:
     if type(command) is GoAhead:
         number, seen_before, ended, attempt = command
-        return b'["ahead",%d,%d,%b,%b]' % (number, seen_before, to_json(ended or False), attempt)
+        return b'["ahead",%d,%d,%b,%b]' % (number, seen_before, b"%d" % ended if ended else b"false", attempt)
     # Lua takes a JSON null for true, so an absent field goes as false.
     return to_json([NAMES[type(command)], *[False if field is None else field for field in command]])

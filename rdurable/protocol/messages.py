@@ -1,13 +1,15 @@
 """What Redis pushes to a worker. A message travels as `[kind, *fields]`.
 
 A `claim` is the stamp of one worker's ownership of one run. Each change to a run has the next `number`.
+The classes are final so that `type(message) is` can tell them apart, which is quicker than `isinstance`.
 """
 
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, final
 
 from .records import Entry, Record, Waited
 
 
+@final
 class Snapshot(NamedTuple):
     """A run as it stands, sent when it is claimed or when its owner has missed a change."""
 
@@ -24,6 +26,7 @@ class Snapshot(NamedTuple):
         return self.record["token"]
 
 
+@final
 class EntryChanged(NamedTuple):
     run_id: str
     claim: str
@@ -31,6 +34,7 @@ class EntryChanged(NamedTuple):
     entry: Entry
 
 
+@final
 class EntryStored(NamedTuple):
     """An `EntryChanged` whose entry was too large to send."""
 
@@ -40,6 +44,7 @@ class EntryStored(NamedTuple):
     name: str
 
 
+@final
 class RecordChanged(NamedTuple):
     """The run has been paused, resumed or cancelled."""
 
@@ -49,6 +54,7 @@ class RecordChanged(NamedTuple):
     record: Record
 
 
+@final
 class StillOwned(NamedTuple):
     """For a worker that may have missed messages: it owns this run, whose last change has this number.
 
@@ -61,6 +67,7 @@ class StillOwned(NamedTuple):
     waited: Waited | None = None
 
 
+@final
 class Dropped(NamedTuple):
     """The claim has ended."""
 
@@ -68,6 +75,7 @@ class Dropped(NamedTuple):
     claim: str
 
 
+@final
 class PlanSchedule(NamedTuple):
     """Redis cannot read a cron rule, so it asks for the next ticks after a moment."""
 
@@ -77,12 +85,14 @@ class PlanSchedule(NamedTuple):
     how_many: int
 
 
+@final
 class Backlog(NamedTuple):
     """Runs wait for the worker in this partition: for each need, the priority of the first."""
 
     priorities: dict[str, int]
 
 
+@final
 class SetAside(NamedTuple):
     """Another partition has refused an entry of the ingest stream."""
 

@@ -46,9 +46,9 @@ async def run_body(run: Pass, input: str) -> None:
         if not run.loop.closed:
             what, limit = f"the result of {workflow.name}", run.settings.max_payload_bytes
             text = codec.encode_result(result, what, limit, workflow.output_type or Any)
-            run.loop.generators.close_remaining()
-            if run.loop.generators.are_closing:
-                await run.loop.generators.closed()
+            if generators := run.loop.generators:
+                generators.close_remaining()
+                await generators.closed()
             run.end(Finish("completed", text))
     except BaseException as exc:
         if not run.loop.closed:
@@ -99,7 +99,8 @@ def _describe(run: Pass, exc: BaseException) -> dict[str, Any]:
 
 
 async def _close_generators(run: Pass) -> None:
-    generators = run.loop.generators
+    if not (generators := run.loop.generators):
+        return
     generators.close_remaining()
     if generators.are_closing:
         run.send(Failing())

@@ -87,10 +87,6 @@ class Generators:
         return [each for each in self._clean_ups if not asyncio.Task.done(each.task)]
 
     @property
-    def were_used(self) -> bool:
-        return self._count > 0
-
-    @property
     def are_closing(self) -> bool:
         return bool(self._clean_ups and self._running())
 
@@ -100,8 +96,6 @@ class Generators:
 
     def close_remaining(self) -> None:
         """The body has ended. Begin to close what it left, unless its other tasks may be using that."""
-        if not self.were_used:
-            return
         for clean_up in self._running():
             clean_up.branch.learn(self._loop.branch.seen)
         if sum(not task.branch.scope for task in self._loop.live_tasks()) == 1:

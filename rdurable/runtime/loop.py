@@ -13,7 +13,7 @@ import warnings
 from asyncio import _get_running_loop, _set_running_loop
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, final
 from weakref import WeakKeyDictionary
 
 from ..model.errors import LimitExceededError, OutsideStepError
@@ -38,6 +38,7 @@ def is_suspend_signal(exc: BaseException) -> bool:
     return _SUSPENDING in exc.args or (isinstance(loop, PrivateLoop) and loop.closed)
 
 
+@final
 class Callback:
     """Stands in for asyncio's Handle and TimerHandle."""
 
@@ -178,7 +179,7 @@ class PrivateLoop(TrackingLoop):
         self._number = self._side_number = seed
         self._ready: list[Callback] = []
         self._tasks: list[_Task] = []
-        self.generators = Generators(self)
+        self.generators: Generators | None = None  # once the code has used one
         self._no_task = self.branch
         self._groups: WeakKeyDictionary[asyncio.TaskGroup, Branch] | None = None
         self._handler: Callable[..., object] | None = None
@@ -189,12 +190,20 @@ class PrivateLoop(TrackingLoop):
         """Become the running loop. Do it from a plain callback: Python 3.14 forbids it within a task."""
         self._outer = _get_running_loop(), sys.get_asyncgen_hooks()
         _set_running_loop(self)
-        sys.set_asyncgen_hooks(self.generators.on_first_use, self.generators.on_dropped)
+        sys.set_asyncgen_hooks(self._on_generator_used, self._on_generator_dropped)
 
     def __exit__(self, *_: object) -> None:
         (loop, hooks), self._outer = self._outer, None
         _set_running_loop(loop)
         sys.set_asyncgen_hooks(*hooks)
+
+    def _on_generator_used(self, generator: AsyncGenerator[Any, Any]) -> None:
+        self.generators = self.generators or Generators(self)
+        self.generators.on_first_use(generator)
+
+    def _on_generator_dropped(self, generator: AsyncGenerator[Any, Any]) -> None:
+        if self.generators:
+            self.generators.on_dropped(generator)
 
     def run_until_blocked(self) -> None:
         count = 0
@@ -208,28 +217,28 @@ class PrivateLoop(TrackingLoop):
             for callback in ready:
                 if fn := callback.fn:
                     callback.fn = None
-                    self._enter_branch(getattr(fn, "__self__", None), callback.seen)
+                    owner = getattr(fn, "__self__", None)
+                    branch = self.branch = owner.branch if type(owner) is _Task else self._branch_of(owner)
+                    if callback.seen is not NOTHING:
+                        branch.learn(callback.seen)
                     try:
                         callback.context.run(fn, *callback.args)
                     except (SystemExit, KeyboardInterrupt):
                         pass  # a task raises these on after storing them for whoever awaits it
                     except BaseException as exc:
                         self.call_exception_handler({"message": "a callback raised", "exception": exc})
-        self._enter_branch(None, NOTHING)
+        self.branch, self._no_task.seen = self._no_task, NOTHING
         if len(self._tasks) > self._prune_at:
             self._prune_at = 32 + 2 * len(self.live_tasks())
 
-    def _enter_branch(self, owner: object, seen: Seen) -> None:
-        """`owner` is the object whose method is about to run."""
-        if isinstance(owner, _Task):
-            self.branch = owner.branch
-        elif isinstance(owner, asyncio.TaskGroup):  # it hears of each task's end, and then wakes the parent
+    def _branch_of(self, owner: object) -> Branch:
+        """`owner` is the object, other than a task, whose method is about to run."""
+        if isinstance(owner, asyncio.TaskGroup):  # it hears of each task's end, and then wakes the parent
             if self._groups is None:
                 self._groups = WeakKeyDictionary()
-            self.branch = self._groups.setdefault(owner, Branch(""))
-        else:
-            self.branch, self._no_task.seen = self._no_task, NOTHING
-        self.branch.learn(seen)
+            return self._groups.setdefault(owner, Branch(""))
+        self._no_task.seen = NOTHING
+        return self._no_task
 
     def live_tasks(self) -> list[_Task]:
         self._tasks = [task for task in self._tasks if not asyncio.Future.done(task)]
@@ -238,14 +247,14 @@ class PrivateLoop(TrackingLoop):
     def close(self) -> None:
         """Unwind every coroutine now, since one left to the garbage collector could spin for ever."""
         self.closed = True
-        if self.live_tasks() or self.generators.were_used:
+        if self.live_tasks() or self.generators:
             self._unwind()
-        del self.generators  # it refers back to this loop
+        self.generators = None  # it refers back to this loop
 
     def _unwind(self) -> None:
         with self, _unawaited_calls_allowed():
             self._cancel_all()
-            for generator in self.generators.take_all():
+            for generator in self.generators.take_all() if self.generators else ():
                 self.create_task(_finish(generator))
             self._cancel_all()
             # What is left swallows cancellation. Freed here, it complains once and does no harm.
@@ -256,7 +265,8 @@ class PrivateLoop(TrackingLoop):
                     del held.send, held.throw
                 self._ready.clear()
                 self._tasks.clear()
-                self.generators.take_all()
+                if self.generators:
+                    self.generators.take_all()
             finally:
                 sys.unraisablehook = hook
 

@@ -5,7 +5,7 @@ fails pins the names at risk, each to its origin: a task, and which of that task
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from ..model.errors import DuplicateStepError
 from ..protocol.records import Entry, Record
@@ -22,10 +22,12 @@ class Names:
         self.numbers: dict[str, int] = {}  # every name taken, with its outcome's number, or 0 until delivered
         self.automatic: dict[str, Branch] = {}  # the automatic names, each with the task that took it
         self.pins: dict[str, str] = {}  # by origin
-        for part in range(record.get("pinned", 0)):
-            if entry := journal.get(PINS.format(part)):
-                self.pins.update(entry.get("pins", ()))
-        self._pinned = frozenset(self.pins.values())
+        self._pinned: Container[str] = ()
+        if "pinned" in record:
+            for part in range(record["pinned"]):
+                if entry := journal.get(PINS.format(part)):
+                    self.pins.update(entry.get("pins", ()))
+            self._pinned = frozenset(self.pins.values())
         self._counts: dict[str, int] = {}
         self._calls: dict[tuple[str, str], int] = {}
 

@@ -144,7 +144,8 @@ class Pass:
                     self.loop.run_until_blocked()
                     # A cancellation that is on its way goes first, and so arrives at continue_as_new.
                     if self.continuing is not None and not (
-                        self.cancel_is_undelivered or self.loop.generators.are_closing
+                        self.cancel_is_undelivered
+                        or (self.loop.generators and self.loop.generators.are_closing)
                     ):
                         self.end(ContinueAsNew(self.continuing))
                     if self.ending or not self._deliver_next():
@@ -162,7 +163,7 @@ class Pass:
             self.pause(self._raised)  # new code raised before it got as far as the old code did
         outcomes.replaying, self._raised, self.retry.causes.outer = False, None, None
         if self.ending:
-            if isinstance(self.ending, PauseForCodeError):
+            if type(self.ending) is PauseForCodeError:
                 # Nothing that the faulty code decided is kept.
                 outcomes.seen, self.output = seen_before, Output()
                 self.ending = PauseForCodeError(
@@ -182,14 +183,16 @@ class Pass:
     def _deliver_next(self) -> bool:
         outcomes, retry = self.outcomes, self.retry
         due = outcomes.pop(self.awaited, None if retry.cancelled else outcomes.cancel)
+        if due is None:
+            return False
         if isinstance(due, str):
             self._deliver(due)
-        elif due:
+        else:
             outcomes.move_to(due["n"], due["at"])
             retry.cancelled = retry.causes.add(self.loop.branch, None, due["n"])
             if not (retry.undos and retry.undos.final):
                 self._root.cancel(due["reason"] or None)
-        return due is not None
+        return True
 
     def _deliver(self, name: str) -> None:
         entry, target = self.journal.pop(name), self.awaited.pop(name).target
@@ -197,7 +200,7 @@ class Pass:
         self.outcomes.move_to(number, entry["ended"])
         if entry["status"] != "COMPLETED":
             self.retry.causes.unsuccessful[name] = entry["status"]
-        if isinstance(target, Callback):
+        if type(target) is Callback:
             self._timer = name
             self.loop.schedule(target)
         elif not target.done():
@@ -318,7 +321,7 @@ class Pass:
         return name
 
     def _note_clean_up(self) -> None:
-        if self.replaying:
+        if self.outcomes.replaying:
             handled = self.retry.causes.handled()
             if isinstance(handled, Exception) and not isinstance(handled, RDurableError):
                 self._raised = handled

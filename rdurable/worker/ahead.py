@@ -52,7 +52,7 @@ class Ahead:
     def advance(self, committer: Committer) -> Output:
         """Run the code. The result must be the committer's newest command."""
         current, unstored = self._pass, self.unstored
-        seen, logged = current.seen or 0, len(current.logs)
+        seen, logged = current.outcomes.seen or 0, len(current.logs)
         current.receive(self.entry)
         current.unstored = unstored
         try:
@@ -67,7 +67,9 @@ class Ahead:
     def confirm(self, ended: int) -> Proof:
         """Redis has stored the result with this time."""
         outcomes = self._pass.outcomes
-        self.entry["ended"], outcomes.now = ended, max(outcomes.now, ended)
+        self.entry["ended"] = ended
+        if ended > outcomes.now:
+            outcomes.now = ended
         for effect in self.unstored.effects:
             try:
                 effect()

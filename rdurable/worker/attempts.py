@@ -110,9 +110,10 @@ class Attempt:
 
     def _set_variables(self) -> None:
         """Put the body's context variables over the worker's. Those of the pass itself stay behind."""
-        for variable, value in self.step.context.items():
-            if not variable.name.startswith("rdurable "):
-                variable.set(value)
+        if self.step.context:
+            for variable, value in self.step.context.items():
+                if not variable.name.startswith("rdurable "):
+                    variable.set(value)
         CURRENT.set(self._info)
         ON_AWAITING_RUN.set(self._count_awaited)
         SINK.set(self._sink)
@@ -122,7 +123,9 @@ class Attempt:
             with _FIRST_CHUNK:
                 if self._emitter is None:
                     sizes = Sizes.of(self._services.setup.settings)
-                    self._emitter = Emitter(self.run.begin_chunks().put, self.name, sizes, self._silenced)
+                    self._emitter = Emitter(self.run.begin_chunks().put, self.name, sizes)
+        if self._silenced:  # `silence` takes no lock, so it may have come too early to find the emitter
+            self._emitter.closed = True
         return self._emitter
 
     async def _relay(self, items: list[Item]) -> None:
@@ -132,10 +135,9 @@ class Attempt:
 
     def silence(self) -> None:
         """Put the chunks so far ahead of the run's next command, and drop any that come later."""
-        with _FIRST_CHUNK:
-            self._silenced = True
-            if self._emitter:
-                self._emitter.closed = True
+        self._silenced = True
+        if self._emitter:
+            self._emitter.closed = True
         if self.run.chunks:
             self.run.chunks.flush()
 
@@ -267,18 +269,23 @@ class Attempt:
                 threads.gate.release(self)
             raise
         ON_EXIT.set(self._on_exit)
-        body, around = partial(step.fn, *step.args), self._services.setup.hooks.around_steps
+        around = self._services.setup.hooks.around_steps
         if threaded:
+            body = partial(step.fn, *step.args)
             self.thread = threads.run(
                 self, partial(call_inside, around, self._info(), body) if around else body
             )
         self._in_body, pid = True, os.getpid()
         try:
-            if around and not threaded:
+            if threaded:
+                result = await self._timed(self._from_thread)
+            elif around:
                 with entered(around, self._info()):
-                    result = await self._timed(body)
+                    result = await self._timed(partial(step.fn, *step.args))
+            elif step.timeout is None:
+                result = await step.fn(*step.args)
             else:
-                result = await self._timed(self._from_thread if threaded else body)
+                result = await self._within(step.timeout, partial(step.fn, *step.args))
         except BaseException as exc:
             forks.end_if_child(pid, exc)
             if self._exit is None:

@@ -134,7 +134,8 @@ class Committer:
         else:
             self._outbox = self.newest = None
             standing, seen = run.standing(), run.seen
-            texts += map(commands.encode, run.take_unreported_attempts())
+            for attempt in run.take_unreported_attempts():
+                texts.append(commands.encode(attempt))
             if self._waiters:
                 self._waiters = [(count or self._sent, future) for count, future in self._waiters]
         proof, run.proof = run.proof, None

@@ -31,14 +31,12 @@ class Emitter:
 
     __slots__ = ("_put", "_sizes", "_step", "_streams", "closed", "unsent")
 
-    def __init__(
-        self, put: Callable[[Item, "Emitter"], None], step: str, sizes: Sizes, closed: bool = False
-    ) -> None:
+    def __init__(self, put: Callable[[Item, "Emitter"], None], step: str, sizes: Sizes) -> None:
         self._put = put
         self._step = step
         self._sizes = sizes
         self._streams: set[str] = set()
-        self.closed = closed
+        self.closed = False
         self.unsent = Unsent(sizes.max_payload_bytes)
 
     def emit(self, value: Any, stream: str) -> None:

@@ -10,7 +10,7 @@ from ..payloads.incoming import Opener, has_sealed_reason, is_sealed
 from ..protocol.messages import EntryChanged, EntryStored, RecordChanged, RunMessage, Snapshot, StillOwned
 from ..protocol.records import VOID
 from .owned import OwnedRun
-from .phases import Phase
+from .phases import DROPPED
 from .services import Services
 
 _AT_ONCE = 32  # so that the results of a map share round trips
@@ -19,16 +19,16 @@ _Whole: TypeAlias = Snapshot | EntryChanged | RecordChanged | StillOwned
 
 
 def _if_whole(message: RunMessage) -> _Whole | None:
-    if isinstance(message, EntryChanged):
+    if type(message) is EntryChanged:
         return None if is_sealed(message.entry) else message
-    if isinstance(message, Snapshot):
+    if type(message) is Snapshot:
         record, input, entries = message
         if input is True or entries is False:
             return None
         return None if is_in(input) or has_sealed_reason(record) or any(map(is_sealed, entries)) else message
-    if isinstance(message, RecordChanged) and has_sealed_reason(message.record):
+    if type(message) is RecordChanged and has_sealed_reason(message.record):
         return None
-    return None if isinstance(message, EntryStored) else message
+    return None if type(message) is EntryStored else message
 
 
 class Fetcher:
@@ -54,7 +54,7 @@ class Fetcher:
             while waiting:
                 next_few = [waiting.popleft() for _ in range(min(len(waiting), _AT_ONCE))]
                 messages = await asyncio.gather(*(self._complete(run, message) for message in next_few))
-                if run.phase is Phase.DROPPED:
+                if run.phase is DROPPED:
                     return
                 for message in filter(None, messages):
                     run.on_message(message)

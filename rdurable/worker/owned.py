@@ -23,7 +23,7 @@ from .ahead import Ahead, may_go_ahead
 from .attempts import Attempt, AttemptCutShortError
 from .chunks import ChunkSender
 from .committer import Committer
-from .phases import Phase
+from .phases import AWAITING_RESULT, BLOCKED, DROPPED, LOADING, PARKING, SPENT, WOKEN, Phase
 from .receiver import Receiver
 from .services import Services
 
@@ -49,7 +49,7 @@ class OwnedRun(Receiver):
         self.partition = services.store.partition
         self.priority = record.get("priority", 0)
         self.queued_for = record.get("gave_way")
-        self.phase = Phase.LOADING
+        self.phase: Phase = LOADING
         self.attempts: dict[str, Attempt] = {}
         self.chunks: ChunkSender | None = None  # once a step has emitted
         self._committer = Committer(self, services, record["commits"])
@@ -60,11 +60,11 @@ class OwnedRun(Receiver):
         self._lingering: list[asyncio.Future[Any]] | None = None  # the bodies of abandoned attempts
 
     def _move_to(self, phase: Phase) -> None:
-        if self.phase is not Phase.SPENT and self.phase is not Phase.DROPPED:
+        if self.phase is not SPENT and self.phase is not DROPPED:
             self.phase = phase
 
     def _wake(self) -> None:
-        self._move_to(Phase.WOKEN)
+        self._move_to(WOKEN)
         self._services.warm.discard(self)
         self._services.turns.wake(self)
 
@@ -74,10 +74,10 @@ class OwnedRun(Receiver):
         current = self.current_pass
         if current and self._result:
             self._go_ahead(current, self._result)
-        if not current or self.phase not in (Phase.WOKEN, Phase.SPENT) or self.arrived < self._needs:
+        if not current or self.phase not in (WOKEN, SPENT) or self.arrived < self._needs:
             return
         try:
-            if self._paused or self.phase is Phase.SPENT or self._services.draining:
+            if self._paused or self.phase is SPENT or self._services.draining:
                 self._wind_down()
             else:
                 self._advance(current)
@@ -89,11 +89,11 @@ class OwnedRun(Receiver):
         """Have the code given this result in this turn, unless something has come between."""
         self._result, estimate = None, self._services.clock.estimate()
         is_unsent = self._committer.newest is result
-        if self.phase is Phase.AWAITING_RESULT and is_unsent and estimate and not self._services.draining:
+        if self.phase is AWAITING_RESULT and is_unsent and estimate and not self._services.draining:
             self._ahead = Ahead(current, result, self.arrived + 1, estimate)
             self._committer.on_confirmed = self._on_confirmed
-            self.phase = Phase.WOKEN
-        self.commit_soon()
+            self.phase = WOKEN
+        self._committer.commit_soon()
 
     def _on_confirmed(self, ended: int) -> None:
         """Redis has the result that the code went ahead with, so what followed may take effect."""
@@ -102,12 +102,12 @@ class OwnedRun(Receiver):
         self.proof, self.arrived = ahead.confirm(ended), ahead.entry["n"]
         if self._hook is not None:
             self._hook.received(ahead.entry)
-        if not current or self.phase is Phase.DROPPED:
+        if not current or self.phase is DROPPED:
             return
         if not ahead.unstored.used_estimate:
             self._services.clock.note(ended)
-        if self.phase is Phase.AWAITING_RESULT and not ahead.messages and not self._services.draining:
-            self.phase = Phase.BLOCKED
+        if self.phase is AWAITING_RESULT and not ahead.messages and not self._services.draining:
+            self.phase = BLOCKED
             for call in ahead.calls:
                 self._attempt(current, call)
         elif ahead.calls or ahead.messages:
@@ -121,26 +121,27 @@ class OwnedRun(Receiver):
     def _wind_down(self) -> None:
         """Run no code, and let the attempts that have begun end."""
         if self._paused:
-            self._move_to(Phase.BLOCKED)
+            self._move_to(BLOCKED)
         self.stop_attempts(lambda attempt: not attempt.began)
-        self.commit_soon()
+        self._committer.commit_soon()
 
     def _advance(self, current: Pass) -> None:
-        self.phase = Phase.BLOCKED
+        self.phase = BLOCKED
         output = self._ahead.advance(self._committer) if self._ahead else current.advance()
         if current.over:
-            self.phase = Phase.SPENT
+            self.phase = SPENT
         if self._hook is not None:
             self._hook.advanced(output)
-        for name in self.attempts if isinstance(output.ending, _LAST_COMMANDS) else output.to_stop:
+        for name in self.attempts if type(output.ending) in _LAST_COMMANDS else output.to_stop:
             if attempt := self.attempts.get(name):
                 attempt.silence()
         urgent, self._only_stepped = False, True
         for command in output.commands:
-            self._only_stepped &= not isinstance(command, _MAY_TAKE_NUMBERS)
-            urgent = urgent or not isinstance(command, commands.Take)
+            kind = type(command)
+            self._only_stepped &= kind not in _MAY_TAKE_NUMBERS
+            urgent = urgent or kind is not commands.Take
             self._committer.add(command)
-            if isinstance(command, commands.StoreDefaults):
+            if kind is commands.StoreDefaults:
                 self._defaults_stored = self._committer.committed()
         for name in output.to_stop:
             if attempt := self.attempts.get(name):
@@ -150,21 +151,23 @@ class OwnedRun(Receiver):
         self._waited = None
         if current.over:
             self._on_pass_over(output.ending)
-        self._prepare_cancel()
+        if current.outcomes.cancel:
+            self._prepare_cancel(current)
         if urgent or not self.attempts:
-            self.commit_soon()
+            self._committer.commit_soon()
         else:
-            self._commit_later()
+            self._services.write_behind.add(self._committer)
 
     def _on_pass_over(self, ending: Ending | None) -> None:
         if isinstance(ending, _LAST_COMMANDS):
-            self.stop_attempts(lambda attempt: True)
+            if self.attempts:
+                self.stop_attempts(lambda attempt: True)
             if (hook := self._hook) is not None:
                 # If this worker dies or has lost the run, another reaches the same ending and reports it.
                 self._committer.committed().add_done_callback(lambda _: hook.ended(ending))
         else:
             self.stop_attempts(lambda attempt: not attempt.began)  # a later pass can use their results
-        if isinstance(ending, commands.PauseForCodeError):
+        if type(ending) is commands.PauseForCodeError:
             self._log(logging.ERROR, "is paused by an error in its code", ending.error)
         elif isinstance(ending, commands.Finish) and ending.status == "failed":
             self._log(logging.WARNING, "failed", ending.text)
@@ -178,10 +181,9 @@ class OwnedRun(Receiver):
         else:
             write()
 
-    def _prepare_cancel(self) -> None:
+    def _prepare_cancel(self, current: Pass) -> None:
         """A cancellation is numbered once the attempts in flight have been recorded."""
-        current = self.current_pass
-        if current and current.cancel_is_unnumbered and not self._cancel_is_being_numbered:
+        if current.cancel_is_unnumbered and not self._cancel_is_being_numbered:
             self.stop_attempts(lambda attempt: attempt.step.interruptible or not attempt.began)
             if not self.attempts and not current.over:
                 self._cancel_is_being_numbered = True
@@ -189,9 +191,9 @@ class OwnedRun(Receiver):
 
     def _update_slot(self) -> None:
         """A run takes one of the worker's slots until it waits for something other than its steps."""
-        if self.attempts or self.phase is Phase.AWAITING_RESULT:
-            self._services.turns.hold_slot(self)
-        elif self.phase is not Phase.WOKEN:
+        if self.attempts or self.phase is AWAITING_RESULT:
+            self._services.turns.holding_slots.add(self)
+        elif self.phase is not WOKEN:
             self._services.turns.free_slot(self)
 
     # Its attempts
@@ -220,7 +222,7 @@ class OwnedRun(Receiver):
             return True
         if self._ahead:
             self._ahead.calls.append(call)
-            self.phase = Phase.AWAITING_RESULT
+            self.phase = AWAITING_RESULT
             return True
         if self._hook is not None:
             step = self._hook.choose_step(call.name, step)
@@ -245,7 +247,7 @@ class OwnedRun(Receiver):
             self._committer.add(
                 commands.ResetStep(attempt.name, self._services.setup.settings.max_stream_bytes)
             )
-        self._commit_later()
+        self._services.write_behind.add(self._committer)
         if self._hook is not None:
             self._hook.attempt_began(attempt)
 
@@ -270,29 +272,29 @@ class OwnedRun(Receiver):
         if attempt.thread and not attempt.thread.done():
             self._linger(attempt.thread)
         if outcome is None:
-            self._move_to(Phase.SPENT)  # something other than the worker cancelled its task
+            self._move_to(SPENT)  # something other than the worker cancelled its task
         else:
             self._committer.add(outcome)
-            if outcome.backoff_ms is None and self.phase is not Phase.WOKEN:
-                self._move_to(Phase.AWAITING_RESULT)
+            if outcome.backoff_ms is None and self.phase is not WOKEN:
+                self._move_to(AWAITING_RESULT)
             elif outcome.backoff_ms is not None and self.current_pass:
                 self.current_pass.backs_off(attempt.name, outcome.elapsed_ms + outcome.backoff_ms)
-        self._prepare_cancel()
-        current = self.current_pass
+        if (current := self.current_pass) and current.outcomes.cancel:
+            self._prepare_cancel(current)
         is_quiet = self._only_stepped and not (self._paused or self._lingering or self.attempts)
         if outcome and current and is_quiet and may_go_ahead(current, attempt.step, outcome):
             self._result = outcome
             self._services.turns.wake(self)
             self._services.turns.take_soon()
         else:
-            self.commit_soon()
+            self._committer.commit_soon()
         self._update_slot()
 
     def stop_attempts(self, which: Callable[[Attempt], bool]) -> None:
         for attempt in [attempt for attempt in self.attempts.values() if which(attempt)]:
             self._stop(attempt)
             if self._services.draining:
-                self._move_to(Phase.WOKEN)  # the step is left for another worker
+                self._move_to(WOKEN)  # the step is left for another worker
             if current := self.current_pass:
                 current.put_back(attempt.name)
                 if attempt.reported and attempt.step.at_most_once:
@@ -312,40 +314,40 @@ class OwnedRun(Receiver):
     # Leaving
 
     def park(self) -> None:
-        if self.phase is Phase.BLOCKED:
-            self.phase = Phase.PARKING
-        self.commit_soon()
+        if self.phase is BLOCKED:
+            self.phase = PARKING
+        self._committer.commit_soon()
 
     def hand_back(self) -> None:
-        self._move_to(Phase.SPENT)
-        self.commit_soon()
+        self._move_to(SPENT)
+        self._committer.commit_soon()
 
     def on_unreadable(self, error: PayloadUnavailableError) -> None:
-        if self.phase is not Phase.SPENT and self.phase is not Phase.DROPPED:
+        if self.phase is not SPENT and self.phase is not DROPPED:
             self._pause(error, "a value that cannot be read")
 
     def on_fault(self, error: Exception) -> None:
         """The worker's own code has raised. A replay would do the same, and might repeat a step each time."""
-        if self._ahead or self.phase is Phase.SPENT or self.phase is Phase.DROPPED:
+        if self._ahead or self.phase is SPENT or self.phase is DROPPED:
             self.on_error(error)  # a command might be discarded, or follow the run's last
         elif self._services.report(error):
             self._pause(error, "an error in its worker")
 
     def _pause(self, error: Exception, cause: str) -> None:
         """Its code cannot go on, even to clean up after a cancellation."""
-        self.phase = Phase.SPENT
+        self.phase = SPENT
         pause = commands.PauseForCodeError(to_json(describe(error)).decode(), knew_of_cancel=True)
         self._committer.add(pause)
         self._services.warm.discard(self)
         self.stop_attempts(lambda attempt: not attempt.began)
         self._log(logging.ERROR, f"is paused by {cause}", pause.error)
-        self.commit_soon()
+        self._committer.commit_soon()
 
     @property
     def is_between_steps(self) -> bool:
-        if self.phase is Phase.BLOCKED:  # a new attempt's task may have yet to start
+        if self.phase is BLOCKED:  # a new attempt's task may have yet to start
             return bool(self.attempts) and not next(reversed(self.attempts.values())).began
-        return self.phase in (Phase.LOADING, Phase.WOKEN, Phase.AWAITING_RESULT)
+        return self.phase in (LOADING, WOKEN, AWAITING_RESULT)
 
     @property
     def replay_seconds(self) -> float:
@@ -353,15 +355,15 @@ class OwnedRun(Receiver):
 
     def give_way(self, need: Need) -> bool:
         """Go back to Redis to wait there, unless that would waste an attempt or a place under a limit."""
-        if self.phase not in (Phase.BLOCKED, Phase.WOKEN) or self._paused or self._lingering:
+        if self.phase not in (BLOCKED, WOKEN) or self._paused or self._lingering:
             return False
         if any(attempt.began or attempt.step.limits for attempt in self.attempts.values()):
             return False
         waited = next(reversed(self.attempts.values())).waited_so_far() if self.attempts else self._waited
         self.stop_attempts(lambda attempt: True)
-        self.phase = Phase.SPENT
+        self.phase = SPENT
         self._committer.add(commands.GiveWay(need, waited or None))
-        self.commit_soon()
+        self._committer.commit_soon()
         return True
 
     def on_error(self, error: Exception) -> None:
@@ -370,7 +372,7 @@ class OwnedRun(Receiver):
 
     def drop(self) -> None:
         """The claim has ended, so write no more."""
-        self.phase = Phase.DROPPED
+        self.phase = DROPPED
         self._committer.close()
         self._services.warm.discard(self)
         self._services.write_behind.discard(self._committer)
@@ -389,12 +391,9 @@ class OwnedRun(Receiver):
     def commit_soon(self) -> None:
         self._committer.commit_soon()
 
-    def _commit_later(self) -> None:
-        self._services.write_behind.add(self._committer)
-
     def _on_log(self) -> None:
         with suppress(RuntimeError):  # the thread has outlived the loop
-            self._services.loop.call_soon_threadsafe(self._commit_later)
+            self._services.loop.call_soon_threadsafe(self._services.write_behind.add, self._committer)
 
     def take_log_lines(self) -> commands.Log | None:
         if not self.current_pass or not (logs := self.current_pass.logs):
@@ -413,13 +412,13 @@ class OwnedRun(Receiver):
         return [attempt.running() for attempt in unreported]
 
     def standing(self) -> Standing:
-        if self.attempts or self.phase is Phase.AWAITING_RESULT:
+        if self.attempts or self.phase is AWAITING_RESULT:
             return "busy"
-        if self.phase is Phase.SPENT:
+        if self.phase is SPENT:
             return "release"
-        if self.phase is Phase.WOKEN or self.phase is Phase.LOADING:
+        if self.phase is WOKEN or self.phase is LOADING:
             return "release" if self._services.draining else "busy"
-        if self.phase is Phase.PARKING or not self._is_worth_keeping():
+        if self.phase is PARKING or not self._is_worth_keeping():
             return "park"
         self._services.warm.add(self)
         return "idle"

@@ -1,6 +1,7 @@
 """What an owned run is doing."""
 
 from enum import Enum, auto
+from typing import Final
 
 
 class Phase(Enum):
@@ -13,3 +14,13 @@ class Phase(Enum):
     PARKING = auto()  # it is blocked, and is to leave this worker's memory
     SPENT = auto()  # this pass cannot go on, so the run ends or is handed back for another
     DROPPED = auto()  # Redis has ended the claim
+
+
+# A run tests its phase about a hundred times, and Python is slow to look a member up in its enum.
+LOADING: Final = Phase.LOADING
+WOKEN: Final = Phase.WOKEN
+BLOCKED: Final = Phase.BLOCKED
+AWAITING_RESULT: Final = Phase.AWAITING_RESULT
+PARKING: Final = Phase.PARKING
+SPENT: Final = Phase.SPENT
+DROPPED: Final = Phase.DROPPED

@@ -44,23 +44,23 @@ class Receiver(ABC):
 
     @property
     def seen(self) -> int | None:
-        return self.current_pass.seen if self.current_pass else None
+        return self.current_pass.outcomes.seen if self.current_pass else None
 
     def on_message(self, message: Snapshot | EntryChanged | RecordChanged | StillOwned) -> None:
         if self._ahead:
             return self._ahead.messages.append(message)
-        if isinstance(message, Snapshot):
+        if type(message) is Snapshot:
             return self._on_snapshot(message)
-        if isinstance(message, StillOwned) and message.waited:
+        if type(message) is StillOwned and message.waited:
             self._waited = message.waited
-        expected = self.arrived if isinstance(message, StillOwned) else self.arrived + 1
+        expected = self.arrived if type(message) is StillOwned else self.arrived + 1
         if message.number > expected:
             self._services.ask_for_snapshot(self.id, self.claim)
         elif message.number > self.arrived and self.current_pass:
             self.arrived = message.number
-            if isinstance(message, EntryChanged):
+            if type(message) is EntryChanged:
                 self._receive(self.current_pass, message.entry)
-            elif isinstance(message, RecordChanged):
+            elif type(message) is RecordChanged:
                 self._receive_record(self.current_pass, message.record)
             self._wake()
 
@@ -70,7 +70,7 @@ class Receiver(ABC):
             self._services.clock.note(record["updated"])
             self.current_pass = self._begin_pass(record, snapshot.input, entries)
             # Pages read at different times can show a later outcome and miss an earlier one.
-            self._needs = max([entry.get("n", 0) for entry in entries], default=0)
+            self._needs = max([entry.get("n", 0) for entry in entries]) if entries else 0
         else:
             missed = [entry for entry in entries if self.arrived < entry.get("n", 0) <= record["seq"]]
             for entry in sorted(missed, key=lambda entry: entry["n"]):

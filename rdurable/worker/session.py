@@ -161,25 +161,27 @@ class Session:
     # Messages
 
     def _on_messages(self, messages: list[Message]) -> None:
+        has_work = False
         for message in messages:
-            if isinstance(message, PlanSchedule):
+            has_work = has_work or type(message) is not Backlog
+            if type(message) is PlanSchedule:
                 self.spawn(plan(self._store, message))
-            elif isinstance(message, Backlog):
+            elif type(message) is Backlog:
                 self._room.on_backlog(self._store, message.priorities)
-            elif isinstance(message, SetAside):
+            elif type(message) is SetAside:
                 log.warning("ingest entry %s is set aside: %s", *message)
-            elif not isinstance(message, Dropped):
+            elif type(message) is not Dropped:
                 self._deliver(message)
             elif (run := self.runs.get(message.run_id)) and run.claim == message.claim:
                 self._drop(run)
         self._turns.take_now_or_soon()
-        if any(not isinstance(message, Backlog) for message in messages):
+        if has_work:
             self._room.on_work(self._store)
 
     def _deliver(self, message: RunMessage) -> None:
         run_id, claim = message.run_id, message.claim
         run = self.runs.get(run_id)
-        if isinstance(message, Snapshot):
+        if type(message) is Snapshot:
             if run and run.claim != claim:
                 self._drop(run)
             if not run or run.claim != claim:

@@ -35,7 +35,7 @@ class Turns:
         self._stalled: OrderedDict[Runnable, float] = OrderedDict()  # woken while every slot was taken
         self.on_stall: Callable[[], None] | None = None
         self._dropped: list[Runnable] = []
-        self._holding_slots: set[Runnable] = set()
+        self.holding_slots: set[Runnable] = set()  # a run adds itself, and leaves by `free_slot`
         self._next: asyncio.Handle | None = None
         self._context = contextvars.copy_context()  # not that of a step which asks for a turn
 
@@ -46,12 +46,9 @@ class Turns:
         """Have the run closed in its turn."""
         self._dropped.append(run)
 
-    def hold_slot(self, run: Runnable) -> None:
-        self._holding_slots.add(run)
-
     def free_slot(self, run: Runnable) -> None:
-        if run in self._holding_slots:
-            self._holding_slots.remove(run)
+        if run in self.holding_slots:
+            self.holding_slots.remove(run)
             if self._stalled:
                 self.take_soon()
 
@@ -61,7 +58,7 @@ class Turns:
 
     def occupants(self) -> set[Runnable]:
         """The runs that hold a slot, or are about to ask for one."""
-        return self._holding_slots.union(self._stalled, self._woken)
+        return self.holding_slots.union(self._stalled, self._woken)
 
     def stall_no_more(self) -> None:
         """For a drain, in which a turn begins no work."""
@@ -82,13 +79,13 @@ class Turns:
         while self._dropped:
             run = self._dropped.pop()
             run.close()
-            self._holding_slots.discard(run)
+            self.holding_slots.discard(run)
             self._stalled.pop(run, None)
-        while self._stalled and len(self._holding_slots) < self._slots:
+        while self._stalled and len(self.holding_slots) < self._slots:
             self._stalled.popitem(last=False)[0].take_turn()
         for _ in range(min(len(self._woken), _TURN)):
             run = self._woken.popleft()
-            if len(self._holding_slots) < self._slots or run in self._holding_slots:
+            if len(self.holding_slots) < self._slots or run in self.holding_slots:
                 run.take_turn()
             else:
                 self._stalled.setdefault(run, time.monotonic())
