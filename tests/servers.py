@@ -62,9 +62,11 @@ class Server(LocalRedis):
         finally:
             self._process.send_signal(signal.SIGCONT)
 
-    def client(self):
+    def client(self, **options):
         """A client with every permission, which the caller closes."""
-        return redis.Redis(protocol=2, decode_responses=True, retry=Retry(NoBackoff(), 0), **self._login())
+        return redis.Redis(
+            protocol=2, decode_responses=True, **options, retry=Retry(NoBackoff(), 0), **self._login()
+        )
 
     def call(self, *command):
         with self.client() as client:

@@ -8,7 +8,10 @@ import pytest
 
 import rdurable
 from rdurable.client.doctor import audit, examine
-from rdurable.store.script import prefix, sources
+from rdurable.model.settings import load_settings
+from rdurable.protocol.homes import home_of
+from rdurable.store.script import prefix, prefix_of, sources
+from tests.faults import format_two
 from tests.faults.every_state import WORKFLOWS, finish
 from tests.faults.flows import both_ways
 from tests.faults.saved_store import STORES, contents, load
@@ -28,6 +31,8 @@ async def test_a_saved_store_opens_and_every_run_in_it_finishes(connect, serve, 
     assert {run.status for run in runs} == set(rdurable.RunStatus)
     reasons = {wait.reason for run in runs for wait in run.waits}
     assert reasons == {"timer", "event", "children", "limit", "budget-pause", "code-error", "manual-pause"}
+    if path.stem != "format-1":
+        await format_two.finish(engine)
     await finish(await serve(*WORKFLOWS, worker={"interval": "20ms"}))
     unended = await engine.list_runs(status=["pending", "running", "suspended", "paused"], limit=100)
     assert {run.id for run in unended} & {run.id for run in runs} == {"entity:Counter:a"}
@@ -40,6 +45,17 @@ async def test_the_first_write_stamps_a_format_that_has_a_saved_store(connect, s
     assert contents(server, namespace) == {}
     await engine.signal("s")
     assert (STORES / f"format-{server.call('HGET', prefix(namespace) + 'meta', 'format')}.json").exists()
+
+
+def test_homes_and_the_prefixes_of_partitions_never_change():
+    assert [home_of(name, 16) for name in ("order-1", "order-{42}", "{}", "é")] == [11, 3, 8, 1]
+    settings = load_settings(namespace="shop", partitions=4)
+    assert [prefix_of(settings, partition) for partition in range(4)] == [
+        "rd:{shop}:",
+        "rd:{shop/1.0}:",
+        "rd:{shop/2.2}:",
+        "rd:{shop/3.0}:",
+    ]
 
 
 def test_the_manual_lists_the_keys_that_the_script_uses():
