@@ -226,8 +226,14 @@ NAMES: dict[type[Command], str] = {
 
 
 def encode(command: Command) -> bytes:
+    # Lua takes a JSON null for true, so an absent field goes as false.
+    if type(command) is RecordAttempt:  # every step sends one, so it is spared the loop below
+        name, status, number, elapsed, text, backoff, waited = command
+        return to_json((
+            "step", name, status, number, elapsed, False if text is None else text,
+            False if backoff is None else backoff, False if waited is None else waited,
+        ))  # fmt: skip
     if type(command) is GoAhead:
         number, seen_before, ended, attempt = command
         return b'["ahead",%d,%d,%b,%b]' % (number, seen_before, b"%d" % ended if ended else b"false", attempt)
-    # Lua takes a JSON null for true, so an absent field goes as false.
     return to_json([NAMES[type(command)], *[False if field is None else field for field in command]])

@@ -4,17 +4,11 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from pydantic_core import to_json
 
+from .records import Entry
+
 # What is to become of the run. "busy": it is executing. "idle": it is suspended and warm.
 # "park": it is suspended, and its owner lets go. "release": it has work left, for any worker.
 Standing: TypeAlias = Literal["busy", "idle", "park", "release"]
-
-
-class Proof(NamedTuple):
-    """An outcome that the owner has. If Redis lacks it, a failover has lost writes and the run replays."""
-
-    name: str
-    number: int
-    ended: int
 
 
 class Spare(NamedTuple):
@@ -31,7 +25,7 @@ def encode(
     claim: str,
     count: int,
     arrived: int,
-    proof: Proof | None,
+    proof: Entry | None,
     seen: int | None,
     standing: Standing,
     commands: list[bytes],
@@ -39,7 +33,8 @@ def encode(
     """Give the operation as JSON, with commands that are JSON already.
 
     `count` numbers the commits of one claim. `arrived` is the number of the last change that has reached
-    the owner, and `seen` that of the last outcome which the code has been given.
+    the owner, and `seen` that of the last outcome which the code has been given. `proof` is an outcome
+    that the owner has. If Redis lacks it, a failover has lost writes and the run replays.
     """
     head = [
         "commit",
@@ -47,7 +42,7 @@ def encode(
         claim,
         count,
         arrived,
-        tuple(proof) if proof else False,  # pydantic is slow to place a subclass
+        (proof["name"], proof["n"], proof["ended"]) if proof else False,
         False if seen is None else seen,
         standing,
     ]

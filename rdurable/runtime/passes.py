@@ -292,7 +292,7 @@ class Pass:
         if (handled := self.retry.causes.handled()) is not None:
             self.retry.causes.in_handlers[name] = self.retry.meet(handled)  # another task may await the call
             if name not in self.journal:
-                self._note_clean_up()
+                self._note_clean_up(handled)
         count = len(self.names.numbers)
         if count > self.settings.max_journal_entries:
             self.give_up(LimitExceededError(
@@ -320,11 +320,9 @@ class Pass:
             self.send(BeginCall({"name": name, "kind": "patch"}, {}))
         return name
 
-    def _note_clean_up(self) -> None:
-        if self.outcomes.replaying:
-            handled = self.retry.causes.handled()
-            if isinstance(handled, Exception) and not isinstance(handled, RDurableError):
-                self._raised = handled
+    def _note_clean_up(self, handled: BaseException) -> None:
+        if self.replaying and isinstance(handled, Exception) and not isinstance(handled, RDurableError):
+            self._raised = handled
 
     async def outcome(self, call: Call) -> Entry:
         """Wait for the call's entry to settle. If cancelled, abandon it."""
@@ -353,14 +351,16 @@ class Pass:
         if self.loop.closed:
             return
         self.check_caller()
-        if (handled := self.retry.causes.handled()) is not None:
+        causes = self.retry.causes
+        if (handled := causes.handled()) is not None:
             self.retry.meet(handled)
-        self.retry.causes.after[call.name] = self.loop.branch.seen
+        causes.after[call.name] = self.loop.branch.seen
         entry = self.journal.get(call.name)
         self.awaited[call.name] = call
         if entry is None or entry["status"] in VOID:
             self._unstarted[call.name] = call
-            self._note_clean_up()
+            if handled is not None:
+                self._note_clean_up(handled)
         elif entry["kind"] != call.kind:
             self.pause(ReplayMismatchError(
                 f'run {self.record["id"]} recorded "{call.name}" as a {entry["kind"]}, but the code now '

@@ -8,7 +8,6 @@ import logging
 import time
 
 from ..protocol.commands import Log, RecordAttempt
-from ..protocol.commit import Proof
 from ..protocol.messages import EntryChanged, RecordChanged, Snapshot, StillOwned
 from ..protocol.records import Entry
 from ..runtime.calls import Call, Output
@@ -64,7 +63,7 @@ class Ahead:
                 del current.logs[logged : logged + len(lines)]
                 committer.add(Log(lines))
 
-    def confirm(self, ended: int) -> Proof:
+    def confirm(self, ended: int) -> None:
         """Redis has stored the result with this time."""
         outcomes = self._pass.outcomes
         self.entry["ended"] = ended
@@ -75,7 +74,6 @@ class Ahead:
                 effect()
             except Exception:  # filters and handlers are the application's code
                 log.exception("a log line of run %r could not be written", self._pass.record["id"])
-        return Proof(self.entry["name"], self.entry["n"], ended)
 
 
 class RedisClock:

@@ -10,7 +10,8 @@ from ..payloads.layer import Payloads, Upload
 from ..payloads.outgoing import seal_command
 from ..protocol import commands, commit
 from ..protocol.commands import Command
-from ..protocol.commit import Proof, Standing
+from ..protocol.commit import Standing
+from ..protocol.records import Entry
 from ..store.worker import WorkerStore
 
 _MOST_COMMANDS = 100
@@ -24,7 +25,7 @@ class Committing(Protocol):
     id: str
     claim: str
     arrived: int
-    proof: Proof | None  # it goes with one commit
+    proof: Entry | None  # it goes with one commit
 
     @property
     def seen(self) -> int | None: ...

@@ -44,6 +44,8 @@ def _guard_soon(schedule: Callable[..., Any]) -> Callable[..., Any]:
         # The same as _guarded, without the call: every task's every turn comes through here.
         if on_exit := ON_EXIT.get(None) if context is None else context.get(ON_EXIT):
             return schedule(_call, on_exit, callback, args, context=context)
+        if not args:  # a task's turn
+            return schedule(callback, context=context)
         return schedule(callback, *args, context=context)
 
     return call_soon

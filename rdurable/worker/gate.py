@@ -4,19 +4,24 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import NamedTuple, Protocol
 
 from ..protocol.records import Need
 
 ON_AWAITING_RUN: ContextVar[Callable[[int], None]] = ContextVar("rdurable awaiting run")
+_NOT_IN_A_STEP = nullcontext()
+
+
+def awaiting_run() -> AbstractContextManager[None]:
+    """Marks the current step, if there is one, as holding its places while it waits for another run."""
+    count = ON_AWAITING_RUN.get(None)
+    return _counted(count) if count else _NOT_IN_A_STEP
 
 
 @contextmanager
-def awaiting_run() -> Iterator[None]:
-    """Marks the current step, if there is one, as holding its places while it waits for another run."""
-    count = ON_AWAITING_RUN.get(lambda change: None)
+def _counted(count: Callable[[int], None]) -> Iterator[None]:
     count(1)
     try:
         yield

@@ -99,7 +99,8 @@ class OwnedRun(Receiver):
         """Redis has the result that the code went ahead with, so what followed may take effect."""
         ahead, current, self._ahead = self._ahead, self.current_pass, None
         assert ahead
-        self.proof, self.arrived = ahead.confirm(ended), ahead.entry["n"]
+        ahead.confirm(ended)
+        self.proof, self.arrived = ahead.entry, ahead.entry["n"]
         if self._hook is not None:
             self._hook.received(ahead.entry)
         if not current or self.phase is DROPPED:
@@ -239,9 +240,10 @@ class OwnedRun(Receiver):
             attempt.reported, attempt.began = True, time.monotonic()
             self._committer.add(attempt.running())
             await self._committer.committed()
-        if time.monotonic() >= self._services.lease.valid_until:
+        if (now := time.monotonic()) >= self._services.lease.valid_until:
             await self._services.lease.renewed()  # or another worker may have run this step by now
-        attempt.began = time.monotonic()
+            now = time.monotonic()
+        attempt.began = now
         if self.chunks or (self.current_pass and "streams" in self.current_pass.record):
             # Only Redis knows whether an earlier attempt's chunks reached it.
             self._committer.add(

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 
 from ..model.errors import StoreFormatError
-from ..protocol.commit import Proof
 from ..protocol.messages import EntryChanged, RecordChanged, Snapshot, StillOwned
 from ..protocol.records import FINAL, Entry, Record, Waited
 from ..runtime.body import begin_pass
@@ -25,7 +24,7 @@ class Receiver(ABC):
         self.id: str = record["id"]
         self.claim: str = record["token"]
         self.arrived: int = record["seq"]  # the number of the last change that has reached this worker
-        self.proof: Proof | None = None
+        self.proof: Entry | None = None  # the latest outcome, until a commit has cited it
         self.current_pass: Pass | None = None
         self._services = services
         self._hook: PassHook | None = None
@@ -95,7 +94,7 @@ class Receiver(ABC):
 
     def _receive(self, current: Pass, entry: Entry) -> None:
         if entry["status"] in FINAL:
-            self.proof = Proof(entry["name"], entry["n"], entry["ended"])
+            self.proof = entry
         if stored_at := entry.get("ended") or entry.get("ready"):
             self._services.clock.note(stored_at)
         current.receive(entry)

@@ -34,10 +34,8 @@ def encode(value: Any, what: str, max_bytes: int, type: Any = None, *, must_fit:
     """
     kind = builtins.type(value)
     try:
-        if isinstance(value, (str, bytes)) and len(value) > max_bytes:
-            raise TooLargeError
         if (type is None or type is kind or type is Any) and (
-            kind is str
+            (kind is str and len(value) <= max_bytes)
             or value is None
             or kind is bool
             or (kind is int and abs(value) < INT_BOUND)
@@ -46,6 +44,8 @@ def encode(value: Any, what: str, max_bytes: int, type: Any = None, *, must_fit:
             if len(data := to_json(value)) > max_bytes:
                 raise TooLargeError
             return data.decode()
+        if isinstance(value, (str, bytes)) and len(value) > max_bytes:
+            raise TooLargeError
         survey = Survey(max_bytes)
         survey.visit(value)
         shape = None if type is None or type is Any else shape_of(type)
