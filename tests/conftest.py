@@ -1,3 +1,4 @@
+import gc
 import logging
 import secrets
 import tempfile
@@ -32,6 +33,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if PARTITIONS > 1 and (marker := item.get_closest_marker("one_partition")):
             item.add_marker(pytest.mark.skip(reason=f"one partition only: {marker.args[0]}"))
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()  # or each full collection would walk every library that the tests import
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ FILES = ["tests/typed_app.py", "examples/agent.py", "examples/checkout.py", "exa
 
 @pytest.mark.timeout(300)
 def test_right_code_passes_mypy_and_each_marked_mistake_is_caught():
-    options = ["--strict", "--warn-unused-ignores", "--follow-imports=silent", "--cache-dir=/dev/null"]
+    options = ["--strict"]  # as for the lint, whose cache then serves; it reports an unused ignore too
     mypy = subprocess.run(
         [sys.executable, "-m", "mypy", *options, *FILES], cwd=ROOT, capture_output=True, text=True
     )

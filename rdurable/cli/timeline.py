@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from rich.table import Table
 from rich.text import Text
 
-from ..client import attempts
+from ..model import attempts
 from ..model.records import JournalEntry
 from .output import brief, clip, colour, console, count, relative, span, status, table
 

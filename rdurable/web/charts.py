@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from itertools import accumulate, groupby, pairwise
 from typing import Generic, NamedTuple, TypeVar
 
-from ..client.attempts import Stretch, stretches, waited_ms
 from ..client.trends import Bucket
+from ..model.attempts import Stretch, stretches, waited_ms
 from ..model.records import AttemptInfo, JournalEntry, RunStatus
 from ..protocol.waits import TIMED
 

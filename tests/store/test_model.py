@@ -423,7 +423,7 @@ PLANTED = {
     **{
         name: bug
         for name, bug in BREAKS.items()
-        if name not in ("fairness", "ahead", "ahead-time") and not bug.between_partitions
+        if name not in ("fairness", "ahead", "ahead-time", "stack") and not bug.between_partitions
     },  # the model has no backlog and no steps
     "an overdue wait takes a signal": Break(
         "elseif entry.wake and entry.wake <= at then", "elseif false then"
