@@ -18,7 +18,7 @@ _QUIET_TURNS = 3  # in a row, since a reply takes a few short turns to reach the
 
 
 class Pace:
-    """For the batchers of one event loop. None waits for another's reply, so a dead node holds up no other."""
+    """For the batchers of one event loop. None waits for another's reply, so a dead node stalls no other."""
 
     def __init__(self) -> None:
         self._in_flight = 0  # batches
