@@ -236,4 +236,6 @@ def encode(command: Command) -> bytes:
     if type(command) is GoAhead:
         number, seen_before, ended, attempt = command
         return b'["ahead",%d,%d,%b,%b]' % (number, seen_before, b"%d" % ended if ended else b"false", attempt)
+    if None not in command:
+        return to_json((NAMES[type(command)], *command))
     return to_json([NAMES[type(command)], *[False if field is None else field for field in command]])

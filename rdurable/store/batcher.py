@@ -118,7 +118,10 @@ class Batcher:
                         size += len(text)
                 while batch:
                     again = await self._send(batch, texts)
-                    batch, texts = [batch[i] for i in again], [texts[i] for i in again]
+                    if again:
+                        batch, texts = [batch[i] for i in again], [texts[i] for i in again]
+                    else:
+                        batch, texts = [], []
         finally:
             self._task = None
             self._fail(

@@ -25,7 +25,10 @@ def _if_whole(message: RunMessage) -> _Whole | None:
         record, input, entries = message
         if input is True or entries is False:
             return None
-        return None if is_in(input) or has_sealed_reason(record) or any(map(is_sealed, entries)) else message
+        needs_opening = (
+            is_in(input) or has_sealed_reason(record) or (entries and any(map(is_sealed, entries)))
+        )
+        return None if needs_opening else message
     if type(message) is RecordChanged and has_sealed_reason(message.record):
         return None
     return None if type(message) is EntryStored else message
