@@ -15,6 +15,8 @@ MINIMUM_TESTS := tests/web tests/telemetry tests/testing tests/contrib tests/mod
 # The part of test-partitions that `make test` has time for.
 PARTITIONS_SLICE := tests/runtime/test_signals.py tests/compose/test_children.py \
 	tests/compose/test_triggers.py tests/compose/test_limits.py
+# The tests start hundreds of processes, each of which would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(PATH):$(CURDIR)/.tools/redis/bin:$(CURDIR)/.tools/postgres/bin
 
 .PHONY: demo setup test lint-and-docs lint docs docs-serve pytest test-partitions chaos bench test-servers test-pythons test-minimums servers pythons redis-server luacheck chromium postgres
@@ -48,7 +50,7 @@ docs-serve: docs
 	$(BIN)/python -m http.server --bind 127.0.0.1 --directory .site/html 8001
 
 pytest: $(VENV)/.test redis-server chromium postgres
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 # Every engine of the tests inherits the number, also on the servers and in the processes that they start.
 test-partitions:

@@ -24,6 +24,7 @@ class Pace:
         self._in_flight = 0  # batches
         self._waiting: list[tuple[Sized, asyncio.Future[None]]] = []
         self._began = 0.0
+        self._is_leaving = False  # a batch has left in this turn of the loop, and others can share its write
 
     async def count(self, reply: Awaitable[Any]) -> Any:
         """Give the reply to a batch, which counts as in flight until then."""
@@ -35,7 +36,11 @@ class Pace:
 
     async def wait(self, queue: Sized) -> None:
         """Return when a batch should be taken from `queue`, which is at once if no other is under way."""
+        if self._is_leaving:
+            return
         if not (self._in_flight or self._waiting):
+            self._is_leaving = True
+            asyncio.get_running_loop().call_soon(self._end_turn)
             return
         if not self._waiting:
             self._began = time.monotonic()
@@ -43,6 +48,9 @@ class Pace:
         leave = asyncio.get_running_loop().create_future()
         self._waiting.append((queue, leave))
         await leave
+
+    def _end_turn(self) -> None:
+        self._is_leaving = False
 
     def _look_next_turn(self, quiet_turns: int) -> None:
         asyncio.get_running_loop().call_soon(self._look, time.thread_time(), quiet_turns)

@@ -34,7 +34,7 @@ async def test_a_wait_that_arrives_late_takes_only_what_was_sent_in_time(serve, 
     send = engine.signal if kind == "signal" else engine.publish_event
     with mail.held(2):
         run = await engine.start(patient, kind, run_id=RUN)
-        await mail.posted(1, 2)
+        await eventually(run.journal)  # so its deadline is set
         if in_time:
             await send(TOKEN, "in time")
         skip(engine, "2h")
