@@ -19,18 +19,24 @@ PARTITIONS_SLICE := tests/runtime/test_signals.py tests/compose/test_children.py
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(PATH):$(CURDIR)/.tools/redis/bin:$(CURDIR)/.tools/postgres/bin
 
-.PHONY: demo setup test lint-and-docs lint docs docs-serve pytest test-partitions chaos bench test-servers test-pythons test-minimums servers pythons redis-server luacheck chromium postgres
+.PHONY: demo setup test test-full quick-checks lint docs docs-serve pytest test-partitions chaos bench test-servers test-pythons test-minimums servers pythons redis-server luacheck chromium postgres
 .NOTPARALLEL:
 
 demo: $(VENV)/.core redis-server
 	$(BIN)/rdurable demo
 
-test: setup lint-and-docs pytest
-	$(if $(ARGS),,$(MAKE) test-partitions ARGS="$(PARTITIONS_SLICE) -k 'not parked'")
+test: setup quick-checks pytest
 
-# Each keeps one core busy, so side by side the manual adds little to CI's time.
-lint-and-docs: $(VENV)/.test $(VENV)/.docs
-	$(MAKE) docs & docs=$$!; $(MAKE) lint; linted=$$?; wait $$docs && exit $$linted
+# Also the tests and the sizes that take too long for `make test`, and then all on several partitions.
+test-full:
+	FULL_SIZE=1 $(MAKE) test
+	$(MAKE) test-partitions
+
+# The lint keeps one core busy, so the manual and the slice of partitions go beside it.
+quick-checks: $(VENV)/.test $(VENV)/.docs
+	$(MAKE) lint & lint=$$!; \
+		$(MAKE) docs && $(MAKE) test-partitions ARGS="$(PARTITIONS_SLICE) -k 'not parked'"; \
+		others=$$?; wait $$lint && exit $$others
 
 lint: $(VENV)/.test luacheck
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 import gc
 import logging
+import os
 import secrets
 import tempfile
 from contextlib import AsyncExitStack
@@ -27,10 +28,20 @@ logging.getLogger("rdurable.health").setLevel(logging.ERROR)
 def pytest_configure(config):
     config.addinivalue_line("markers", "corrupts: damages its store on purpose, so no audit follows it")
     config.addinivalue_line("markers", "one_partition(reason): has no meaning on several partitions")
+    config.addinivalue_line("markers", "full_size: takes too long for `make test`, so it needs FULL_SIZE=1")
+
+
+def _needs_full_size(item):
+    """What workflow code sees is always tested both warm and parked. The rest is parked only at full size."""
+    is_parked = hasattr(item, "callspec") and "parked" in item.callspec.id.split("-")
+    is_a_repeat = is_parked and item.path.parent.name not in ("runtime", "compose")
+    return is_a_repeat or item.get_closest_marker("full_size")
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
+        if not os.environ.get("FULL_SIZE") and _needs_full_size(item):
+            item.add_marker(pytest.mark.skip(reason="make test-full runs it"))
         if PARTITIONS > 1 and (marker := item.get_closest_marker("one_partition")):
             item.add_marker(pytest.mark.skip(reason=f"one partition only: {marker.args[0]}"))
 

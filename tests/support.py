@@ -9,8 +9,6 @@ import time
 
 import redis
 
-import rdurable
-
 # `make test-partitions` sets this, and every engine and process of a test inherits it.
 PARTITIONS = int(os.environ.get("RDURABLE_PARTITIONS") or 1)
 FIRST_FORMAT = 1 if PARTITIONS == 1 else 2  # that of a namespace which has used nothing new
@@ -67,9 +65,10 @@ def home(engine, name=None):
 
 def prefixes(namespace, partitions=PARTITIONS):
     """What the keys of each partition start with."""
+    from rdurable.model.settings import Settings
     from rdurable.store.script import prefix_of
 
-    settings = internals(rdurable.Engine(namespace=namespace, partitions=partitions)).settings
+    settings = Settings.model_construct(namespace=namespace, partitions=partitions)
     return [prefix_of(settings, partition) for partition in range(partitions)]
 
 

@@ -43,7 +43,9 @@ def contents(directory):
 
 
 @pytest.mark.timeout(180)
-@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
+@pytest.mark.parametrize(
+    "kind", ["wheel", *(pytest.param(kind, marks=pytest.mark.full_size) for kind in ("sdist", "git"))]
+)
 def test_demo_runs_after_installing(kind, tmp_path):
     source = commit_working_tree(tmp_path / "repo") if kind == "git" else build(kind, tmp_path / "dist")
     site, elsewhere = tmp_path / "site", tmp_path / "elsewhere"

@@ -17,7 +17,7 @@ from pydantic import (
     ValidationInfo,
     field_validator,
 )
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from .bounds import MAX_NAME, MAX_PARTITIONS, check_text
 from .durations import Duration, expiry_ms, to_ms
@@ -127,6 +127,17 @@ class Settings(BaseSettings):
     archive_retention: _Expiry = _written("forever")
     # Engine's `credentials`. It is no field, since no environment variable can hold one; model_copy keeps it.
     _credentials: Any = PrivateAttr(default=None)
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return init_settings, env_settings  # the others have no files, and would double the time this takes
 
     @property
     def credentials(self) -> Any:

@@ -13,7 +13,6 @@ from rdurable.client import doctor
 from rdurable.store.script import prefix
 from tests.archive import flows
 from tests.archive.flows import archived, copied, ended, in_redis, left_redis, on_both, on_postgres, waiting
-from tests.faults.flows import sized
 from tests.processes import worker_process
 from tests.released import released_client, released_worker
 from tests.support import eventually, internals
@@ -99,7 +98,7 @@ async def test_copying_a_run_again_changes_nothing(archiving, sql):
 
 
 @on_both
-@pytest.mark.skipif(sized(True, False), reason="takes some seconds, so it needs FULL_SIZE")
+@pytest.mark.full_size
 async def test_workers_are_killed_at_random_under_load(connect, archiving, archive, sql):
     engine, chance, count = connect(archive=archive), random.Random(1), 0
     settings = {"archive": archive, "retention": 0, "lease": "500ms", "max_crashes": 100}

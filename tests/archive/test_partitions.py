@@ -8,7 +8,6 @@ import pytest
 from rdurable.protocol.homes import home_of
 from tests.archive import flows
 from tests.archive.flows import archived, copied, ended, on_both, waiting
-from tests.faults.flows import sized
 from tests.support import eventually, internals
 
 COUNT = 4
@@ -41,7 +40,7 @@ async def test_every_partitions_runs_are_archived_once(serve, connect, archiving
     assert await archived(connect(archive=archive), parent="run-7") == ["run-7-child"]
 
 
-@pytest.mark.skipif(sized(True, False), reason="waits for over a second, so it needs FULL_SIZE")
+@pytest.mark.full_size
 async def test_a_failed_parent_keeps_its_child_in_another_partition_for_a_retry(archiving):
     engine = await archiving(partitions=COUNT, retention=0, failed_retention="1h")
     run_id = next(each for each in "abcdefgh" if home_of(each, COUNT) != home_of(f"{each}-child", COUNT))

@@ -1,6 +1,5 @@
 """Short seeded rounds of the chaos suite."""
 
-import os
 import re
 import subprocess
 import sys
@@ -13,7 +12,6 @@ from .cluster_rig import CLUSTER_FAULTS
 from .rig import FAULTS
 
 pytestmark = pytest.mark.timeout(150)
-full_size = pytest.mark.skipif(not os.environ.get("FULL_SIZE"), reason="set FULL_SIZE=1")
 
 
 def play(arguments):
@@ -40,7 +38,7 @@ def test_a_round_with_every_fault_has_no_violation():
     assert "violations: none" in report
 
 
-@full_size
+@pytest.mark.full_size
 def test_a_round_on_a_cluster_with_every_fault_has_no_violation():
     report = play(f"--cluster --signals 2000 --faults {len(CLUSTER_FAULTS)} --streams 8 --largest 100000")
     assert all(f" {name}" in report for name in CLUSTER_FAULTS), report
@@ -50,17 +48,17 @@ def test_a_round_on_a_cluster_with_every_fault_has_no_violation():
 @pytest.mark.parametrize(
     "name, arguments",
     [
-        ("handshake", "--signals 500 --faults 0 --patience 3"),
-        ("fencing", "--signals 100 --faults 60"),
-        ("resend", "--signals 3000 --faults 100"),
+        pytest.param("handshake", "--signals 500 --faults 0 --patience 3", marks=pytest.mark.full_size),
+        pytest.param("fencing", "--signals 100 --faults 60", marks=pytest.mark.full_size),
+        pytest.param("resend", "--signals 3000 --faults 100", marks=pytest.mark.full_size),
         ("fairness", "--signals 500 --faults 0 --streams 8"),
-        pytest.param("ahead", "--signals 5000 --faults 0", marks=full_size),
-        pytest.param("ahead-time", "--signals 5000 --faults 0", marks=full_size),
-        pytest.param("stack", "--signals 2000 --faults 0 --streams 12", marks=full_size),
-        pytest.param("repeat", "--signals 1500 --faults 30", marks=full_size),
-        pytest.param("forget", "--signals 1500 --faults 0 --patience 5", marks=full_size),
-        pytest.param("take", "--signals 1500 --faults 0", marks=full_size),
-        pytest.param("withdraw", "--signals 5000 --faults 0", marks=full_size),
+        pytest.param("ahead", "--signals 5000 --faults 0", marks=pytest.mark.full_size),
+        pytest.param("ahead-time", "--signals 5000 --faults 0", marks=pytest.mark.full_size),
+        pytest.param("stack", "--signals 2000 --faults 0 --streams 12", marks=pytest.mark.full_size),
+        pytest.param("repeat", "--signals 1500 --faults 30", marks=pytest.mark.full_size),
+        pytest.param("forget", "--signals 1500 --faults 0 --patience 5", marks=pytest.mark.full_size),
+        pytest.param("take", "--signals 1500 --faults 0", marks=pytest.mark.full_size),
+        pytest.param("withdraw", "--signals 5000 --faults 0", marks=pytest.mark.full_size),
     ],
     ids=[
         "handshake",

@@ -1,7 +1,6 @@
 """Partitions on a real Cluster that grows, loses a node, or fails over to a replica that is behind."""
 
 import asyncio
-import os
 import subprocess
 from itertools import count
 
@@ -15,7 +14,6 @@ from tests.servers import Cluster
 from tests.support import eventually, internals, reaches
 
 PARTITIONS = 8
-full_size = pytest.mark.skipif(not os.environ.get("FULL_SIZE"), reason="set FULL_SIZE=1")
 pytestmark = pytest.mark.timeout(300)
 
 
@@ -82,7 +80,9 @@ async def test_a_partition_that_is_down_holds_up_only_what_lives_there(cluster, 
     assert not await audit(engine)
 
 
-@pytest.mark.parametrize("spread", [move_two_partitions, pytest.param(rebalance, marks=full_size)])
+@pytest.mark.parametrize(
+    "spread", [move_two_partitions, pytest.param(rebalance, marks=pytest.mark.full_size)]
+)
 async def test_a_new_node_takes_partitions_under_load_and_nothing_is_lost(cluster, serve, spread):
     engine = await serve(reader, url=cluster.url, partitions=PARTITIONS, request_timeout="30s")
     # Each run is in another partition than its token.
@@ -117,7 +117,7 @@ async def test_a_new_node_takes_partitions_under_load_and_nothing_is_lost(cluste
     assert not await audit(engine)
 
 
-@full_size
+@pytest.mark.full_size
 async def test_nothing_stays_stuck_after_a_failover_to_a_replica_that_was_behind(namespace):
     with Cluster() as cluster:
         engine = rdurable.Engine(cluster.url, [reader], namespace=namespace, partitions=PARTITIONS)

@@ -1,7 +1,6 @@
 """Partitions share their node's connections, and a fault in one slot or node stays there."""
 
 import asyncio
-import os
 import threading
 import time
 from itertools import count
@@ -15,7 +14,6 @@ from tests.servers import Cluster, Server
 from tests.support import eventually, internals
 
 PARTITIONS = 12
-full_size = pytest.mark.skipif(not os.environ.get("FULL_SIZE"), reason="set FULL_SIZE=1")
 
 
 @pytest.fixture
@@ -136,7 +134,7 @@ async def test_a_frozen_node_holds_up_no_other(cluster, connect, caplog):
     assert "blocking the worker's event loop" not in caplog.text
 
 
-@full_size
+@pytest.mark.full_size
 async def test_a_worker_starts_and_stops_quickly_with_a_node_down(connect):
     with Cluster("--cluster-require-full-coverage", "no", replicas=False) as cluster:
         engine = connect(relay, url=cluster.url, partitions=PARTITIONS, request_timeout="30s")
@@ -151,7 +149,7 @@ async def test_a_worker_starts_and_stops_quickly_with_a_node_down(connect):
         assert time.monotonic() - began < 10
 
 
-@full_size
+@pytest.mark.full_size
 @pytest.mark.parametrize("kill", [True, False], ids=["killed", "handed over"])
 async def test_a_failover_under_load(kill):
     with Cluster("--cluster-require-full-coverage", "no") as cluster:
@@ -170,7 +168,7 @@ async def test_a_failover_under_load(kill):
             await exercise(engine)
 
 
-@full_size
+@pytest.mark.full_size
 async def test_runs_that_wait_for_a_frozen_node_give_up_their_slots(cluster, serve):
     began, finish = [], asyncio.Event()
 
