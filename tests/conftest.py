@@ -1,6 +1,7 @@
 import gc
 import logging
 import os
+import re
 import secrets
 import tempfile
 from contextlib import AsyncExitStack
@@ -31,16 +32,17 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "full_size: takes too long for `make test`, so it needs FULL_SIZE=1")
 
 
-def _needs_full_size(item):
-    """What workflow code sees is always tested both warm and parked. The rest is parked only at full size."""
-    is_parked = hasattr(item, "callspec") and "parked" in item.callspec.id.split("-")
-    is_a_repeat = is_parked and item.path.parent.name not in ("runtime", "compose")
-    return is_a_repeat or item.get_closest_marker("full_size")
+def _repeats_a_warm_test(item, ids):
+    """What workflow code sees is always tested both warm and parked. The rest is so only at full size."""
+    warm = re.sub(r"(?<=[\[-])parked(?=[\]-])", "warm", item.nodeid)
+    return warm != item.nodeid and warm in ids and item.path.parent.name not in ("runtime", "compose")
 
 
 def pytest_collection_modifyitems(items):
+    ids = {item.nodeid for item in items}
     for item in items:
-        if not os.environ.get("FULL_SIZE") and _needs_full_size(item):
+        is_slow = item.get_closest_marker("full_size") or _repeats_a_warm_test(item, ids)
+        if is_slow and not os.environ.get("FULL_SIZE"):
             item.add_marker(pytest.mark.skip(reason="make test-full runs it"))
         if PARTITIONS > 1 and (marker := item.get_closest_marker("one_partition")):
             item.add_marker(pytest.mark.skip(reason=f"one partition only: {marker.args[0]}"))
