@@ -3,7 +3,8 @@
 --
 -- schedules  hash: workflow -> {rule, ticks: [[moment, run id], ...], after (no tick up to here will fire),
 --            paused, last (run id), since (when its runs last began to follow each other without a gap),
---            last_elsewhere (what is known of that run, if it lives in another partition)}
+--            last_elsewhere (what is known of that run, if it lives in another partition, and the latest
+--            tick that was `skipped` for it)}
 -- Message    ["schedule", workflow, rule, the moment to plan from, how many ticks]
 local AHEAD, RETRY = 8, 1000
 
@@ -53,6 +54,12 @@ end
 function schedules.note_last(name, state)
   local schedule = schedules.load(name)
   if not schedule or schedule.last ~= state.id then return end
+  -- If only the news was late, the tick did not overlap the run after all.
+  local skipped = schedule.last_elsewhere and schedule.last_elsewhere.skipped
+  if skipped and skipped[1] == schedule.after and state.ended and state.updated <= skipped[1] then
+    table.insert(schedule.ticks, 1, skipped)
+    schedule.after = skipped[1] - 1
+  end
   schedule.last_elsewhere = state
   schedules.save(name, schedule)
   timers.job(TIMER.take_ticks .. name)
@@ -68,6 +75,7 @@ local function take_due(name, schedule)
     if clock.now - tick <= schedule.rule.catch_up then
       if overlaps and tick <= schedule.since then return true end
       if not overlaps then schedules.start(name, schedule, id, tick) end
+      if overlaps and schedule.last_elsewhere then schedule.last_elsewhere.skipped = { tick, id } end
     end
     schedule.after = tick
     work.left = work.left - 1

@@ -1,6 +1,7 @@
 """Waits, children and limits whose messages are slow to cross between partitions."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -159,3 +160,37 @@ async def test_one_write_by_a_client_with_an_archive_switches_it_on_everywhere(c
     assert all(mail.call("HEXISTS", partition, "meta", "archive") for partition in range(N))
     await mail.arrived()
     assert [mail.call("HLEN", partition, "received") for partition in range(N)] == [1, 1, 0, 1]
+
+
+@pytest.mark.parametrize("in_time", [True, False], ids=["before the tick", "after the tick"])
+async def test_a_tick_is_skipped_by_when_the_last_run_ended_and_not_by_when_news_came(serve, mail, in_time):
+    @rdurable.workflow(name=at(0, "daily"), schedule=rdurable.Cron("0 0 * * *", catch_up="1d"))
+    async def daily(ctx):
+        await ctx.wait_for_signal(ctx.run_id)
+
+    def schedule():
+        return json.loads(mail.call("HGET", 0, "schedules", daily.name))
+
+    async def tick():
+        """Give the id of the run that the next tick is to start, once that tick has been dealt with."""
+        moment, run_id = (await eventually(lambda: schedule()["ticks"]))[0]
+        skip(engine, "1d")
+        await eventually(lambda: schedule()["after"] == moment)
+        return run_id
+
+    async def end(run_id):
+        await engine.signal(run_id)
+        await engine.handle(run_id).result("20s")
+
+    engine = await serve(daily, worker=QUICK)
+    while home_of(last := await tick(), N) == 0:
+        await end(last)
+    await mail.arrived()
+    with mail.held(0):
+        if in_time:
+            await end(last)
+        following = await tick()
+        if not in_time:
+            await end(last)
+    await mail.arrived()
+    assert schedule()["last"] == (following if in_time else last)
