@@ -12,6 +12,7 @@ from types import ModuleType
 import pytest
 
 import rdurable
+from tests.support import PARTITIONS
 
 ROOT = Path(__file__).parent.parent
 FENCE = re.compile(r"^( *)```python *\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
@@ -58,6 +59,8 @@ PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_examples_run(run_page, page):
+    if page.stem == "sharing" and PARTITIONS > 1:
+        pytest.skip("one partition only: its example shows turns, which are exact within a partition")
     run_page(page)
 
 

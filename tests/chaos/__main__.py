@@ -113,7 +113,7 @@ async def conduct(rig, options, began):
 
 async def keep_auditing(rig):
     """The rules for the backlog have something to check only while there is one."""
-    async with rdurable.Engine(rig.server.url) as engine:
+    async with rdurable.Engine(rig.server.url, partitions=None) as engine:
         while not rig.ending.value:
             with suppress(rdurable.StoreUnavailableError):
                 found = await audit(engine)  # a partition may well be down
@@ -123,7 +123,7 @@ async def keep_auditing(rig):
 
 async def inspect_store(url):
     """Give the violations that only Redis can show."""
-    async with rdurable.Engine(url) as engine:
+    async with rdurable.Engine(url, partitions=None) as engine:
         violations = [("audit", finding.message) for finding in await audit(engine)]
         for status in ("pending", "running", "suspended", "paused", "failed"):
             for run in (await engine.list_runs(status=status, limit=200)).runs:

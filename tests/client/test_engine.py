@@ -225,7 +225,8 @@ async def test_the_journal_and_waits_show_every_status(serve):
 
     async def all_there():
         journal = {entry.name: entry.status for entry in await run.journal() if entry.name != "turn"}
-        return journal == {status: status for status in rdurable.EntryStatus}
+        listed = len((await run.info()).waits)  # a wait is listed once its own partition has it
+        return journal == {status: status for status in rdurable.EntryStatus} and listed == 5
 
     await eventually(all_there)
     info = await run.info()

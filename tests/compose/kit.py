@@ -8,7 +8,7 @@ import redis
 
 import rdurable
 from rdurable.store.script import prefix
-from tests.support import eventually, homes, internals, prefixes, reaches
+from tests.support import PARTITIONS, eventually, homes, internals, prefixes, reaches
 
 
 @rdurable.workflow
@@ -71,11 +71,15 @@ async def suspended(engine, workflow, input=None, summary="", **options):
 
 
 async def children(engine, run, count, status="suspended"):
-    """Handles to a run's children, oldest first, once `count` of them have this status."""
+    """Handles to a run's children, once `count` of them have this status.
+
+    They are oldest first, but on several partitions only their automatic ids tell the order.
+    """
 
     async def found():
         page = await engine.list_runs(parent=run.id, status=status, limit=1000)
-        return len(page.runs) == count and [engine.handle(info.id) for info in reversed(page.runs)]
+        ids = [info.id for info in reversed(page.runs)]
+        return len(ids) == count and [engine.handle(id) for id in (ids if PARTITIONS == 1 else sorted(ids))]
 
     return await eventually(found)
 

@@ -27,7 +27,7 @@ async def fan_out(ctx, options):
 async def test_results_are_in_input_order_whatever_order_they_came_in(serve):
     engine = await serve(fan_out, gated)
     run = await suspended(engine, fan_out, {"count": 3}, "waiting for 3 children")
-    in_input_order = sorted(await children(engine, run, 3), key=lambda child: child.id)
+    in_input_order = await children(engine, run, 3)
     for index, child in reversed(list(enumerate(in_input_order))):
         await engine.signal(child.id, index)
         await child.result()

@@ -154,7 +154,7 @@ async def test_only_entities_schedules_and_buffered_signals_outlast_retention(se
     def rest():
         return {key for key in keys() if not re.search("entity:Counter|yearly|^owned:", key)}
 
-    await outlast_removed_ids(engine, rest, "8d")
+    await outlast_removed_ids(engine, lambda: {key for key in keys() if "entity:" not in key}, "8d")
     await come_down_to(rest, {"names", "schedules", "timers", "tokens", "signals:s|unclaimed"})
     assert (await engine.entity(Counter, "a").state()).count == 6
 

@@ -11,7 +11,17 @@ from rdurable.client.admin import forget_workflow
 from rdurable.client.schedules import pause_schedule, resume_schedule, schedules, trigger_schedule
 from rdurable.model.cron import ticks
 from rdurable.worker import session
-from tests.support import PARTITIONS, eventually, home, prefix_at, prefixes, reaches, set_clock
+from tests.support import (
+    PARTITIONS,
+    eventually,
+    home,
+    ingested,
+    internals,
+    prefix_at,
+    prefixes,
+    reaches,
+    set_clock,
+)
 
 NEW_YORK = "America/New_York"
 
@@ -60,6 +70,7 @@ class Clock:
             return await self.timer() == ms(text)
 
         await eventually(planned)
+        await ingested(internals(self.engine).settings.url, self.namespace)  # a run may start elsewhere
 
     async def runs(self):
         return (await self.engine.list_runs(limit=200)).runs[::-1]
