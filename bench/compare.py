@@ -3,7 +3,7 @@
 In each round every server starts empty and runs its workloads while the others are down, since
 an idle peer still polls. The order of the servers rotates from round to round. Each measurement
 has one client process and one worker process, both under uvloop. A reported figure, a p99
-included, is the median of its rounds, and a ratio is taken between such medians.
+included, is the median of its rounds, and a ratio is the median of the rounds' ratios.
 """
 
 import json
@@ -34,15 +34,15 @@ def _versus(label: str, figure: str, relation: str, bound: float, peer: str = "r
 
 
 ROWS = [
-    _versus("Three-step runs per second, 64 in flight", "throughput.rate", "≥", 4),
-    _versus("Signal to workflow code, warm, p50 (ms)", "warm.p50", "≤", 1.4, "floor"),
+    _versus("Three-step runs per second, 64 in flight", "throughput.rate", "≥", 5),
+    _versus("Signal to workflow code, warm, p50 (ms)", "warm.p50", "≤", 1.3, "floor"),
     _versus("Signal to workflow code, warm, p99 (ms)", "warm.p99", "<", 1),
     Row(
         "Signal to workflow code, parked, p50 (ms)",
         "parked.p50",
-        Target("≤", 2.5, "floor.warm.p50", "Floor"),
+        Target("≤", 1.7, "floor.warm.p50", "Floor"),
     ),
-    _versus("One-step run, start to result, p50 (ms)", "one-step.p50", "≤", 0.4),
+    _versus("One-step run, start to result, p50 (ms)", "one-step.p50", "≤", 0.3),
     _versus("Signals per second to one run, one at a time", "chain.rate", ">", 1),
     Row("Time of the last 100 of those over the first 100", "chain.drift", Target("≤", 1.2)),
     _versus("Lateness of a 1 s sleep, p50 (ms)", "sleep.p50", "≤", 1.5),
@@ -94,5 +94,6 @@ def table(results: Results) -> str:
     for row in ROWS:
         values = [results.median(f"{engine}.{row.figure}") for engine in ENGINES]
         if any(value is not None for value in values):
-            lines.append([row.label, *map(number, values), *row.target.cells(values[0], results)])
+            judged = row.target.paired_cells(f"rdurable.{row.figure}", results)
+            lines.append([row.label, *map(number, values), *judged])
     return markdown(["Workload", *ENGINES.values(), "Target", "Ratio", "Verdict"], lines)

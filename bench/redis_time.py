@@ -105,11 +105,12 @@ def _measure(tree: Path, options: argparse.Namespace) -> Figures:
 def _table(results: Results) -> str:
     lines = []
     for label, name, target in ROWS:
-        ours, theirs = results.rounds[f"present.{name}"], results.rounds[f"released.{name}"]
-        ratio = statistics.median(one / other for one, other in zip(ours, theirs, strict=True))
+        ours, theirs = f"present.{name}", f"released.{name}"
+        ratio = results.paired_ratio(ours, theirs)
         words, _, verdict = target.cells(ratio, results)
-        medians = [number(statistics.median(each)) for each in (ours, theirs)]
-        lines.append([label, *medians, f"{ratio:.2f}", words, verdict])
+        lines.append(
+            [label, *map(number, [results.median(ours), results.median(theirs), ratio]), words, verdict]
+        )
     return markdown(["Redis's processor time (µs)", "Present", RELEASE, "Ratio", "Target", "Verdict"], lines)
 
 

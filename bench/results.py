@@ -34,6 +34,13 @@ class Results:
     def median(self, name: str) -> float | None:
         return statistics.median(self.rounds[name]) if name in self.rounds else None
 
+    def paired_ratio(self, name: str, base: str) -> float | None:
+        """The median of the rounds' ratios. There is none if a round lacks one of the two."""
+        ours, theirs = self.rounds.get(name, []), self.rounds.get(base, [])
+        if not ours or len(ours) != len(theirs) or min(theirs) <= 0:
+            return None
+        return statistics.median(one / other for one, other in zip(ours, theirs, strict=True))
+
 
 @dataclass(frozen=True)
 class Target:
@@ -46,12 +53,20 @@ class Target:
 
     def cells(self, value: float | None, results: Results) -> list[str]:
         """The target in words, the ratio, and the verdict."""
+        if self.base:
+            base = results.median(self.base)
+            value = value / base if value is not None and base and base > 0 else None
+        return self._judge(value)
+
+    def paired_cells(self, name: str, results: Results) -> list[str]:
+        """The same for the figure of this name, with the ratio taken in each round."""
+        return self._judge(results.paired_ratio(name, self.base) if self.base else results.median(name))
+
+    def _judge(self, value: float | None) -> list[str]:
         words = f"{self.relation} {self.bound:,g}"
         ratio = ""
         if self.base:
             words += f" \N{MULTIPLICATION SIGN} {self.base_label}"
-            base = results.median(self.base)
-            value = value / base if value is not None and base and base > 0 else None
             ratio = "" if value is None else f"{value:.2f}"
         if value is None:
             return [words, ratio, "not measured"]
