@@ -161,7 +161,7 @@ def reporting() -> Iterator[None]:
         yield
     except BrokenPipeError:
         raise  # the reader has seen enough, and typer leaves quietly
-    except (ValueError, RDurableError, OSError) as error:
+    except (ValueError, RDurableError, OSError, ImportError) as error:  # the last names a missing extra
         complain(str(error))
         sys.exit(2 if isinstance(error, ValueError) else 1)
 
