@@ -89,10 +89,11 @@ class Inbox:
                             self._on_reconnect()
                         failures, first = 0, False
                         raise await asyncio.shield(subscription.lost)
-                except redis.exceptions.OutOfMemoryError:
-                    # A full Redis 8 refuses subscribers. Reading, deleting and retention must still go on.
+                except redis.exceptions.OutOfMemoryError as problem:
+                    # From 7.4.9 a full Redis refuses subscribers. Reading, deleting and retention must go on.
                     first = False
                     self._ready.set()
+                    self._note_loss(problem, was_listening=False)
                 except FAULTS as problem:
                     self._problem = problem
                     if first and is_hopeless(problem, self._settings):

@@ -51,6 +51,8 @@ def explain(problem: BaseException | None) -> str:
             "it refuses writes, as it cannot save to its disk (MISCONF). "
             "Its log says why; look for a full disk or a folder that it may not write to."
         )
+    if isinstance(problem, redis.exceptions.OutOfMemoryError):
+        return "Redis is full, and refuses even new subscriptions. Raise maxmemory, or delete ended runs."
     if isinstance(problem, redis.ReadOnlyError):
         return "it is a replica. Point the URL at the primary, or use redis+sentinel://."
     if isinstance(problem, redis.BusyLoadingError):

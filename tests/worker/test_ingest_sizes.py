@@ -59,13 +59,28 @@ async def completes(engine, count):
     await eventually(done)
 
 
-async def test_a_stream_that_filled_redis_drains(serve, server, key):
+async def trouble_with(engine, topic):
+    """What the only worker reports to `doctor`, once that names the topic."""
+
+    async def reported():
+        return next((text for _, text in await home(engine).read.call("troubles") if topic in text), None)
+
+    return await eventually(reported)
+
+
+async def test_a_stream_that_filled_redis_drains(serve, server, key, caplog):
     server.call("CONFIG SET", "maxmemory", "6mb")
     added = add_starts(server, key, [50_000] * 1000)
     assert 20 < added < 1000
     server.call("CONFIG SET", "maxmemory", "5mb")  # still full once the sender's buffers are freed
-    await completes(await serve(measure), added)
-    assert server.call("XLEN", key) == 0
+    engine = await serve(measure, lease="1s")
+    await eventually(lambda: server.call("XLEN", key) == 0)
+    ((_, _, flags, *_),) = server.call("COMMAND INFO", "ssubscribe")
+    if "denyoom" in flags:  # from Redis 7.4.9, so the worker cannot be told of the runs
+        assert "Raise maxmemory" in await trouble_with(engine, "inbox")
+        assert "Raise maxmemory" in caplog.text
+        server.call("CONFIG SET", "maxmemory", "50mb")
+    await completes(engine, added)
 
 
 async def test_far_over_maxmemory_entries_wait_and_the_worker_says_why(serve, server, key, caplog):
@@ -73,8 +88,7 @@ async def test_far_over_maxmemory_entries_wait_and_the_worker_says_why(serve, se
     server.call("SETRANGE", "ballast", 270 * MIB, "x")
     server.call("CONFIG SET", "maxmemory", "5mb")
     engine = await serve(measure, lease="1s")
-    ((_, trouble),) = await eventually(lambda: home(engine).read.call("troubles"))
-    assert "ingest" in trouble and "Raise maxmemory" in trouble
+    assert "Raise maxmemory" in (await trouble_with(engine, "ingest")).partition("ingest")[2]
     assert "ingest stream is held up" in caplog.text
     assert "Raise maxmemory" in caplog.text
     assert (server.call("XLEN", key), server.call("EXISTS", key + ":rejected")) == (1, 0)
