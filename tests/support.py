@@ -92,6 +92,12 @@ async def start_in_order(starts):
     return await asyncio.gather(*starts) if PARTITIONS == 1 else [await start for start in starts]
 
 
+def misspells_numbers(url):
+    """Whether this is Redis 7.2.0 to 7.2.4, which hands a command a large Lua number as 1e+9."""
+    with redis.Redis.from_url(url) as client:
+        return client.eval("return redis.call('ECHO', 1000000000)", 0) != b"1000000000"
+
+
 def together():
     """A new run id in the same partition as the others, where priorities and turns are exact."""
     return f"{{together}}{secrets.token_hex(6)}"

@@ -8,7 +8,7 @@ import pytest
 import rdurable
 from tests.compose.kit import suspended
 from tests.released import released_worker
-from tests.support import reaches
+from tests.support import misspells_numbers, reaches
 
 ONE = rdurable.Limit("one", concurrency=1)
 
@@ -33,7 +33,9 @@ def keep_warm():
     return "60s"
 
 
-async def test_a_limit_is_shared_with_a_released_worker_and_outlives_it(serve, tmp_path):
+async def test_a_limit_is_shared_with_a_released_worker_and_outlives_it(serve, redis_url, tmp_path):
+    if misspells_numbers(redis_url):
+        pytest.skip("on this Redis the released worker cannot end a run that has used a limit")
     engine = await serve(rdurable.workflow(ours), lease="600ms")
 
     async def crowd(door, stacked):

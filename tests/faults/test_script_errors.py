@@ -8,7 +8,7 @@ import rdurable
 from rdurable.store import link
 from rdurable.store.script import sources
 from tests.chaos.breaks import Break
-from tests.support import prefix_at, reaches
+from tests.support import misspells_numbers, prefix_at, reaches
 
 pytestmark = [pytest.mark.corrupts, pytest.mark.parametrize("keep_warm", [0])]
 
@@ -37,7 +37,9 @@ async def test_an_error_outside_any_operation(connect, server, namespace, keep_w
     server.call("SET", prefix_at(namespace, "r") + "meta", "x")
     with pytest.raises(rdurable.RDurableError, match="could not run") as caught:
         await connect().cancel("r")
-    assert "call('HMGET', keys.meta" in line_named_in(str(caught.value))
+    # Redis names only the innermost line, which there is in the prelude's wrapper of every command.
+    expected = "redis.call(unpack(args))" if misspells_numbers(server.url) else "call('HMGET', keys.meta"
+    assert expected in line_named_in(str(caught.value))
 
 
 async def test_the_error_that_pauses_a_run(serve, monkeypatch, keep_warm):
