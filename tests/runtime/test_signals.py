@@ -8,7 +8,7 @@ from redis.asyncio import Redis
 import rdurable
 from rdurable import Delivery
 from tests.runtime.trials import begin, echo, error, race, value
-from tests.support import eventually, reaches, set_clock, statuses
+from tests.support import eventually, ingested, reaches, set_clock, statuses
 
 
 @rdurable.workflow
@@ -311,7 +311,7 @@ async def test_a_workflow_can_signal_itself(serve):
     assert await value(serve, body) == ["hello", Delivery("delivered", "run")]
 
 
-async def test_a_wait_is_open_while_a_sibling_step_runs(serve):
+async def test_a_wait_is_open_while_a_sibling_step_runs(serve, redis_url, namespace):
     finish = asyncio.Event()
 
     async def body(ctx):
@@ -319,6 +319,7 @@ async def test_a_wait_is_open_while_a_sibling_step_runs(serve):
 
     trial = await begin(serve, body)
     await reaches(trial.run, "running", "step slow")
+    await ingested(redis_url, namespace)  # the token may live in another partition
     assert (await trial.engine.signal("go", 1)).status == "delivered"
     finish.set()
     assert await trial.value() == [True, 1]

@@ -5,12 +5,13 @@ import threading
 import time
 
 import pytest
+import redis
 
 import rdurable
 from rdurable.client import admin
 from tests.processes import worker_process
 from tests.released import released_worker
-from tests.support import eventually, reaches
+from tests.support import PARTITIONS, eventually, keys_of, reaches
 
 from . import released_flows
 
@@ -236,7 +237,7 @@ async def test_steps_that_hold_every_thread_while_they_wait_for_runs_are_named(s
     await asyncio.to_thread(engine.sync.close)
 
 
-async def test_only_live_workers_count_and_by_version(serve, connect):
+async def test_only_live_workers_count_and_by_version(serve, connect, redis_url, namespace):
     async def counts():
         (found,) = await admin.workflows(engine)
         return found.workers, found.workers_by_version
@@ -244,12 +245,19 @@ async def test_only_live_workers_count_and_by_version(serve, connect):
     async def has_none():
         return await counts() == (0, {})
 
+    def leases_have_lapsed():
+        with redis.Redis.from_url(redis_url) as client:
+            now = client.time()[0] * 1000
+            return not any(client.zcount(key, now, "+inf") for key in keys_of(client, namespace, "leases"))
+
     engine = connect(rdurable.workflow(name="quick", version=2)(quick.fn))
     async with worker_process(engine, __name__, lease="500ms") as process:
         async with engine.worker():
             assert await counts() == (2, {1: 1, 2: 1})
         process.kill()
         await eventually(has_none)
+    if PARTITIONS > 1:  # each has a lease of its own, which may lapse a moment later
+        await eventually(leases_have_lapsed)
     await admin.forget_workflow(engine, "quick")
 
 
