@@ -106,7 +106,8 @@ async def test_a_backlog_of_messages_refuses_new_work_there_and_nothing_else(ser
     mail.call("HINCRBY", 1, "meta", "unsent", almost_all)
     with mail.held(2):
         run = await engine.start(sender, run_id=RUN)
-        await mail.posted(1, 2)
+        # The partitions' own small messages may be there first.
+        await eventually(lambda: "x" * 5000 in "".join(mail.call("LRANGE", 1, "outbox:2", 0, -1)))
         for new_work in (engine.start(echo, run_id=at(1, "new")), engine.signal(at(1, "t"))):
             with pytest.raises(rdurable.StoreFullError, match="partition 1 has too many messages"):
                 await new_work
