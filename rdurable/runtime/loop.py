@@ -73,15 +73,6 @@ class Host(Protocol):
     def meet(self, error: BaseException) -> object: ...
 
 
-# TaskGroup and wait iterate over sets, whose order follows the hashes: these must not depend on addresses.
-class _Numbered(asyncio.Future[Any]):
-    __slots__ = ("number",)
-    number: int
-
-    def __hash__(self) -> int:
-        return self.number
-
-
 class _Telling:
     """Tells whoever looks at a finished future or task what the code that finished it had seen."""
 
@@ -112,8 +103,13 @@ class _Telling:
         return asyncio.Future.__await__(self)
 
 
-class _Future(_Telling, _Numbered):
-    __slots__ = ("branch",)
+# TaskGroup and wait iterate over sets, whose order follows the hashes: these must not depend on addresses.
+class _Future(_Telling, asyncio.Future[Any]):
+    __slots__ = ("branch", "number")
+    number: int
+
+    def __hash__(self) -> int:
+        return self.number
 
     def _note_setter(self: Any) -> None:
         if not asyncio.Future.done(self):
@@ -302,10 +298,9 @@ class PrivateLoop(TrackingLoop):
         return future
 
     def create_outcome(self) -> asyncio.Future[Any]:
-        """A future that only the engine sets, and so has nothing to tell."""
-        future = _Numbered(loop=self)
-        future.number = self.count()
-        return future
+        """A future that only the engine holds, so it has nothing to tell and goes in no set."""
+        self.count()  # later tasks' numbers, and so the order of their sets, must stay as released
+        return asyncio.Future(loop=self)
 
     def create_task(self, coro: Any, **options: Any) -> _Task:
         options.pop("eager_start", None)
