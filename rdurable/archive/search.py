@@ -7,7 +7,7 @@ samples each filter's index, walks the sparsest from its newest end, and checks 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, FromClause, Select, Table, exists, func, literal, select
+from sqlalchemy import ColumnElement, Connection, FromClause, Select, Table, func, literal, select
 
 from ..model.durations import to_datetime
 from .rows import indexed
@@ -61,7 +61,9 @@ class Search:
             if each is not leader:
                 other = each.table.alias()
                 same_run = (other.c.namespace == self._namespace) & (other.c.stamp == leader.table.c.stamp)
-                query = query.where(exists().where(same_run, each.holds(other)))
+                # The offset keeps PostgreSQL from making this a join, which would walk the other index too.
+                check = select(other.c.stamp).where(same_run, each.holds(other)).offset(0)
+                query = query.where(check.exists())
         return list(self._connection.scalars(query.limit(count)))
 
     def _newest(self, wanted: _Filter, stamp: ColumnElement[int]) -> Select[Any]:

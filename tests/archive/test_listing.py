@@ -88,6 +88,28 @@ def test_sqlite_does_not_walk_the_archive_for_a_page(tmp_path, monkeypatch):
             assert sum(steps) < 5000, wanted
 
 
+def test_postgresql_does_not_walk_a_common_tag_for_a_rare_status(postgres, monkeypatch):
+    monkeypatch.setattr(search, "_SAMPLE", 100)
+    with Database(load_settings(archive=postgres.new_database())).writing() as (connection, _):
+        connection.exec_driver_sql("""
+            INSERT INTO rdurable_runs (
+                namespace, stamp, run_id, workflow, generation, status, created_at, ended_at, record
+            )
+            SELECT 'default', n, n, 'w', 1, CASE mod(n, 100) WHEN 0 THEN 'failed' ELSE 'completed' END,
+                now(), now(), ''
+            FROM generate_series(1, 20000) AS n;
+            INSERT INTO rdurable_tags SELECT namespace, stamp, mod(stamp, 2) FROM rdurable_runs;
+            ANALYZE
+        """)
+        odd_and_failed = {"tags": ["1"], "statuses": ["failed"]}
+        assert search.Search(connection, "default", odd_and_failed, None).stamps(50) == []
+        rows_read = connection.exec_driver_sql(
+            "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables "
+            "WHERE relname = 'rdurable_tags'"
+        )
+        assert rows_read.scalar_one() < 1000
+
+
 @pytest.fixture
 async def engine(archiving):
     """Only the archive has its runs."""
