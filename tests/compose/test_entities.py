@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 import rdurable
 from tests.compose.kit import Gate, failure, stored, suspended
-from tests.support import reaches
+from tests.support import eventually, reaches
 
 
 class Deposit(BaseModel):
@@ -163,6 +163,8 @@ async def test_storage_does_not_grow_with_operations(serve):
     for count in (120, 300):
         await asyncio.gather(*(account.call("add", 1) for _ in range(count)))
         await reaches(engine.handle("entity:Account:a"), "suspended", "waiting for an operation")
+        # A caller has its reply removed without waiting for that.
+        await eventually(lambda: not any(key.startswith("signals:a|") for key in stored(engine)))
         sizes.append(sorted(stored(engine).values()))
     assert sizes[0] == sizes[1]
     assert (await account.state()).cents == 420
