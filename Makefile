@@ -50,6 +50,8 @@ docs: $(VENV)/.docs
 	rm -rf .site/pages
 	mkdir -p .site/pages
 	cp -R README.md CONTRIBUTING.md docs examples .site/pages
+	@# In a table's code, GitHub needs a backslash before a bar, and the site would show it.
+	sed '/^|/s/\\|/|/g' docs/storage.md > .site/pages/docs/storage.md
 	$(BIN)/zensical build --strict --clean
 
 docs-serve: docs
