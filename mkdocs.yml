@@ -77,7 +77,9 @@ validation:
 
 theme:
   font: false
-  features: [content.code.copy, navigation.footer, search.highlight]
+  features: [content.code.copy, navigation.footer, search.highlight, toc.follow]
+
+extra_css: [docs/site.css]
 
 plugins:
   - search
@@ -90,8 +92,9 @@ plugins:
             filters:
               - "!^_"
               - "!^(owned_runs|session|sessions|setup)$"
-              - "!^(arguments|bind_item|definition|encode|encoded|fn|function|read_input)$"
+              - "!^(arguments|bind_item|definition|encode|encoded|fn|function|read_input|spec)$"
               - "!^(input_name|input_type|none_replaces_default|output_type|pauses_on_error|step_options)$"
+            line_length: 100
             merge_init_into_class: true
             separate_signature: true
             show_if_no_docstring: true
@@ -99,3 +102,5 @@ plugins:
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
+            signature_crossrefs: true
+            summary: {functions: true}

@@ -1,4 +1,4 @@
-"""The public surface, which the package loads on first use."""
+"""What `import rdurable` gives, as in `rdurable.Engine`. The package loads it on first use."""
 
 from .client.engine import Engine
 from .client.handles import EntityHandle, RunHandle

@@ -22,17 +22,23 @@ MAX_WAIT_ID = _MAX_STORED_ID + 30
 
 
 class RunOptions(StartOptions, total=False):
+    """Options of `engine.start` and `engine.run`."""
+
     run_id: str | None
     if_exists: IfExists
 
 
 class SignalOptions(RunOptions, total=False):
+    """Options of `engine.signal_with_start`."""
+
     payload: Any
     id: str | None
     ttl: Duration | None
 
 
 class RunFilters(TypedDict, total=False):
+    """The filters of `engine.list_runs`, as `engine.export_runs` takes them."""
+
     status: str | Iterable[str] | None
     workflow: Workflow[Any, Any] | str | None
     version: int | None

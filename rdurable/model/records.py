@@ -212,6 +212,7 @@ class StepInfo:
     name: str
     attempt: int
     idempotency_key: str
+    """The same on every attempt at this step. Give it to another system, so that it can tell a repeat."""
     deps: Any
     metadata: dict[str, str] = field(default_factory=dict, kw_only=True, hash=False)
 

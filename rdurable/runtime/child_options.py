@@ -8,6 +8,8 @@ from .steps import StepOptions
 
 
 class ChildOptions(StartOptions, total=False):
+    """Options of `ctx.child`, and of an undo that is a child."""
+
     run_id: str | None
     timeout: Timeout | None
     label: str | None
@@ -15,6 +17,8 @@ class ChildOptions(StartOptions, total=False):
 
 
 class StartChildOptions(StartOptions, total=False):
+    """Options of `ctx.start_child`."""
+
     run_id: str | None
     detached: bool
     name: str | None
@@ -27,8 +31,10 @@ class _MapOptions(TypedDict, total=False):
 
 
 class MapStepOptions(_MapOptions, StepOptions, total=False):
-    pass
+    """Options of `ctx.map` over a function."""
 
 
 class MapChildOptions(_MapOptions, ChildOptions, total=False):
+    """Options of `ctx.map` over a workflow or a task."""
+
     default: Any

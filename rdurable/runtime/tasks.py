@@ -36,6 +36,8 @@ _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
 class TaskOptions(WorkflowOptions, StepOptions, total=False):
+    """Options of `@rdurable.task`."""
+
     type: Any
 
 
