@@ -53,6 +53,8 @@ docs: $(VENV)/.docs
 	@# In a table's code, GitHub needs a backslash before a bar, and the site would show it.
 	sed '/^|/s/\\|/|/g' docs/storage.md > .site/pages/docs/storage.md
 	$(BIN)/zensical build --strict --clean
+	@# Zensical does not check the links to the examples.
+	grep -ohE '\]\((\.\./)?examples/[^)#]*' README.md CONTRIBUTING.md docs/*.md | sed -E 's|^..(\.\./)?||' | xargs ls -d >/dev/null
 
 docs-serve: docs
 	$(BIN)/python -m http.server --bind 127.0.0.1 --directory .site/html 8001
