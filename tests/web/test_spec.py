@@ -18,6 +18,7 @@ CHECKS = [
     checks.response_schema_conformance,
 ]
 STREAM = "/api/streams/{id}"
+REQUEST = "/api/requests/{id}"
 
 
 def fuzz(url, known):
@@ -30,7 +31,7 @@ def fuzz(url, known):
     # A live run's stream does not end. So it goes before any run is started here, and reads an ended one.
     for operation in sorted(operations, key=lambda operation: operation.path != STREAM):
         real = {key: value for key, value in known.items() if f"{{{key}}}" in operation.path}
-        if operation.path == STREAM:
+        if operation.path in (STREAM, REQUEST):
             real = {"id": "ended"}
         cases = operation.as_strategy() | operation.as_strategy(path_parameters=real)
 
@@ -38,6 +39,8 @@ def fuzz(url, known):
         @given(cases | operation.as_strategy(GenerationMode.NEGATIVE))
         def check(case):
             assume(case.operation.path != STREAM or case.path_parameters.get("id") not in ("r", "u"))
+            if case.operation.path == REQUEST and case.path_parameters.get("id") != "ended":
+                case.query = {**(case.query or {}), "timeout": "10ms"}  # a live run may never answer
             if case.call_and_validate(url, headers=BEARER, checks=CHECKS).status_code < 300:
                 succeeded.add(case.operation.path)
 
