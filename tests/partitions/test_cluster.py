@@ -5,11 +5,12 @@ import subprocess
 from itertools import count
 
 import pytest
+from redis.crc import key_slot
 
 import rdurable
 from rdurable.client.doctor import audit
 from rdurable.protocol.homes import home_of
-from rdurable.store.script import prefix_of
+from rdurable.store.script import prefix, prefix_of
 from tests.servers import Cluster
 from tests.support import eventually, internals, reaches
 
@@ -83,8 +84,11 @@ async def test_a_partition_that_is_down_holds_up_only_what_lives_there(cluster, 
 @pytest.mark.parametrize(
     "spread", [move_two_partitions, pytest.param(rebalance, marks=pytest.mark.full_size)]
 )
-async def test_a_new_node_takes_partitions_under_load_and_nothing_is_lost(cluster, serve, spread):
-    engine = await serve(reader, url=cluster.url, partitions=PARTITIONS, request_timeout="30s")
+async def test_a_new_node_takes_partitions_under_load_and_nothing_is_lost(cluster, serve, namespace, spread):
+    # A rebalance takes each node's lowest slots, and could miss all the partitions of a random namespace.
+    candidates = (f"{namespace}-{n}" for n in count())
+    low = next(name for name in candidates if key_slot(prefix(name).encode()) < 100)
+    engine = await serve(reader, url=cluster.url, namespace=low, partitions=PARTITIONS, request_timeout="30s")
     # Each run is in another partition than its token.
     tokens = [next(names({each}, "token")) for each in range(PARTITIONS)]
     ids = [next(names({(each + 1) % PARTITIONS}, "run")) for each in range(PARTITIONS)]
@@ -111,7 +115,7 @@ async def test_a_new_node_takes_partitions_under_load_and_nothing_is_lost(cluste
         is_over = True
         await writers
 
-    assert new.call("KEYS", f"rd:{{{internals(engine).settings.namespace}*:meta")
+    assert new.call("KEYS", f"rd:{{{low}*:meta")
     for run, token in zip(runs, tokens, strict=True):
         assert await read_all(engine, run, token) == list(range(sent[token]))
     assert not await audit(engine)
