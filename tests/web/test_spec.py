@@ -11,12 +11,12 @@ from . import flows
 from .flows import BEARER, TOKEN, link_of, suspended
 
 # Not positive_data_acceptance: a schema cannot say that "soon" is no duration.
-CHECKS = [
-    checks.not_a_server_error,
+CONFORMANCE = [
     checks.status_code_conformance,
     checks.content_type_conformance,
     checks.response_schema_conformance,
 ]
+CHECKS = [checks.not_a_server_error, *CONFORMANCE]
 STREAM = "/api/streams/{id}"
 REQUEST = "/api/requests/{id}"
 
@@ -31,9 +31,11 @@ def fuzz(url, known):
     # A live run's stream does not end. So it goes before any run is started here, and reads an ended one.
     for operation in sorted(operations, key=lambda operation: operation.path != STREAM):
         real = {key: value for key, value in known.items() if f"{{{key}}}" in operation.path}
-        if operation.path in (STREAM, REQUEST):
+        if operation.path == STREAM:
             real = {"id": "ended"}
         cases = operation.as_strategy() | operation.as_strategy(path_parameters=real)
+        if operation.path == REQUEST:  # an ended run refuses at once, so any timeout can be tried on it
+            cases |= operation.as_strategy(path_parameters={"id": "ended"})
 
         @settings(max_examples=15, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
         @given(cases | operation.as_strategy(GenerationMode.NEGATIVE))
@@ -41,7 +43,11 @@ def fuzz(url, known):
             assume(case.operation.path != STREAM or case.path_parameters.get("id") not in ("r", "u"))
             if case.operation.path == REQUEST and case.path_parameters.get("id") != "ended":
                 case.query = {**(case.query or {}), "timeout": "10ms"}  # a live run may never answer
-            if case.call_and_validate(url, headers=BEARER, checks=CHECKS).status_code < 300:
+            response = case.call(url, headers=BEARER)
+            # A request that gets no reply in time is documented to give 504, which must still conform.
+            is_unanswered = case.operation.path == REQUEST and response.status_code == 504
+            case.validate_response(response, checks=CONFORMANCE if is_unanswered else CHECKS)
+            if response.status_code < 300:
                 succeeded.add(case.operation.path)
 
         check()
